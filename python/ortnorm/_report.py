@@ -1,0 +1,62 @@
+"""What the rewriter did to a model, and what it left alone and why."""
+
+from __future__ import annotations
+
+import dataclasses
+from dataclasses import dataclass, field
+from typing import Any
+
+__all__ = ["Fused", "Report", "Skipped"]
+
+
+@dataclass(frozen=True)
+class Fused:
+    """One `ai.ortnorm` node that the rewriter made."""
+
+    op: str
+    """Its op type, such as `GroupNorm`."""
+    name: str
+    """The name of its first output."""
+    source: str
+    """How the model spelled it: an op type, or `primitives`."""
+    absorbed: tuple[str, ...] = ()
+    """The neighbours that went into it, such as `scale`, `skip` or `silu`."""
+    replaced: int = 1
+    """How many nodes it replaced."""
+    scope: str = ""
+    """The subgraph or function that holds it; empty in the main graph."""
+
+    @property
+    def is_norm(self) -> bool:
+        return self.op.endswith("Norm")
+
+
+@dataclass(frozen=True)
+class Skipped:
+    """A norm, or something like one, that stays as it was."""
+
+    op: str
+    """The op type of the node at which it was found."""
+    name: str
+    """The name of that node's first output."""
+    reason: str
+    scope: str = ""
+
+
+@dataclass
+class Report:
+    fused: list[Fused] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    disabled_optimizers: list[str] = field(default_factory=list)
+    """onnxruntime's graph optimizers that would miscompile this model, as `InferenceSession` takes them."""
+    folded_shapes: int = 0
+    """How many sliced Shape nodes became constants."""
+
+    @property
+    def changed(self) -> bool:
+        return bool(self.fused or self.folded_shapes)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The report as plain data, ready for `json.dumps`."""
+        return dataclasses.asdict(self)
