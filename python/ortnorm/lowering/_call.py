@@ -1,0 +1,182 @@
+"""One use of an operator, reduced to all that its decomposition depends on."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any, NoReturn
+
+import onnx_ir as ir
+
+from ortnorm._errors import ModelError
+from ortnorm._ops import ACTIVATIONS, DOMAIN, OPS
+
+FLOATS = frozenset({ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.DOUBLE})
+
+# Standard nodes whose slots and attributes are a prefix of one of ours.
+STANDARD = {
+    "BatchNormalization": "BatchNorm",
+    "GroupNormalization": "GroupNorm",
+    "InstanceNormalization": "InstanceNorm",
+    "LayerNormalization": "LayerNorm",
+    "RMSNormalization": "RMSNorm",
+    "Pow": "Pow",
+    "Shape": "Shape",
+}
+
+_ACTIVATIONS = {name.replace("_", ""): name for name in ACTIVATIONS}
+_REQUIRED = {"BatchNorm": 5, "ConcatBatchNorm": 5, "Pow": 2}
+
+
+@dataclasses.dataclass(frozen=True)
+class Call:
+    """Equal calls have equal decompositions, so they can share a function."""
+
+    op: str
+    dtypes: tuple[ir.DataType | None, ...]  # per input; None where it is absent
+    wanted: tuple[bool, ...]  # per output
+    rank: int | None = None  # of Sum, or of Z
+    input_rank: int | None = None  # of X, which a skip may broadcast to a higher rank
+    scale_per_group: bool = False  # GroupNormalization-18
+    exponent_bits: int | None = None  # a constant integer exponent lies in [0, 2 ** exponent_bits)
+
+    epsilon: float = 0.0
+    activation: str = "none"
+    alpha: float = 0.0
+    channels_last: int = 0
+    num_groups: int = 0
+    momentum: float = 0.0
+    training_mode: int = 0
+    axis: int = 0
+    single_axis: int = 0
+    stash_type: int = 1
+    start: int = 0
+    end: int | None = None
+
+    @property
+    def input_names(self) -> list[str]:
+        names = OPS[self.op].inputs
+        if not OPS[self.op].variadic:
+            return list(names[: len(self.dtypes)])
+        return [*names[:-1], *(f"{names[-1]}_{i}" for i in range(len(self.dtypes)))][: len(self.dtypes)]
+
+    @property
+    def output_names(self) -> list[str]:
+        return list(OPS[self.op].outputs[: len(self.wanted)])
+
+    def wants(self, output: str) -> bool:
+        return any(wanted and name == output for name, wanted in zip(self.output_names, self.wanted, strict=True))
+
+
+def is_standard(node: ir.Node, *op_types: str) -> bool:
+    return node.domain == "" and node.op_type in op_types
+
+
+def refuse(node: ir.Node, problem: str) -> NoReturn:
+    op = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+    name = node.name or next((value.name for value in node.outputs if value.name), "")
+    raise ModelError(f"{op!r} node {name!r}: {problem}")
+
+
+def describe(node: ir.Node, opset: int) -> Call:
+    """Validates one of our nodes, or one of `STANDARD` in the given default-domain opset."""
+    op = node.op_type if node.domain == DOMAIN else STANDARD[node.op_type]
+    if op not in OPS:
+        refuse(node, f"no such operator; this version of ortnorm has {', '.join(OPS)}")
+    _check_slots(node, op)
+    call = Call(
+        op,
+        _dtypes(node, op),
+        tuple(bool(value.name) for value in node.outputs),
+        scale_per_group=is_standard(node, "GroupNormalization") and opset < 21,
+        **_attributes(node, op),
+    )
+    if op == "Shape":
+        return call
+    if op == "Pow":
+        return dataclasses.replace(call, exponent_bits=_exponent_bits(node.inputs[1]))
+    inputs = dict(zip(call.input_names, node.inputs, strict=True))
+    ranks = [_rank(value) for name in ("X", "skip", "skip_bias") if (value := inputs.get(name)) is not None]
+    known = [rank for rank in ranks if rank is not None]
+    rank = max(known) if len(known) == len(ranks) else None
+    if rank is None and node.domain == DOMAIN:
+        rank = _rank(node.outputs[0])
+    call = dataclasses.replace(call, rank=rank, input_rank=ranks[0])
+    _check_norm(node, call)
+    return call
+
+
+def _rank(value: ir.Value) -> int | None:
+    return None if value.shape is None else len(value.shape)
+
+
+def _check_slots(node: ir.Node, op: str) -> None:
+    slots = OPS[op]
+    if len(node.inputs) > len(slots.inputs) and not slots.variadic:
+        refuse(node, f"has {len(node.inputs)} inputs; at most {len(slots.inputs)} are allowed")
+    if not 1 <= len(node.outputs) <= len(slots.outputs):
+        refuse(node, f"has {len(node.outputs)} outputs; 1 to {len(slots.outputs)} are allowed")
+    for i in range(_REQUIRED.get(op, 1)):
+        if i >= len(node.inputs) or node.inputs[i] is None:
+            refuse(node, f"input {slots.inputs[i]} is required")
+
+
+def _dtypes(node: ir.Node, op: str) -> tuple[ir.DataType | None, ...]:
+    if op == "Shape":
+        return (ir.DataType.UNDEFINED,)
+    dtypes = []
+    for i, value in enumerate(node.inputs):
+        dtype = None if value is None else value.dtype
+        if value is not None:
+            if not dtype:
+                refuse(node, f"the element type of input {value.name!r} is unknown; give it a value_info")
+            integer = dtype in (ir.DataType.INT32, ir.DataType.INT64) if i == 0 else dtype.is_integer()
+            if dtype not in FLOATS and not (op == "Pow" and integer):
+                refuse(node, f"input {value.name!r} has type {dtype.name.lower()}, which the operator does not take")
+        dtypes.append(dtype)
+    return tuple(dtypes)
+
+
+def _attributes(node: ir.Node, op: str) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for name, default in OPS[op].attributes.items():
+        attribute = node.attributes.get(name)
+        if attribute is not None and attribute.is_ref():
+            refuse(node, f"attribute {name} refers to its function's attribute; inline that function first")
+        value = default if attribute is None else attribute.value
+        kind = int if default is None else type(default)
+        if attribute is not None and not isinstance(value, kind):
+            refuse(node, f"attribute {name} is {attribute.type.name}; it must be of type {kind.__name__}")
+        values[name] = value
+    if "activation" in values:
+        spelling = values["activation"]
+        values["activation"] = _ACTIVATIONS.get(spelling.lower().replace("_", ""))
+        if values["activation"] is None:
+            refuse(node, f"activation is {spelling!r}; it must be one of {', '.join(ACTIVATIONS)}")
+    if "num_groups" in values and (values["num_groups"] or 0) < 1:
+        refuse(node, f"num_groups is {values['num_groups']}; it must be positive")
+    return values
+
+
+def _check_norm(node: ir.Node, call: Call) -> None:
+    if call.op == "LayerNorm" and call.stash_type not in FLOATS:
+        refuse(node, f"stash_type is {call.stash_type}; it must name a float type")
+    if call.rank is None:
+        return
+    least = 2 if call.op.endswith(("GroupNorm", "InstanceNorm")) else 1
+    if call.rank < least:
+        refuse(node, f"X has rank {call.rank}; it must be at least {least}")
+    if not -call.rank <= call.axis < call.rank:
+        refuse(node, f"axis is {call.axis}; it must lie in [{-call.rank}, {call.rank - 1}]")
+
+
+def _exponent_bits(exponent: ir.Value | None) -> int | None:
+    if exponent is None or exponent.is_graph_input() or not (exponent.dtype and exponent.dtype.is_integer()):
+        return None
+    producer = exponent.producer()
+    if producer is not None and any(attribute.is_ref() for attribute in producer.attributes.values()):
+        return None
+    tensor = ir.convenience.get_const_tensor(exponent)
+    if tensor is None or tensor.size != 1:
+        return None
+    value = int(tensor.numpy().item())
+    return max(value.bit_length(), 1) if value >= 0 else None
