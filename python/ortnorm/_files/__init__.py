@@ -1,0 +1,18 @@
+"""Models in and out: every kind of source to a checked `onnx_ir.Model`, and back to a file."""
+
+from ortnorm._files._load import Loaded, Source, is_ort_format, load, to_ir
+from ortnorm._files._save import fits_in_one_file, read_weights, save, save_text
+from ortnorm._files._stage import staged
+
+__all__ = [
+    "Loaded",
+    "Source",
+    "fits_in_one_file",
+    "is_ort_format",
+    "load",
+    "read_weights",
+    "save",
+    "save_text",
+    "staged",
+    "to_ir",
+]

@@ -1,0 +1,60 @@
+"""Walks over a ModelProto."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import onnx
+import onnx_ir as ir
+
+Body = onnx.GraphProto | onnx.FunctionProto
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield attribute.g
+        yield from attribute.graphs
+
+
+def nested(body: Body) -> Iterator[Body]:
+    """`body` and every graph inside it."""
+    pending = [body]
+    while pending:
+        yield (body := pending.pop())
+        for node in body.node:
+            if node.attribute:
+                pending.extend(subgraphs(node))
+
+
+def bodies(model: onnx.ModelProto) -> Iterator[Body]:
+    """The main graph, the functions, and every graph inside them."""
+    yield from nested(model.graph)
+    for function in model.functions:
+        yield from nested(function)
+
+
+def tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Every dense tensor: initializers and attributes."""
+    for body in bodies(model):
+        attributes = [attribute for node in body.node for attribute in node.attribute]
+        if isinstance(body, onnx.GraphProto):
+            yield from body.initializer
+        else:
+            attributes += body.attribute_proto
+        for attribute in attributes:
+            if attribute.HasField("t"):
+                yield attribute.t
+            yield from attribute.tensors
+
+
+def is_external(tensor: onnx.TensorProto) -> bool:
+    return bool(tensor.data_location == onnx.TensorProto.EXTERNAL)
+
+
+def byte_size(tensor: onnx.TensorProto) -> int:
+    """The size of the tensor's data by its shape and type."""
+    if tensor.data_type == onnx.TensorProto.STRING:
+        return sum(map(len, tensor.string_data))
+    return int(-(-math.prod(tensor.dims) * ir.DataType(tensor.data_type).bitwidth // 8))
