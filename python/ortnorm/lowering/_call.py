@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any, NoReturn
 
+import numpy as np
 import onnx_ir as ir
 
 from ortnorm._errors import ModelError
@@ -25,6 +26,7 @@ STANDARD = {
 
 _ACTIVATIONS = {name.replace("_", ""): name for name in ACTIVATIONS}
 _REQUIRED = {"BatchNorm": 5, "ConcatBatchNorm": 5, "Pow": 2}
+_SMALL_CONSTANT = 4096
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,7 +39,7 @@ class Call:
     rank: int | None = None  # of Sum, or of Z
     input_rank: int | None = None  # of X, which a skip may broadcast to a higher rank
     scale_per_group: bool = False  # GroupNormalization-18
-    exponent_bits: int | None = None  # a constant integer exponent lies in [0, 2 ** exponent_bits)
+    exponent_bits: int | None = None  # the exponent is constant, whole and in [0, 2 ** exponent_bits)
 
     epsilon: float = 0.0
     activation: str = "none"
@@ -160,9 +162,11 @@ def _attributes(node: ir.Node, op: str) -> dict[str, Any]:
 def _check_norm(node: ir.Node, call: Call) -> None:
     if call.op == "LayerNorm" and call.stash_type not in FLOATS:
         refuse(node, f"stash_type is {call.stash_type}; it must name a float type")
+    if not call.training_mode and (call.wants("running_mean") or call.wants("running_var")):
+        refuse(node, "training_mode is 0, but the outputs for statistics need it to be 1")
     if call.rank is None:
         return
-    least = 2 if call.op.endswith(("GroupNorm", "InstanceNorm")) else 1
+    least = 1 if call.op in ("LayerNorm", "RMSNorm", "BatchNorm") else 2
     if call.rank < least:
         refuse(node, f"X has rank {call.rank}; it must be at least {least}")
     if not -call.rank <= call.axis < call.rank:
@@ -170,13 +174,15 @@ def _check_norm(node: ir.Node, call: Call) -> None:
 
 
 def _exponent_bits(exponent: ir.Value | None) -> int | None:
-    if exponent is None or exponent.is_graph_input() or not (exponent.dtype and exponent.dtype.is_integer()):
+    if exponent is None or exponent.is_graph_input():
         return None
     producer = exponent.producer()
     if producer is not None and any(attribute.is_ref() for attribute in producer.attributes.values()):
         return None
     tensor = ir.convenience.get_const_tensor(exponent)
-    if tensor is None or tensor.size != 1:
+    if tensor is None or not 0 < tensor.size <= _SMALL_CONSTANT:
         return None
-    value = int(tensor.numpy().item())
-    return max(value.bit_length(), 1) if value >= 0 else None
+    values = tensor.numpy().astype(np.float64)
+    if not np.all((values >= 0) & (values < 2**32) & (values == np.trunc(values))):
+        return None
+    return max(int(values.max()).bit_length(), 1)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import hashlib
+from collections.abc import Sequence
 
 import onnx_ir as ir
 
@@ -35,7 +37,9 @@ def attach_functions(model: ir.Model) -> None:
             functions[call] = _function(call, opset)
         node.overload = functions[call].overload
         scope.opset_imports[DOMAIN] = VERSION
-    model.functions.update((function.identifier(), function) for function in functions.values())
+    counts = collections.Counter(call.op for call in functions)
+    guards = [_guard(op, [call for call in functions if call.op == op], opset) for op in counts if counts[op] > 1]
+    model.functions.update((function.identifier(), function) for function in (*functions.values(), *guards))
 
 
 def _function(call: Call, opset: int) -> ir.Function:
@@ -53,11 +57,33 @@ def _function(call: Call, opset: int) -> ir.Function:
         value.name = name
     for value in inputs:
         value.type = None
-
-    body = ir.Graph(inputs, [], nodes=[], opset_imports={"": opset})
-    Names(body).give(w.nodes, "")
-    body.extend(w.nodes)
-    body.outputs.extend(outputs)
     overload = hashlib.sha256(repr((call, opset)).encode()).hexdigest()[:12]
-    attributes = [ir.Attr(name, ir.AttributeType.UNDEFINED, None) for name in OPS[call.op].attributes]
-    return ir.Function(DOMAIN, call.op, overload, graph=body, attributes=attributes)
+    return _assemble(call.op, overload, inputs, w.nodes, outputs, opset)
+
+
+def _guard(op: str, calls: Sequence[Call], opset: int) -> ir.Function:
+    """A function that no node calls, and that fails shape inference.
+
+    onnxruntime before 1.27 ignores overloads and runs the last function of a name for all its nodes. With this one
+    last, it refuses the model and shows the failing node's name, instead of computing something else.
+    """
+    inputs = [ir.Value(name=name) for name in max((call.input_names for call in calls), key=len)]
+    w = OnnxWriter(opset)
+    failing = ir.node("Transpose", [w.constant([0], ir.DataType.FLOAT)], {"perm": [1]})
+    outputs = [w.op("Identity", failing.outputs[0]) for _ in OPS[op].outputs]
+    for value, name in zip(outputs, OPS[op].outputs, strict=True):
+        value.name = name
+    function = _assemble(op, "", inputs, [w.nodes[0], failing, *w.nodes[1:]], outputs, opset)
+    failing.name = "register ortnorm, or run `ortnorm lower`, or use onnxruntime 1.27 or later"
+    return function
+
+
+def _assemble(
+    op: str, overload: str, inputs: list[ir.Value], nodes: list[ir.Node], outputs: list[ir.Value], opset: int
+) -> ir.Function:
+    body = ir.Graph(inputs, [], nodes=[], opset_imports={"": opset})
+    Names(body).give(nodes, "")
+    body.extend(nodes)
+    body.outputs.extend(outputs)
+    attributes = [ir.Attr(name, ir.AttributeType.UNDEFINED, None) for name in OPS[op].attributes]
+    return ir.Function(DOMAIN, op, overload, graph=body, attributes=attributes)

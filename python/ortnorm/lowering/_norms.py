@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from ortnorm.lowering._activations import activate
 from ortnorm.lowering._call import Call
+from ortnorm.lowering._statistics import Sets
 from ortnorm.lowering._writer import T, Writer
 
 
@@ -39,7 +40,7 @@ def _sum(w: Writer[T], call: Call, inputs: Mapping[str, T]) -> T:
     more = [value for name, value in inputs.items() if name.startswith("more")]
     if more:
         last = -1 if call.input_rank is None else call.input_rank - 1
-        x = w.concat([x, *more], last if call.channels_last or call.input_rank == 1 else 1)
+        x = w.concat([x, *more], last if call.channels_last else 1)
     dtype = w.dtype(x)
     work = dtype if dtype == ir.DataType.DOUBLE else ir.DataType.FLOAT
     for name in ("skip", "skip_bias"):
@@ -56,28 +57,6 @@ def _affine(w: Writer[T], x: T, scale: T | None, bias: T | None, axes: Sequence[
     return x
 
 
-def _centre(w: Writer[T], x: T, axes: Sequence[int]) -> tuple[T, T, T]:
-    """x - mean, and the mean in two parts: the set's first element and the mean distance from it.
-
-    Differences of nearby floats are exact. So a constant set centres to exact zeros, and a mean far above the
-    standard deviation is never rounded to one float, at no cost in reductions.
-    """
-    first = w.first(x, axes)
-    shifted = w.op("Sub", x, first)
-    rest = w.mean(shifted, axes)
-    return w.op("Sub", shifted, rest), first, rest
-
-
-def _joined_mean(w: Writer[T], first: T, rest: T, axes: Sequence[int]) -> T:
-    # Summing the one element changes nothing, but gives an empty set's statistic its shape.
-    return w.op("Add", w.sum(first, axes), rest)
-
-
-def _mean_square(w: Writer[T], x: T, axes: Sequence[int]) -> T:
-    # Mul rather than Pow: onnxruntime's LayerNorm fusions, which are wrong for some shapes, look for Pow.
-    return w.mean(w.op("Mul", x, x), axes)
-
-
 def _inverse_root(w: Writer[T], variance: T, epsilon: float) -> T:
     return w.op("Reciprocal", w.op("Sqrt", w.op("Add", variance, w.scalar(epsilon, variance))))
 
@@ -91,12 +70,13 @@ def _over_axes(w: Writer[T], call: Call, x: T, inputs: Mapping[str, T], results:
         axis = call.axis % call.rank
         view, axes = x, [axis] if call.single_axis else list(range(axis, call.rank))
 
+    sets = Sets(w, axes)
     statistics = {}
     if call.op == "LayerNorm":
-        view, first, rest = _centre(w, view, axes)
+        view, mean = sets.centre(view)
         if call.wants("Mean"):
-            statistics["Mean"] = _joined_mean(w, first, rest, axes)
-    inverse = _inverse_root(w, _mean_square(w, view, axes), call.epsilon)
+            statistics["Mean"] = sets.join(*mean)
+    inverse = _inverse_root(w, sets.mean_square(view), call.epsilon)
     if call.wants("InvStdDev"):
         statistics["InvStdDev"] = inverse
     for name, value in statistics.items():
@@ -118,15 +98,16 @@ def _over_channels(w: Writer[T], call: Call, x: T, inputs: Mapping[str, T], resu
     channel = rank - 1 if call.channels_last else 1
     trailing = range(1, rank - channel)  # what a vector needs to line up with the channel axis
     others = [axis for axis in range(rank) if axis != channel]
+    interleaved = bool(call.channels_last)
     scale, bias = inputs.get("scale"), inputs.get("bias")
 
     if call.op.endswith("BatchNorm"):
-        y = _batch(w, call, view, others, trailing, inputs, results)
+        y = _batch(Sets(w, others, interleaved), call, view, trailing, inputs, results)
     elif call.op == "InstanceNorm":
-        y = _standardize(w, view, others[1:], call.epsilon)
+        y = _standardize(Sets(w, others[1:], interleaved), view, call.epsilon)
     else:
-        grouped = w.split_axis(view, rank, channel, call.num_groups)
-        y = _standardize(w, grouped, [axis for axis in range(1, rank + 1) if axis != channel], call.epsilon)
+        sets = Sets(w, [axis for axis in range(1, rank + 1) if axis != channel], interleaved)
+        y = _standardize(sets, w.split_axis(view, rank, channel, call.num_groups), call.epsilon)
         if call.scale_per_group:
             y, scale, bias = _affine(w, y, scale, bias, range(1, rank + 1 - channel)), None, None
         y = w.merge_axes(y, rank, channel, view)
@@ -137,32 +118,26 @@ def _over_channels(w: Writer[T], call: Call, x: T, inputs: Mapping[str, T], resu
     return w.squeeze(y, [1]) if call.rank == 1 else y
 
 
-def _standardize(w: Writer[T], x: T, axes: Sequence[int], epsilon: float) -> T:
-    centred, _, _ = _centre(w, x, axes)
-    return w.op("Mul", centred, _inverse_root(w, _mean_square(w, centred, axes), epsilon))
+def _standardize(sets: Sets[T], x: T, epsilon: float) -> T:
+    centred, _ = sets.centre(x)
+    return sets.w.op("Mul", centred, _inverse_root(sets.w, sets.mean_square(centred), epsilon))
 
 
 def _batch(
-    w: Writer[T],
-    call: Call,
-    x: T,
-    axes: Sequence[int],
-    trailing: Sequence[int],
-    inputs: Mapping[str, T],
-    results: dict[str, T],
+    sets: Sets[T], call: Call, x: T, trailing: Sequence[int], inputs: Mapping[str, T], results: dict[str, T]
 ) -> T:
     """BatchNorm's N, and its running statistics."""
+    w = sets.w
     work = w.dtype(x)
     if not call.training_mode:
-        results.update(running_mean=inputs["mean"], running_var=inputs["var"])
         mean, variance = (w.unsqueeze(w.cast(inputs[name], work), trailing) for name in ("mean", "var"))
         return w.op("Mul", w.op("Sub", x, mean), _inverse_root(w, variance, call.epsilon))
 
-    centred, first, rest = _centre(w, x, axes)
-    variance = _mean_square(w, centred, axes)
+    centred, parts = sets.centre(x)
+    variance = sets.mean_square(centred)
     for name in ("mean", "var"):
         if call.wants(f"running_{name}"):
-            batch = w.squeeze(_joined_mean(w, first, rest, axes) if name == "mean" else variance, axes)
+            batch = w.squeeze(sets.join(*parts) if name == "mean" else variance, sets.axes)
             old = w.op("Mul", w.cast(inputs[name], work), w.scalar(call.momentum, x))
             new = w.op("Mul", batch, w.scalar(1 - call.momentum, x))
             results[f"running_{name}"] = w.cast(w.op("Add", old, new), w.dtype(inputs[name]))

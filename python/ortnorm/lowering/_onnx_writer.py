@@ -8,14 +8,42 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortnorm.lowering._call import Call
+from ortnorm.lowering._call import Call, is_standard
 
 _END = np.iinfo(np.int64).max
 _PREDICATES = ("Less", "And", "Not")
+_STANDARD_SINCE = {"LayerNorm": 17, "RMSNorm": 23}
+
+
+def _has_standard_node(call: Call, opset: int, inputs: Mapping[str, ir.Value]) -> bool:
+    """Whether LayerNormalization or RMSNormalization means the same, and runs in onnxruntime.
+
+    The other norms never qualify: onnxruntime's lose their digits on flat or offset data.
+    """
+    if call.op not in _STANDARD_SINCE or opset < _STANDARD_SINCE[call.op] or call.rank is None:
+        return False
+    count = call.rank - call.axis % call.rank
+    if "scale" not in inputs or (call.single_axis and count > 1) or (call.op == "RMSNorm" and "bias" in inputs):
+        return False
+    dtype = inputs["X"].dtype
+    rounded_twice = call.activation != "none" or "mod_scale" in inputs or "mod_bias" in inputs
+    if dtype != ir.DataType.FLOAT and (dtype != ir.DataType.FLOAT16 or rounded_twice):
+        return False
+    return all(
+        value.dtype == dtype
+        and value.shape is not None
+        and len(value.shape) == count
+        and all(isinstance(size, int) and size > 1 for size in value.shape)
+        for name, value in inputs.items()
+        if name in ("scale", "bias")
+    )
 
 
 class OnnxWriter:
-    """A `Writer` that collects unnamed nodes in `nodes`. It relies on no size, so one result serves every shape."""
+    """A `Writer` that collects unnamed nodes in `nodes`. It relies on no size, so one result serves every shape.
+
+    With `native`, a standard norm node is written where there is a sound one.
+    """
 
     def __init__(self, opset: int, *, native: bool = False) -> None:
         self.nodes: list[ir.Node] = []
@@ -56,8 +84,9 @@ class OnnxWriter:
             return self._node("Shape", [x], ir.DataType.INT64, start=start or None, end=end)
         return self._cut(self._node("Shape", [x], ir.DataType.INT64), start, end)
 
-    def first(self, x: ir.Value, axes: Sequence[int]) -> ir.Value:
-        return self._slice(x, [0] * len(axes), [1] * len(axes), axes) if axes else x
+    def corner(self, x: ir.Value, axes: Sequence[int], last: bool) -> ir.Value:
+        start, end = (-1, _END) if last else (0, 1)
+        return self._slice(x, [start] * len(axes), [end] * len(axes), axes) if axes else x
 
     def sum(self, x: ir.Value, axes: Sequence[int]) -> ir.Value:
         return self._along("ReduceSum", x, axes, input_since=13)
@@ -98,7 +127,18 @@ class OnnxWriter:
         return self._reshape(x, self.concat([before, self._fill(middle, self.constant(1)), after], 0))
 
     def native(self, call: Call, x: ir.Value, inputs: Mapping[str, ir.Value]) -> ir.Value | None:
-        return None
+        if not self._native or not _has_standard_node(call, self._opset, inputs):
+            return None
+        # onnxruntime merges an Add into the norm after it, with a one-pass variance and whatever the axis.
+        source = x.producer()
+        while source is not None and is_standard(source, "Cast", "Dropout", "Identity") and source.inputs[0]:
+            source = source.inputs[0].producer()
+        if source is not None and is_standard(source, "Add"):
+            if source.graph is not None:
+                return None
+            source.op_type = "Sum"  # the fused skip, which this writer has just made
+        operands = [x, *(inputs[name] for name in ("scale", "bias") if name in inputs)]
+        return self._node(f"{call.op}alization", operands, axis=call.axis, epsilon=call.epsilon)
 
     def _runs(self, x: ir.Value, first: int, second: int | None) -> tuple[ir.Value, ir.Value, ir.Value]:
         sizes = self.shape(x)
@@ -114,7 +154,7 @@ class OnnxWriter:
             filled = self.cast(
                 self.cast(self._node("Size", [x], ir.DataType.INT64), ir.DataType.BOOL), ir.DataType.INT64
             )
-            x = self.op("Expand", self._node("Flatten", [x], axis=0), self._fill(shape, filled))
+            x = self.op("Expand", self.op("Reshape", x, self.constant([-1])), self._fill(shape, filled))
         return self.op("Reshape", x, shape)
 
     def _fill(self, vector: ir.Value, value: ir.Value) -> ir.Value:

@@ -34,8 +34,8 @@ class Writer(Protocol[T]):
     def shape(self, x: T, start: int, end: int | None) -> T:
         """As Shape-15."""
 
-    def first(self, x: T, axes: Sequence[int]) -> T:
-        """x[0:1] along each of `axes`."""
+    def corner(self, x: T, axes: Sequence[int], last: bool) -> T:
+        """x[:1], or x[-1:], along each of `axes`."""
 
     def sum(self, x: T, axes: Sequence[int]) -> T:
         """Keeps the axes, with size 1."""
