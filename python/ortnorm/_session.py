@@ -37,6 +37,11 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
     report: Report
     """What was fused for the current providers."""
 
+    # The base class's, which it reads each time that it makes the native session.
+    _model_path: str | None
+    _model_bytes: bytes | None
+    _sess_options: onnxruntime.SessionOptions
+
     def __init__(
         self,
         model: _files.Source | None = None,

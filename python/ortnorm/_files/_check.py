@@ -8,11 +8,10 @@ takes for granted.
 from __future__ import annotations
 
 import functools
-import graphlib
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, SupportsInt, cast
 
 import onnx
 import onnx_ir as ir
@@ -20,11 +19,7 @@ from onnx.defs import OpSchema
 
 from ortnorm._errors import ModelError
 from ortnorm._files import _protos
-
-MAX_RANK = 64
-MAX_NESTING = 24
-MAX_CALL_DEPTH = 64
-MAX_INLINED_NODES = 1_000_000
+from ortnorm.dims._limits import MAX_NESTING, MAX_RANK
 
 _ELEMENT_TYPES = frozenset(ir.DataType) - {ir.DataType.UNDEFINED}
 
@@ -43,7 +38,8 @@ def check_model(model: onnx.ModelProto) -> bool:
     walk.body(model.graph, opsets, [])
     for function in model.functions:
         walk.body(function, opsets | _opsets(function.opset_import), [])
-    _check_calls(model)
+    if len({(_domain(f.domain), f.name, f.overload) for f in model.functions}) < len(model.functions):
+        raise ModelError("two functions have the same domain, name and overload")
     for tensor in _protos.tensors(model):
         check_tensor(tensor)
     return walk.in_order
@@ -178,7 +174,7 @@ def _signature(op_type: str, opset: int) -> _Signature | None:
         range(schema.min_output, schema.max_output + 1),
         tuple(i for i, slot in enumerate(schema.inputs) if slot.option == single),
         tuple(i for i, slot in enumerate(schema.outputs) if slot.option == single),
-        {name: int(attribute.type) for name, attribute in schema.attributes.items()},
+        {name: int(cast(SupportsInt, attribute.type)) for name, attribute in schema.attributes.items()},
         frozenset(name for name, attribute in schema.attributes.items() if attribute.required),
     )
 
@@ -214,32 +210,3 @@ def _check_node(node: onnx.NodeProto, opsets: Mapping[str, int]) -> None:
         if have != (need := signature.attribute_types.get(name, have)):
             have_name, need_name = ir.AttributeType(have).name, ir.AttributeType(need).name
             raise ModelError(f"{_describe(node)} has {name!r} as {have_name}; it must be {need_name}")
-
-
-def _check_calls(model: onnx.ModelProto) -> None:
-    """Functions may not recurse, nor call each other so deeply or so often that inlining them runs away."""
-    if not model.functions:
-        return
-    Key = tuple[str, str, str]
-    functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
-    if len(functions) < len(model.functions):
-        raise ModelError("two functions have the same domain, name and overload")
-
-    def ops(body: _protos.Body) -> Counter[Key]:
-        return Counter((_domain(n.domain), n.op_type, n.overload) for b in _protos.nested(body) for n in b.node)
-
-    calls = {key: ops(function) for key, function in functions.items()}
-    depth: dict[Key, int] = {}
-    size: dict[Key, int] = {}
-    try:
-        for key in graphlib.TopologicalSorter(calls).static_order():
-            if key in functions:
-                depth[key] = 1 + max((depth.get(callee, 0) for callee in calls[key]), default=0)
-                size[key] = max(1, sum(size.get(callee, 1) * count for callee, count in calls[key].items()))
-                if depth[key] > MAX_CALL_DEPTH:
-                    raise ModelError(f"function {key[1]!r} nests calls more than {MAX_CALL_DEPTH} deep, the limit")
-    except graphlib.CycleError as cycle:
-        raise ModelError(f"function {cycle.args[1][0][1]!r} calls itself, which ONNX forbids") from None
-    inlined = sum(size.get(key, 0) * count for key, count in ops(model.graph).items())
-    if inlined > MAX_INLINED_NODES:
-        raise ModelError(f"its function calls expand to {inlined:,} nodes; the limit is {MAX_INLINED_NODES:,}")

@@ -14,6 +14,7 @@ from google.protobuf.message import DecodeError
 
 from ortnorm._errors import ModelError, about
 from ortnorm._files import _check, _external, _protos, _sparse
+from ortnorm.dims._limits import check_limits
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto | ir.Model
 
@@ -80,6 +81,7 @@ def load(source: Source, *, data_folder: Path | None = None) -> Loaded:
         model = to_ir(proto, None if data is None else data.folder)
         if not in_order:
             _sort(model)
+        check_limits(model)
     return Loaded(model, label, path, data, map_types)
 
 
@@ -131,13 +133,15 @@ def _parse(content: bytes) -> onnx.ModelProto:
     if not content:
         raise ModelError("is empty")
     _refuse_other_formats(content[:_HEAD].lstrip(b"\n"))
+    proto = onnx.ModelProto()
     try:
-        return onnx.ModelProto.FromString(content)
+        proto.ParseFromString(content)
     except DecodeError as error:
         if "depth" in str(error).lower():
-            raise ModelError(f"subgraphs are nested more than {_check.MAX_NESTING} deep, which is the limit") from None
+            raise ModelError("subgraphs are nested deeper than protobuf can read, about 30 levels") from None
         cause = "is truncated or corrupt" if content[0] == 0x08 else "is not an ONNX model"  # Field 1 is ir_version.
         raise ModelError(f"{cause}: its {len(content):,} bytes do not parse") from None
+    return proto
 
 
 def _refuse_other_formats(head: bytes) -> None:

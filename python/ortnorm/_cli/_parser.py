@@ -1,0 +1,115 @@
+"""The commands and their arguments."""
+
+from __future__ import annotations
+
+import argparse
+import math
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple, TypeVar
+
+import ortnorm
+
+_Number = TypeVar("_Number", int, float)
+
+
+class ShapeArgument(NamedTuple):
+    name: str
+    """An input or a named dimension; empty for a model's only input."""
+    sizes: tuple[int, ...]
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="ortnorm", description=ortnorm.__doc__)
+    parser.add_argument("--version", action="version", version=f"ortnorm {ortnorm.__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str) -> argparse.ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
+        sub.add_argument("--json", action="store_true", help="print the result as one JSON object")
+        return sub
+
+    optimize = command("optimize", "fuse a model's norms and write the result")
+    _add_model_and_output(optimize, "MODEL's name, ending in .opt.onnx")
+
+    inspect = command("inspect", "show what would be fused, and which dynamic sizes are equal")
+    inspect.add_argument("model", type=Path, metavar="MODEL")
+
+    for sub in (optimize, inspect):
+        sub.add_argument("--all", action="store_true", help="give each node a row, instead of counting those alike")
+
+    verify = command("verify", "compare the optimized model's outputs with the original's")
+    verify.add_argument("model", type=Path, metavar="MODEL", help="the original")
+    verify.add_argument("optimized", type=Path, nargs="?", metavar="OPTIMIZED", help="default: optimize MODEL now")
+    _add_inputs(verify)
+
+    bench = command("bench", "time a model in stock onnxruntime and through ortnorm")
+    bench.add_argument("model", type=Path, nargs="?", metavar="MODEL", help="default: a built-in diffusion-style block")
+    _add_inputs(bench)
+    bench.add_argument("--threads", type=_within(int, 1, 1024), metavar="N", help="default: one for each physical core")
+    bench.add_argument("--seconds", type=_within(float, 0), default=3.0, help="how long to measure (default: 3)")
+
+    lower = command("lower", "turn ortnorm's ops back into standard ONNX, or the model into StableHLO")
+    _add_model_and_output(lower, "MODEL's name, ending in .lowered.onnx or .mlir")
+    lower.add_argument("--to", choices=("onnx", "stablehlo"), default="onnx", help="default: onnx")
+    lower.add_argument("--expand", action="store_true", help="ONNX: write standard norms as primitives too")
+    lower.add_argument("--strict", action="store_true", help="StableHLO: fail instead of writing a custom call")
+    _add_shape(lower, "StableHLO: fix")
+
+    command("info", "show versions, the instruction set, CUDA and the library's path")
+    return parser
+
+
+def _add_model_and_output(parser: argparse.ArgumentParser, default: str) -> None:
+    parser.add_argument("model", type=Path, metavar="MODEL")
+    parser.add_argument("target", type=Path, nargs="?", metavar="OUTPUT", help=f"default: {default}")
+    parser.add_argument("-o", "--output", type=Path, help="another way to give OUTPUT")
+
+
+def output_path(arguments: argparse.Namespace, default_suffix: str) -> Path:
+    if arguments.target and arguments.output:
+        raise ValueError("the output is given twice, with and without --output")
+    model: Path = arguments.model
+    stem = model.stem if model.suffix == ".onnx" else model.name
+    return arguments.target or arguments.output or model.parent / (stem + default_suffix)
+
+
+def _add_shape(parser: argparse.ArgumentParser, verb: str) -> None:
+    parser.add_argument(
+        "--shape",
+        type=_shape,
+        action="append",
+        default=[],
+        metavar="NAME=SIZES",
+        help=f"{verb} an input's shape (x=1,3,64,64) or a named dimension (batch=4); may be repeated",
+    )
+
+
+def _add_inputs(parser: argparse.ArgumentParser) -> None:
+    _add_shape(parser, "choose")
+    parser.add_argument("--inputs", type=Path, metavar="FILE.npz", help="arrays by input name; others are made up")
+    parser.add_argument(
+        "--tolerance",
+        type=_within(float, 0),
+        help="the bound on max|got - want| / max(1, max|want|) (default: 1e-4, or more for 16- and 8-bit models)",
+    )
+
+
+def _shape(text: str) -> ShapeArgument:
+    # The name is whatever comes before the last = or colon, since names may hold both.
+    match = re.fullmatch(r"(?:(.+)[=:])?\[?\s*(\d{1,18}(?:\s*[,x]\s*\d{1,18})*)?\s*]?", text, re.DOTALL | re.ASCII)
+    if match is None:
+        raise argparse.ArgumentTypeError(f"{text!r} is not like x=1,3,64,64 or batch=4")
+    return ShapeArgument(match[1] or "", tuple(map(int, re.findall(r"\d+", match[2] or ""))))
+
+
+def _within(kind: type[_Number], low: int, high: float = math.inf) -> Callable[[str], _Number]:
+    def number(text: str) -> _Number:
+        value = kind(text)
+        if not (low <= value <= high and math.isfinite(value)):
+            rule = f"{low} or more" if high == math.inf else f"from {low} to {high}"
+            raise argparse.ArgumentTypeError(f"{text!r} must be {rule}")
+        return value
+
+    return number

@@ -1,0 +1,42 @@
+"""The rewriter's report as tables."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from ortnorm._cli._terminal import Terminal, count
+from ortnorm._report import Fused, Report, Skipped
+
+
+def show_report(report: Report, terminal: Terminal, *, every_node: bool) -> None:
+    fused = (((f.op, f.source, ", ".join(f.absorbed) or "-"), _place(f)) for f in report.fused)
+    skipped = (((s.op, s.reason), _place(s)) for s in report.skipped)
+    terminal.table("Fused", (">count", "op", "from", "absorbed", "at"), _rows(fused, every_node))
+    terminal.table("Skipped", (">count", "op", "reason", "at"), _rows(skipped, every_node))
+    terminal.line(summary(report))
+
+
+def summary(report: Report) -> str:
+    norms = sum(fused.is_norm for fused in report.fused)
+    parts = [f"{count(norms, 'norm')} fused"]
+    if others := len(report.fused) - norms:
+        parts.append(f"{count(others, 'other op')} replaced")
+    if report.folded_shapes:
+        parts.append(f"{count(report.folded_shapes, 'shape')} folded")
+    return f"{', '.join(parts)}, {len(report.skipped):,} skipped."
+
+
+def group(entries: Iterable[tuple[tuple[str, ...], str]]) -> list[tuple[object, ...]]:
+    """A row for each kind among (kind, place) entries: how many, the kind, and the first place."""
+    places: dict[tuple[str, ...], list[str]] = {}
+    for kind, place in entries:
+        places.setdefault(kind, []).append(place)
+    return [(len(at), *kind, at[0] + (", ..." if len(at) > 1 else "")) for kind, at in places.items()]
+
+
+def _rows(entries: Iterable[tuple[tuple[str, ...], str]], every_node: bool) -> list[tuple[object, ...]]:
+    return [(1, *kind, place) for kind, place in entries] if every_node else group(entries)
+
+
+def _place(entry: Fused | Skipped) -> str:
+    return f"{entry.name} in {entry.scope}" if entry.scope else entry.name
