@@ -1,0 +1,89 @@
+"""The value of a constant, however an exporter dressed it up."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import numpy.typing as npt
+import onnx_ir as ir
+
+from ortnorm.dims._facts import read_tensor
+from ortnorm.dims._limits import MAX_CONSTANT_ELEMENTS
+from ortnorm.fusion._view import CASTS, FLOATS, RESHAPES, View, attribute, operand
+
+Array = npt.NDArray[Any]
+
+_MAX_DEPTH = 8
+_ARITHMETIC: dict[str, Callable[..., Array]] = {
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Div": np.divide,
+    "Pow": np.power,
+    "Neg": np.negative,
+    "Sqrt": np.sqrt,
+    "Reciprocal": np.reciprocal,
+}
+
+
+def evaluate(view: View, value: ir.Value, depth: int = _MAX_DEPTH) -> Array | None:
+    """The contents of `value`, or None if they are not fixed or too many."""
+    fact = view.strict[value]
+    shape = [size for size in view.strict.shape(value) or () if isinstance(size, int)]
+    if fact.shape is None or fact.dtype is None or len(shape) != len(fact.shape):
+        return None
+    if math.prod(size or 1 for size in shape) > MAX_CONSTANT_ELEMENTS:
+        return None
+    if fact.entries is not None:
+        known = all(isinstance(entry, int) for entry in fact.entries)
+        return np.array(fact.entries).reshape(shape) if known else None
+    if (tensor := view.strict.stored_tensor(value)) is not None:
+        return None if fact.dtype.is_string() else read_tensor(tensor)
+    node = value.producer()
+    if node is None or depth == 0 or fact.dtype not in FLOATS:
+        return None
+
+    op = view.op(node)
+    if op == "ConstantOfShape":
+        arguments = [read_tensor(attribute(node, "value", ir.tensor([0.0])))]
+    elif op in (*CASTS, *RESHAPES, "Expand"):
+        arguments = [evaluate(view, operand(node), depth - 1)]
+    elif op in _ARITHMETIC and not shape[1:] and shape in ([], [1]):
+        arguments = [evaluate(view, operand(node, index), depth - 1) for index in range(len(node.inputs))]
+    else:
+        return None
+    arrays = [argument for argument in arguments if argument is not None]
+    if len(arrays) != len(arguments):
+        return None
+    with np.errstate(all="ignore"):
+        array = _ARITHMETIC[op](*(a.astype(np.float64) for a in arrays)) if op in _ARITHMETIC else arrays[0]
+        array = np.asarray(array).astype(fact.dtype.numpy())
+    try:
+        if op in RESHAPES:
+            return array.reshape(shape)
+        return np.broadcast_to(array.reshape(()) if array.size == 1 else array, shape)
+    except ValueError:
+        return None
+
+
+def scalar(view: View, value: ir.Value) -> float | None:
+    """The number in a constant of one element."""
+    shape = view.strict.shape(value)
+    array = evaluate(view, value) if shape is not None and all(size == 1 for size in shape) else None
+    if array is None or array.size != 1 or array.dtype.kind == "c":
+        return None
+    return float(array.flat[0])
+
+
+def is_filled_with(view: View, value: ir.Value, number: float) -> bool:
+    array = evaluate(view, value)
+    return array is not None and array.size > 0 and bool((array == number).all())
+
+
+def is_rounding_of(found: float, exact: float, dtype: ir.DataType) -> bool:
+    """Whether `found` is `exact` after a few roundings to `dtype`."""
+    return math.isclose(found, exact, rel_tol=2 * float(ml_dtypes.finfo(dtype.numpy()).eps))

@@ -1,0 +1,119 @@
+"""Carries out a plan: shapes the parameters, adds the node, then absorbs the Add or Concat before it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import onnx_ir as ir
+
+from ortnorm.dims._facts import pad
+from ortnorm.dims._sizes import Shape
+from ortnorm.fusion import _prologue
+from ortnorm.fusion._constants import evaluate
+from ortnorm.fusion._core import Parameter
+from ortnorm.fusion._editor import Editor, Replacement
+from ortnorm.fusion._plan import Plan
+from ortnorm.fusion._view import View
+
+
+def emit(view: View, editor: Editor, plan: Plan, accept: Callable[[str], bool]) -> tuple[ir.Node, tuple[str, ...]]:
+    """Returns the new node and the names of what it absorbed. `accept` says whether an op may be used."""
+    core = plan.core
+    for step in plan.steps:
+        for use in step.input.uses():
+            if view.is_passive(use):
+                use.node.replace_input_with(use.idx, plan.sources.stand_in(view, step.input, use))
+    # Whoever reads a further output may come before the end of the chain.
+    before = core.node if core.outputs else plan.y.producer()
+    assert before is not None
+    parameters = core.inputs | plan.slots
+    for parameter in parameters.values():
+        editor.hoist([parameter.value], before)
+
+    x = plan.x
+    if view.dtype(x) is None:
+        for facts in (view.strict, view.named):
+            facts[x] = facts[x]._replace(dtype=view.dtype(core.y))
+    for reshape in plan.reshapes:
+        x = editor.derive(reshape.op_type, [x, *reshape.inputs[1:]], before, reshape.outputs[0], **reshape.attributes)
+    inputs = {"X": x}
+    for slot, parameter in parameters.items():
+        is_vector = slot in ("mean", "var") or (plan.form.channel is not None and slot in ("scale", "bias"))
+        inputs[slot] = _shaped(view, editor, parameter, before, broadcasts=not is_vector)
+        if view.dtype(inputs[slot]) is None and slot.startswith("skip"):
+            view.strict[inputs[slot]] = view.strict[inputs[slot]]._replace(dtype=view.dtype(x))
+    if plan.form.op == "BatchNorm":
+        _fill_required(editor, plan, inputs, before)
+
+    attributes = core.attributes | plan.form.attributes
+    for step in plan.steps:
+        if step.activation is not None:
+            attributes["activation"] = step.activation.name
+            attributes |= {} if step.activation.alpha is None else {"alpha": step.activation.alpha}
+    new = Replacement(plan.form.op, inputs, {"Y": plan.y, **core.outputs}, attributes)
+    node = editor.replace(new, before, heir_of=core.node)
+
+    current = {value.name: value for value in node.outputs}
+    new = replace(new, outputs={slot: current[value.name] for slot, value in new.outputs.items()})
+    if (wider := _prologue.absorb(view, editor, node, new, plan.form)) is not None and accept(wider[0].op):
+        new, before = wider
+        editor.hoist([*new.inputs.values(), *new.more], before)
+        node = editor.replace(new, before, heir_of=node)
+    return node, _absorbed(view, plan, new)
+
+
+def _absorbed(view: View, plan: Plan, new: Replacement) -> tuple[str, ...]:
+    present = {
+        "concat": bool(new.more),
+        "skip": "skip" in new.inputs,
+        "skip_bias": "skip_bias" in new.inputs,
+        "cast": view.dtype(plan.x) != view.dtype(plan.core.x) or view.dtype(plan.y) != view.dtype(plan.core.y),
+        "transpose": any(step.perm for step in plan.steps),
+        **dict.fromkeys(plan.slots, True),
+        str(new.attributes.get("activation")): "activation" in new.attributes,
+    }
+    return tuple(name for name, is_present in present.items() if is_present)
+
+
+def _shaped(view: View, editor: Editor, parameter: Parameter, before: ir.Node, broadcasts: bool) -> ir.Value:
+    """The parameter in the shape that its slot needs, with no new node where that can be avoided."""
+    value, dims, graph = parameter.value, parameter.dims, before.graph
+    assert graph is not None
+    if parameter.repeats > 1:
+        (length,) = view.shape(value) or ()
+        assert isinstance(length, int)
+        picks = np.repeat(np.arange(length), parameter.repeats)
+        if (array := evaluate(view, value)) is not None:
+            value = editor.constant(array[picks], f"{value.name}_per_channel", graph)
+        else:
+            indices = editor.constant(picks, f"{value.name}_groups", graph)
+            value = editor.derive("Gather", [value, indices], before, picks.shape)
+    if dims is None:
+        return value
+
+    def suits(shape: Shape | None) -> bool:
+        return shape is not None and (pad(shape, len(dims)) if broadcasts else shape) == dims
+
+    for source in reversed(view.upstream(value)):
+        if view.dtype(source) == view.dtype(value) and suits(view.shape(source)):
+            return source
+    target = [size if isinstance(size, int) else -1 for size in dims]
+    if view.strict.stored_tensor(value) is not None and (array := evaluate(view, value)) is not None:
+        return editor.constant(array.reshape(target), f"{value.name}_reshaped", graph)
+    if target.count(-1) > 1:  # A skip of [N, C], whose two sizes are dynamic.
+        target[0] = 0
+    shape = editor.constant(np.array(target, np.int64), f"{value.name}_shape", graph)
+    return editor.derive("Reshape", [value, shape], before, dims)
+
+
+def _fill_required(editor: Editor, plan: Plan, inputs: dict[str, ir.Value], before: ir.Node) -> None:
+    """BatchNorm has no optional parameters, and a spelled-out one may lack some."""
+    for slot, fill in (("scale", 1), ("bias", 0), ("mean", 0), ("var", 1)):
+        if slot not in inputs:
+            assert plan.frame is not None
+            assert plan.form.channel is not None
+            assert before.graph is not None
+            array = np.full(plan.frame[plan.form.channel], fill, np.float32)
+            inputs[slot] = editor.constant(array, f"{plan.y.name}_{slot}", before.graph)

@@ -1,0 +1,104 @@
+"""Absorbs the Add or the Concat that makes a norm's input."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import onnx_ir as ir
+
+from ortnorm.dims._facts import pad
+from ortnorm.dims._sizes import Shape
+from ortnorm.fusion._core import Form
+from ortnorm.fusion._editor import Editor, Replacement
+from ortnorm.fusion._view import View, attribute, either_order, operand
+
+_CONVOLUTIONS = ("Conv", "com.microsoft.FusedConv")
+
+
+def absorb(
+    view: View, editor: Editor, node: ir.Node, new: Replacement, form: Form
+) -> tuple[Replacement, ir.Node] | None:
+    """A replacement for our `node`, which `new` describes, and the node before which it goes."""
+    total = new.inputs["X"]
+    producer, shape = view.made_by(total, "Add", "Sum", "Concat"), view.shape(total)
+    if producer is None or producer.graph is not node.graph or shape is None or "skip" in new.inputs:
+        return None
+    if any(value is None or view.dtype(value) != view.dtype(total) for value in producer.inputs):
+        return None
+    wider = (
+        _concat(view, producer, new, form, shape) if producer.op_type == "Concat" else _add(view, producer, new, shape)
+    )
+    if wider is None:
+        return None
+    if len(total.uses()) == 1 and not total.is_graph_output():
+        return wider, node
+    # Others need the sum, so the node moves up to where that was made, unless one of its inputs depends on it.
+    if editor.hoistable([*wider.inputs.values(), *wider.more], producer) is None:
+        return None
+    return replace(wider, outputs={**wider.outputs, "Sum": total}), producer
+
+
+def _concat(view: View, node: ir.Node, new: Replacement, form: Form, shape: Shape) -> Replacement | None:
+    first, *more = (operand(node, index) for index in range(len(node.inputs)))
+    if not more or form.channel != 1 or attribute(node, "axis") not in (1, 1 - len(shape)) or len(shape) < 2:
+        return None
+    # onnxruntime lets an empty part have any shape.
+    if any(len(part := view.shape(value) or ()) != len(shape) or 0 in part for value in (first, *more)):
+        return None
+    attributes = dict(new.attributes)
+    if new.op == "InstanceNorm":
+        if not isinstance(shape[1], int):
+            return None
+        attributes["num_groups"] = shape[1]
+    op = "ConcatBatchNorm" if new.op == "BatchNorm" else "ConcatGroupNorm"
+    return Replacement(op, {**new.inputs, "X": first}, new.outputs, attributes, more)
+
+
+def _extent(view: View, value: ir.Value, shape: Shape) -> tuple[bool, int]:
+    """Orders addends by how much of the sum they span."""
+    own = view.shape(value) or ()
+    return len(own) == len(shape), sum(size != 1 for size in own)
+
+
+def _runtime_fuses(view: View, a: ir.Value, b: ir.Value, shape: Shape) -> bool:
+    """Whether onnxruntime adds `b` within the kernel that makes `a`, which costs no pass over memory at all."""
+    producer = a.producer()
+    if view.sole_reader(a) is None:
+        return False
+    if view.op(producer) in _CONVOLUTIONS:
+        full = all(
+            size != 1 or wanted == 1 for size, wanted in zip(pad(view.shape(b) or (), len(shape)), shape, strict=True)
+        )
+        return view.is_constant(b) or (full and len(shape) == 4)
+    if view.op(producer) == "Mul" and view.is_constant(b):
+        # The bias of a dynamically quantized MatMul.
+        casts = [view.made_by(value, "Cast") for value, _ in either_order(producer)] if producer else []
+        return any(cast and view.made_by(operand(cast), "MatMulInteger") for cast in casts)
+    if view.op(producer) == "com.microsoft.MatMulNBits":
+        return view.is_constant(b)
+    return view.op(producer) == "MatMul" and len(shape) == 2
+
+
+def _addends(view: View, node: ir.Node, shape: Shape) -> tuple[ir.Value, ir.Value] | None:
+    """The operands of an Add, the larger first, if it is ours to take."""
+    pairs = list(either_order(node))
+    if not pairs or any(view.shape(a) is None or _runtime_fuses(view, a, b, shape) for a, b in pairs):
+        return None
+    return max(pairs, key=lambda pair: _extent(view, pair[0], shape))
+
+
+def _add(view: View, node: ir.Node, new: Replacement, shape: Shape) -> Replacement | None:
+    addends = _addends(view, node, shape)
+    if addends is None:
+        return None
+    # (product + bias) + residual, as every transformer block has it.
+    for biased, residual in (addends, addends[::-1]):
+        inner = view.made_by(biased, "Add")
+        if inner is None or len(biased.uses()) != 1 or view.sole_reader(biased) is None:
+            continue
+        x, bias = _addends(view, inner, shape) or (biased, biased)
+        is_vector = view.is_constant(bias) and _extent(view, bias, shape)[1] <= 1
+        is_full = _extent(view, x, shape) >= _extent(view, residual, shape)
+        if x is not biased and is_vector and is_full and view.dtype(x) == view.dtype(bias) == view.dtype(biased):
+            return replace(new, inputs={**new.inputs, "X": x, "skip": residual, "skip_bias": bias})
+    return replace(new, inputs={**new.inputs, "X": addends[0], "skip": addends[1]})
