@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import numpy as np
 import onnx_ir as ir
@@ -36,8 +36,7 @@ class Call:
     op: str
     dtypes: tuple[ir.DataType | None, ...]  # per input; None where it is absent
     wanted: tuple[bool, ...]  # per output
-    rank: int | None = None  # of Sum, or of Z
-    input_rank: int | None = None  # of X, which a skip may broadcast to a higher rank
+    rank: int | None = None  # of Sum
     scale_per_group: bool = False  # GroupNormalization-18
     exponent_bits: int | None = None  # the exponent is constant, whole and in [0, 2 ** exponent_bits)
 
@@ -69,25 +68,45 @@ class Call:
         return any(wanted and name == output for name, wanted in zip(self.output_names, self.wanted, strict=True))
 
 
+class Typing(Protocol):
+    """What is known of values. None stands for unknown."""
+
+    def dtype(self, value: ir.Value) -> ir.DataType | None: ...
+
+    def rank(self, value: ir.Value) -> int | None: ...
+
+
 def is_standard(node: ir.Node, *op_types: str) -> bool:
     return node.domain == "" and node.op_type in op_types
+
+
+class NodeError(ModelError):
+    """A refusal of one node. `problem` is the message without the node's name."""
+
+    problem: str
 
 
 def refuse(node: ir.Node, problem: str) -> NoReturn:
     op = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
     name = node.name or next((value.name for value in node.outputs if value.name), "")
-    raise ModelError(f"{op!r} node {name!r}: {problem}")
+    error = NodeError(f"{op!r} node {name!r}: {problem}")
+    error.problem = problem
+    raise error
 
 
-def describe(node: ir.Node, opset: int) -> Call:
+def describe(node: ir.Node, opset: int, typing: Typing) -> Call:
     """Validates one of our nodes, or one of `STANDARD` in the given default-domain opset."""
     op = node.op_type if node.domain == DOMAIN else STANDARD[node.op_type]
     if op not in OPS:
         refuse(node, f"no such operator; this version of ortnorm has {', '.join(OPS)}")
+    if is_standard(node, "BatchNormalization") and opset < 14:
+        spatial = node.attributes.get_int("spatial", 1)
+        if not spatial or len(node.outputs) > 1:
+            refuse(node, "spatial=0, and training before opset 14, are not supported")
     _check_slots(node, op)
     call = Call(
         op,
-        _dtypes(node, op),
+        _dtypes(node, op, typing),
         tuple(bool(value.name) for value in node.outputs),
         scale_per_group=is_standard(node, "GroupNormalization") and opset < 21,
         **_attributes(node, op),
@@ -96,19 +115,15 @@ def describe(node: ir.Node, opset: int) -> Call:
         return call
     if op == "Pow":
         return dataclasses.replace(call, exponent_bits=_exponent_bits(node.inputs[1]))
-    inputs = dict(zip(call.input_names, node.inputs, strict=True))
-    ranks = [_rank(value) for name in ("X", "skip", "skip_bias") if (value := inputs.get(name)) is not None]
-    known = [rank for rank in ranks if rank is not None]
-    rank = max(known) if len(known) == len(ranks) else None
-    if rank is None and node.domain == DOMAIN:
-        rank = _rank(node.outputs[0])
-    call = dataclasses.replace(call, rank=rank, input_rank=ranks[0])
+    call = dataclasses.replace(call, rank=_rank(node, call, typing))
     _check_norm(node, call)
     return call
 
 
-def _rank(value: ir.Value) -> int | None:
-    return None if value.shape is None else len(value.shape)
+def _rank(node: ir.Node, call: Call, typing: Typing) -> int | None:
+    inputs = dict(zip(call.input_names, node.inputs, strict=True))
+    ranks = [typing.rank(value) for name in ("X", "skip", "skip_bias") if (value := inputs.get(name)) is not None]
+    return None if None in ranks else max(rank or 0 for rank in ranks)
 
 
 def _check_slots(node: ir.Node, op: str) -> None:
@@ -122,12 +137,12 @@ def _check_slots(node: ir.Node, op: str) -> None:
             refuse(node, f"input {slots.inputs[i]} is required")
 
 
-def _dtypes(node: ir.Node, op: str) -> tuple[ir.DataType | None, ...]:
+def _dtypes(node: ir.Node, op: str, typing: Typing) -> tuple[ir.DataType | None, ...]:
     if op == "Shape":
         return (ir.DataType.UNDEFINED,)
     dtypes = []
     for i, value in enumerate(node.inputs):
-        dtype = None if value is None else value.dtype
+        dtype = None if value is None else typing.dtype(value)
         if value is not None:
             if not dtype:
                 refuse(node, f"the element type of input {value.name!r} is unknown; give it a value_info")
@@ -143,7 +158,7 @@ def _attributes(node: ir.Node, op: str) -> dict[str, Any]:
     for name, default in OPS[op].attributes.items():
         attribute = node.attributes.get(name)
         if attribute is not None and attribute.is_ref():
-            refuse(node, f"attribute {name} refers to its function's attribute; inline that function first")
+            refuse(node, f"attribute {name} refers to its function's attribute; a value is needed")
         value = default if attribute is None else attribute.value
         kind = int if default is None else type(default)
         if attribute is not None and not isinstance(value, kind):

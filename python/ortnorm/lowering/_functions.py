@@ -43,20 +43,15 @@ def attach_functions(model: ir.Model) -> None:
 
 
 def _function(call: Call, opset: int) -> ir.Function:
-    inputs = [
-        ir.Value(name=name, type=ir.TensorType(dtype) if dtype else None)
-        for name, dtype in zip(call.input_names, call.dtypes, strict=True)
-    ]
-    w = OnnxWriter(opset)
-    present = [None if dtype is None else value for value, dtype in zip(inputs, call.dtypes, strict=True)]
-    results = w.fresh(decompose(w, call, present))
+    inputs = [ir.Value(name=name) for name in call.input_names]
+    present = {value: dtype for value, dtype in zip(inputs, call.dtypes, strict=True) if dtype is not None}
+    w = OnnxWriter(opset, present)
+    results = decompose(w, call, [value if value in present else None for value in inputs])
     # A function cannot leave a gap among its outputs, so a slot that the node skips gets a placeholder.
     results = w.fresh([w.constant(0.0, ir.DataType.FLOAT) if value is None else value for value in results])
     outputs = [value for value in results if value is not None]
     for value, name in zip(outputs, call.output_names, strict=True):
         value.name = name
-    for value in inputs:
-        value.type = None
     overload = hashlib.sha256(repr((call, opset)).encode()).hexdigest()[:12]
     return _assemble(call.op, overload, inputs, w.nodes, outputs, opset)
 
@@ -68,12 +63,11 @@ def _guard(op: str, calls: Sequence[Call], opset: int) -> ir.Function:
     last, it refuses the model and shows the failing node's name, instead of computing something else.
     """
     inputs = [ir.Value(name=name) for name in max((call.input_names for call in calls), key=len)]
-    w = OnnxWriter(opset)
-    failing = ir.node("Transpose", [w.constant([0], ir.DataType.FLOAT)], {"perm": [1]})
-    outputs = [w.op("Identity", failing.outputs[0]) for _ in OPS[op].outputs]
-    for value, name in zip(outputs, OPS[op].outputs, strict=True):
-        value.name = name
-    function = _assemble(op, "", inputs, [w.nodes[0], failing, *w.nodes[1:]], outputs, opset)
+    vector = ir.node("Constant", [], {"value": ir.tensor([0.0])})
+    failing = ir.node("Transpose", vector.outputs, {"perm": [1]})
+    outputs = [ir.Value(name=name) for name in OPS[op].outputs]
+    copies = [ir.node("Identity", failing.outputs, outputs=[value]) for value in outputs]
+    function = _assemble(op, "", inputs, [vector, failing, *copies], outputs, opset)
     failing.name = "register ortnorm, or run `ortnorm lower`, or use onnxruntime 1.27 or later"
     return function
 

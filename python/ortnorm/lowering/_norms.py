@@ -26,7 +26,7 @@ def norm(w: Writer[T], call: Call, inputs: Mapping[str, T]) -> dict[str, T]:
     y = None if wants_statistics else w.native(call, total, inputs)
     if y is None:
         core = _over_axes if call.op in ("LayerNorm", "RMSNorm") else _over_channels
-        y = core(w, call, w.cast(total, work), inputs, results)
+        y = core(w, call, total, inputs, results)
     if call.activation != "none" or "mod_scale" in inputs or "mod_bias" in inputs:
         y = _affine(w, w.cast(y, work), inputs.get("mod_scale"), inputs.get("mod_bias"))
         y = activate(w, y, call.activation, call.alpha)
@@ -39,7 +39,7 @@ def _sum(w: Writer[T], call: Call, inputs: Mapping[str, T]) -> T:
     x = inputs["X"]
     more = [value for name, value in inputs.items() if name.startswith("more")]
     if more:
-        last = -1 if call.input_rank is None else call.input_rank - 1
+        last = -1 if call.rank is None else call.rank - 1
         x = w.concat([x, *more], last if call.channels_last else 1)
     dtype = w.dtype(x)
     work = dtype if dtype == ir.DataType.DOUBLE else ir.DataType.FLOAT
@@ -63,6 +63,7 @@ def _inverse_root(w: Writer[T], variance: T, epsilon: float) -> T:
 
 def _over_axes(w: Writer[T], call: Call, x: T, inputs: Mapping[str, T], results: dict[str, T]) -> T:
     """LayerNorm and RMSNorm."""
+    x = w.cast(x, working_type(call))
     cuts = (call.axis, 1 if call.single_axis else None)
     if call.rank is None:
         view, axes = w.collapse(x, *cuts), [1]
@@ -89,8 +90,9 @@ def _over_axes(w: Writer[T], call: Call, x: T, inputs: Mapping[str, T], results:
 
 def _over_channels(w: Writer[T], call: Call, x: T, inputs: Mapping[str, T], results: dict[str, T]) -> T:
     """The group, instance and batch norms, whose parameters run along the channel axis."""
+    work = working_type(call)
     if call.rank is None:
-        view, rank = w.collapse(x, 1, -1 if call.channels_last else 1), 3
+        view, rank = w.collapse(w.cast(x, work), 1, -1 if call.channels_last else 1), 3
     elif call.rank == 1:
         view, rank = w.unsqueeze(x, [1]), 2
     else:
@@ -102,12 +104,12 @@ def _over_channels(w: Writer[T], call: Call, x: T, inputs: Mapping[str, T], resu
     scale, bias = inputs.get("scale"), inputs.get("bias")
 
     if call.op.endswith("BatchNorm"):
-        y = _batch(Sets(w, others, interleaved), call, view, trailing, inputs, results)
+        y = _batch(Sets(w, others, interleaved), call, w.cast(view, work), trailing, inputs, results)
     elif call.op == "InstanceNorm":
-        y = _standardize(Sets(w, others[1:], interleaved), view, call.epsilon)
+        y = _standardize(Sets(w, others[1:], interleaved), w.cast(view, work), call.epsilon)
     else:
         sets = Sets(w, [axis for axis in range(1, rank + 1) if axis != channel], interleaved)
-        y = _standardize(sets, w.split_axis(view, rank, channel, call.num_groups), call.epsilon)
+        y = _standardize(sets, w.cast(w.split_axis(view, rank, channel, call.num_groups), work), call.epsilon)
         if call.scale_per_group:
             y, scale, bias = _affine(w, y, scale, bias, range(1, rank + 1 - channel)), None, None
         y = w.merge_axes(y, rank, channel, view)

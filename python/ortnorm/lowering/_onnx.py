@@ -31,14 +31,18 @@ def to_onnx(model: ir.Model, *, expand: bool = False) -> None:
         if scope not in names:
             names[scope] = Names(scope)
             scope.opset_imports[""] = default_opset(scope, model.graph)
-        _replace(node, call, OnnxWriter(scope.opset_imports[""], native=not expand), names[scope])
+        _replace(node, call, scope.opset_imports[""], names[scope], native=not expand)
     for scope in everywhere:
         scope.opset_imports.pop(DOMAIN, None)
 
 
-def _replace(node: ir.Node, call: Call, w: OnnxWriter, names: Names) -> None:
+def _replace(node: ir.Node, call: Call, opset: int, names: Names, *, native: bool) -> None:
     graph = node.graph
     assert graph is not None
+    dtypes = {
+        value: dtype for value, dtype in zip(node.inputs, call.dtypes, strict=True) if value and dtype is not None
+    }
+    w = OnnxWriter(opset, dtypes, native=native)
     results = w.fresh(decompose(w, call, node.inputs))
     pairs = [(old, new) for old, new in zip(node.outputs, results, strict=True) if new is not None]
     for old, new in pairs:

@@ -25,13 +25,12 @@ def _has_standard_node(call: Call, opset: int, inputs: Mapping[str, ir.Value]) -
     count = call.rank - call.axis % call.rank
     if "scale" not in inputs or (call.single_axis and count > 1) or (call.op == "RMSNorm" and "bias" in inputs):
         return False
-    dtype = inputs["X"].dtype
+    dtype = call.dtypes[0]
     rounded_twice = call.activation != "none" or "mod_scale" in inputs or "mod_bias" in inputs
     if dtype != ir.DataType.FLOAT and (dtype != ir.DataType.FLOAT16 or rounded_twice):
         return False
-    return all(
-        value.dtype == dtype
-        and value.shape is not None
+    return set(call.dtypes[1:3]) <= {dtype, None} and all(
+        value.shape is not None
         and len(value.shape) == count
         and all(isinstance(size, int) and size > 1 for size in value.shape)
         for name, value in inputs.items()
@@ -45,15 +44,16 @@ class OnnxWriter:
     With `native`, a standard norm node is written where there is a sound one.
     """
 
-    def __init__(self, opset: int, *, native: bool = False) -> None:
+    def __init__(self, opset: int, inputs: Mapping[ir.Value, ir.DataType], *, native: bool = False) -> None:
         self.nodes: list[ir.Node] = []
         self._opset = opset
         self._native = native
-        self._dtypes: dict[ir.Value, ir.DataType] = {}
+        self._inputs = inputs
+        self._dtypes = dict(inputs)
         self._constants: dict[tuple[ir.DataType, tuple[int, ...], bytes], ir.Value] = {}
 
     def dtype(self, x: ir.Value) -> ir.DataType:
-        return self._dtypes.get(x) or x.dtype or ir.DataType.UNDEFINED
+        return self._dtypes[x]
 
     def scalar(self, value: float, like: ir.Value) -> ir.Value:
         return self.constant(value, self.dtype(like))
@@ -84,7 +84,7 @@ class OnnxWriter:
             return self._node("Shape", [x], ir.DataType.INT64, start=start or None, end=end)
         return self._cut(self._node("Shape", [x], ir.DataType.INT64), start, end)
 
-    def corner(self, x: ir.Value, axes: Sequence[int], last: bool) -> ir.Value:
+    def end(self, x: ir.Value, axes: Sequence[int], last: bool) -> ir.Value:
         start, end = (-1, _END) if last else (0, 1)
         return self._slice(x, [start] * len(axes), [end] * len(axes), axes) if axes else x
 
@@ -190,6 +190,6 @@ class OnnxWriter:
         """The results as distinct values that this writer made, so that each can take an output's name."""
         distinct: list[ir.Value | None] = []
         for value in results:
-            reused = value is not None and (value not in self._dtypes or value in distinct)
+            reused = value is not None and (value in self._inputs or value in distinct)
             distinct.append(self.op("Identity", value) if value is not None and reused else value)
         return distinct

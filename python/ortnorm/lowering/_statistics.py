@@ -49,9 +49,9 @@ class Sets(Generic[T]):
     def _pivot(self, x: T) -> T:
         """The median of a set's first element, its last and zero: no worse than zero if one is an outlier."""
         w = self.w
-        first = w.corner(x, self.axes, last=False)
+        first = w.end(x, self.axes, last=False)
         if w.dtype(x) == ir.DataType.DOUBLE:  # has digits to spare, and no Min in onnxruntime at opset 7
             return first
-        last = w.corner(x, self.axes, last=True)
+        last = w.end(x, self.axes, last=True)
         zero = w.op("Sub", first, first)  # Min does not broadcast at opset 7
         return w.op("Max", w.op("Min", first, last), w.op("Min", w.op("Max", first, last), zero))

@@ -34,8 +34,8 @@ class Writer(Protocol[T]):
     def shape(self, x: T, start: int, end: int | None) -> T:
         """As Shape-15."""
 
-    def corner(self, x: T, axes: Sequence[int], last: bool) -> T:
-        """x[:1], or x[-1:], along each of `axes`."""
+    def end(self, x: T, axes: Sequence[int], last: bool) -> T:
+        """The first or last element along `axes`, in an order of the writer's choice. Keeps the axes."""
 
     def sum(self, x: T, axes: Sequence[int]) -> T:
         """Keeps the axes, with size 1."""
