@@ -126,8 +126,7 @@ void plan_axes(NormPlan& plan) {
   plan.inner = plan.shape.count(plan.axis_end, rank);
   plan.frame = plan.shape;
   Inputs& in = plan.in;
-  const bool standard = config.schema->dialect == Dialect::kOnnx;
-  if (standard) {
+  if (config.schema->dialect == Dialect::kOnnx) {
     unflatten(plan, in.scale);
     unflatten(plan, in.bias);
   }
@@ -135,8 +134,7 @@ void plan_axes(NormPlan& plan) {
                                  Named{"mod_bias", in.mod_bias}}) {
     align(plan, parameter);
   }
-  // The LayerNormalization that onnxruntime's fusions make before opset 17 has this rule too.
-  if (in.scale && (config.kind() == Kind::kRms || standard)) plan.y_type = in.scale.type;
+  if (in.scale && config.schema->y_follows_scale()) plan.y_type = in.scale.type;
 }
 
 void frame_vector(const NormPlan& plan, const Named& parameter) {

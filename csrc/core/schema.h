@@ -57,6 +57,8 @@ struct Schema {
   std::vector<Attribute> attributes;
 
   bool variadic() const { return inputs.back().role == In::kMore; }
+  // Y takes the scale's type in opset 23's RMS norm, and in the LayerNormalization that onnxruntime's fusions make.
+  bool y_follows_scale() const { return kind == Kind::kRms || (kind == Kind::kLayer && dialect == Dialect::kOnnx); }
   // The role of a node's input; those past the last slot are variadic.
   const Slot<In>& input(std::size_t index) const { return inputs[index < inputs.size() ? index : inputs.size() - 1]; }
 };

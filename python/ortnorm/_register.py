@@ -8,14 +8,62 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     import onnxruntime
 
+_LIBRARY = "libortnorm.so"
+_EXTENSIONS_KEY = "ortnorm.registered.extensions"
+
 
 def get_library_path() -> str:
     """The plugin's shared library, for any host of onnxruntime."""
-    return os.path.join(os.path.dirname(__file__), "libortnorm.so")
+    import ortnorm
+
+    # An editable install keeps the built files in a second folder of the package.
+    for folder in ortnorm.__path__:
+        path = os.path.join(folder, _LIBRARY)
+        if os.path.isfile(path):
+            return path
+    raise FileNotFoundError(
+        f"{_LIBRARY} is not in {ortnorm.__path__[0]}: build and install ortnorm with `pip install .`"
+    )
 
 
 def register(
     session_options: onnxruntime.SessionOptions, *, standard_ops: bool = False, extensions: bool = False
 ) -> onnxruntime.SessionOptions:
+    """Gives sessions made from these options the `ai.ortnorm` kernels, and returns the options.
+
+    It can be called any number of times; what one call has added stays.
+
+    Args:
+        session_options: The options to change.
+        standard_ops: Also serve the standard and `com.microsoft` norm nodes, and Pow, in place of onnxruntime's own
+            kernels. Meant for CPU sessions.
+        extensions: Also load onnxruntime-extensions.
+    """
+    if not hasattr(session_options, "register_custom_ops_library"):
+        raise TypeError(
+            f"register: session_options is a {type(session_options).__name__}, but it must be an onnxruntime.SessionOptions"
+        )
+    if extensions and _entry(session_options, _EXTENSIONS_KEY) is None:
+        session_options.register_custom_ops_library(_extensions_path())
+        session_options.add_session_config_entry(_EXTENSIONS_KEY, "1")
+    if standard_ops and _entry(session_options, "ortnorm.standard_ops") != "1":
+        session_options.add_session_config_entry("ortnorm.standard_ops", "1")
     session_options.register_custom_ops_library(get_library_path())
     return session_options
+
+
+def _entry(session_options: onnxruntime.SessionOptions, key: str) -> str | None:
+    try:
+        return str(session_options.get_session_config_entry(key))
+    except RuntimeError:
+        return None
+
+
+def _extensions_path() -> str:
+    try:
+        import onnxruntime_extensions
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            "register: extensions=True needs the onnxruntime-extensions package, which is ortnorm's `extensions` extra"
+        ) from error
+    return str(onnxruntime_extensions.get_library_path())

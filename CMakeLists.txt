@@ -1,0 +1,72 @@
+cmake_minimum_required(VERSION 3.24)
+project(ortnorm LANGUAGES CXX)
+
+option(ORTNORM_PYTHON "Build the Python module" ON)
+option(ORTNORM_NATIVE_TESTS "Build the programs under tests/native" OFF)
+option(ORTNORM_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+find_package(Threads REQUIRED)
+
+# The compiler fuses no multiply-add of its own: an element's bits must not depend on which loop computed it.
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off;-fno-math-errno>"
+                    "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${ORTNORM_WERROR}>>:-Werror>")
+
+add_library(ortnorm_core STATIC csrc/core/config.cc csrc/core/norm.cc csrc/core/pow.cc csrc/core/schema.cc
+                                csrc/core/tensor.cc csrc/core/types.cc)
+target_include_directories(ortnorm_core PUBLIC csrc)
+
+add_library(
+  ortnorm_cpu STATIC
+  csrc/cpu/dispatch.cc csrc/cpu/matrix.cc csrc/cpu/norm.cc csrc/cpu/pow.cc csrc/cpu/running.cc csrc/cpu/source.cc
+  csrc/cpu/table.cc csrc/cpu/threads.cc csrc/cpu/walk_across.cc csrc/cpu/walk_batch.cc csrc/cpu/walk_contiguous.cc
+  csrc/cpu/walk_interleaved.cc)
+target_link_libraries(ortnorm_cpu PUBLIC ortnorm_core Threads::Threads)
+
+function(add_instruction_set name)
+  add_library(ortnorm_${name} OBJECT csrc/cpu/isa/kernels.cc)
+  target_include_directories(ortnorm_${name} PRIVATE csrc)
+  target_compile_definitions(ortnorm_${name} PRIVATE ORTNORM_ISA=${name})
+  # The loops are unrolled by hand; -O3 would only double the build time.
+  target_compile_options(ortnorm_${name} PRIVATE ${ARGN} "$<$<CONFIG:Release>:-O2;-ftree-vectorize>")
+  target_sources(ortnorm_cpu PRIVATE $<TARGET_OBJECTS:ortnorm_${name}>)
+endfunction()
+
+add_instruction_set(baseline)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  # Generic tuning would split each unaligned 32-byte access in two.
+  add_instruction_set(avx2 -mavx2 -mfma -mf16c -mtune=skylake)
+  add_instruction_set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mtune=skylake-avx512)
+endif()
+
+add_library(ortnorm SHARED csrc/ort/api.cc csrc/ort/cpu_provider.cc csrc/ort/kernel.cc csrc/ort/op.cc
+                           csrc/ort/plugin.cc csrc/ort/shapes.cc)
+target_link_libraries(ortnorm PRIVATE ortnorm_cpu)
+set_target_properties(ortnorm PROPERTIES SUFFIX .so)
+if(NOT APPLE)
+  target_link_options(ortnorm PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/csrc/ort/exports.map"
+                      "LINKER:-z,nodelete")
+endif()
+install(TARGETS ortnorm LIBRARY DESTINATION ortnorm)
+
+if(ORTNORM_PYTHON)
+  set(PYBIND11_FINDPYTHON ON)
+  find_package(pybind11 CONFIG REQUIRED)
+  pybind11_add_module(_core NO_EXTRAS csrc/bindings/arrays.cc csrc/bindings/module.cc)
+  target_link_libraries(_core PRIVATE ortnorm_cpu)
+  install(TARGETS _core LIBRARY DESTINATION ortnorm)
+endif()
+
+include(cmake/cuda.cmake OPTIONAL)
+
+if(ORTNORM_NATIVE_TESTS)
+  add_subdirectory(tests/native)
+endif()

@@ -1,0 +1,70 @@
+// The CUDA kernels on the execution provider's stream and allocator.
+#include <memory>
+#include <vector>
+
+#include "cuda/kernels.h"
+#include "ort/api.h"
+#include "ort/provider.h"
+
+namespace ortnorm::ort {
+namespace {
+
+// Scratch goes back to the arena as soon as the kernels are queued, as that of onnxruntime's own kernels does: the
+// arena knows its stream, and hands it out again only to work that comes later.
+class Device {
+ public:
+  explicit Device(const Call& call) : kernel_(call.context) {
+    check(api().KernelContext_GetGPUComputeStream(kernel_, &stream_));
+  }
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  ~Device() {
+    for (void* buffer : buffers_) succeeded(api().AllocatorFree(allocator_, buffer));
+    if (allocator_ != nullptr) api().ReleaseAllocator(allocator_);
+  }
+
+  cuda::Context context() {
+    return {stream_, [this](std::int64_t bytes) { return allocate(bytes); }};
+  }
+
+ private:
+  void* allocate(std::size_t bytes) {
+    if (allocator_ == nullptr) {
+      const OrtValue* x = nullptr;
+      check(api().KernelContext_GetInput(kernel_, 0, &x));
+      check(api().GetTensorMemoryInfo(x, &memory_));
+      check(api().KernelContext_GetAllocator(kernel_, memory_, &allocator_));
+    }
+    buffers_.reserve(buffers_.size() + 1);
+    void* buffer = nullptr;
+    // GetScratchBuffer crashes some runtimes when the node has no stream.
+    check(stream_ != nullptr ? api().KernelContext_GetScratchBuffer(kernel_, memory_, bytes, &buffer)
+                             : api().AllocatorAlloc(allocator_, bytes, &buffer));
+    if (buffer == nullptr) throw std::bad_alloc();
+    return buffers_.emplace_back(buffer);
+  }
+
+  OrtKernelContext* kernel_;
+  void* stream_ = nullptr;
+  const OrtMemoryInfo* memory_ = nullptr;
+  OrtAllocator* allocator_ = nullptr;
+  std::vector<void*> buffers_;
+};
+
+void norm(const Call& call, const NormPlan& plan, const Outputs& outputs) {
+  cuda::run_norm(plan, outputs, Device(call).context());
+}
+
+void pow(const Call& call, const Tensor& base, const Tensor& exponent, const Dims& shape, void* result) {
+  cuda::run_pow(base, exponent, shape, result, Device(call).context());
+}
+
+void sizes(const Call& call, const std::int64_t* values, std::int64_t count, void* result) {
+  cuda::write_sizes(values, count, static_cast<std::int64_t*>(result), Device(call).context());
+}
+
+}  // namespace
+
+const Provider kCudaProvider = {"CUDAExecutionProvider", norm, pow, sizes};
+
+}  // namespace ortnorm::ort

@@ -1,0 +1,24 @@
+// The operators as onnxruntime wants them: one for each provider and each combination of types that decides an
+// output's type. Ops of one name share a schema, whose slots take the union of their types.
+#pragma once
+
+#include <deque>
+
+#include "core/schema.h"
+#include "ort/provider.h"
+
+namespace ortnorm::ort {
+
+struct Op : CustomOp {
+  const Schema* schema;
+  const Provider* provider;
+  DType data;    // of X
+  DType second;  // of the scale where Y follows it, or of the running statistics
+  DType stash;   // of Mean and InvStdDev
+};
+
+// Appends the ops of one schema. A deque, because onnxruntime keeps their addresses.
+// `runtime_minor` is the 24 of onnxruntime 1.24.
+void append_ops(std::deque<Op>& ops, const Schema& schema, const Provider& provider, int runtime_minor);
+
+}  // namespace ortnorm::ort

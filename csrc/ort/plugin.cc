@@ -1,0 +1,100 @@
+// The library's entry point.
+#include <array>
+#include <cstdlib>
+#include <cstring>
+#include <deque>
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "cpu/dispatch.h"
+#include "ort/api.h"
+#include "ort/op.h"
+
+namespace ortnorm::ort {
+namespace {
+
+// Sessions point into this for as long as they live, which may be past static destruction. So it is never freed, and
+// the library is linked never to be unloaded.
+struct Registry {
+  std::mutex mutex;
+  std::deque<Op> ops;
+  std::map<std::string, OrtCustomOpDomain*> domains;
+
+  OrtCustomOpDomain* domain(const std::string& name, int runtime_minor) {
+    OrtCustomOpDomain*& known = domains[name];
+    if (known != nullptr) return known;
+    const std::size_t first = ops.size();
+    for (const Schema& schema : schemas()) {
+      if (schema.domain == name) append_ops(ops, schema, kCpuProvider, runtime_minor);
+    }
+    OrtCustomOpDomain* made = nullptr;
+    check(api().CreateCustomOpDomain(name.c_str(), &made));
+    for (std::size_t index = first; index < ops.size(); ++index) check(api().CustomOpDomain_Add(made, &ops[index]));
+    return known = made;
+  }
+};
+
+bool has_entry(const OrtSessionOptions* options, const std::string& key) {
+  int found = 0;
+  check(api().HasSessionConfigEntry(options, key.c_str(), &found));
+  return found != 0;
+}
+
+bool wants_standard_ops(const OrtSessionOptions* options) {
+  constexpr const char* kKey = "ortnorm.standard_ops";
+  if (!has_entry(options, kKey)) return false;
+  std::array<char, 4096> value{};
+  std::size_t size = value.size();
+  check(api().GetSessionConfigEntry(options, kKey, value.data(), &size));
+  const std::string text = value.data();
+  if (text != "0" && text != "1") fail("ortnorm", kKey, " is '", text, "', but it must be 0 or 1");
+  return text == "1";
+}
+
+void register_ops(OrtSessionOptions* options, const OrtApi* table, int runtime_minor) {
+  static auto& registry = *new Registry;
+  const std::lock_guard<std::mutex> lock(registry.mutex);
+  adopt_api(table);
+  cpu::select_isa();
+  // A domain added twice fails every session made from the options, so the options remember what they have.
+  const auto add = [&](const std::string& domain) {
+    const std::string key = "ortnorm.registered." + domain;
+    if (has_entry(options, key)) return;
+    check(api().AddCustomOpDomain(options, registry.domain(domain, runtime_minor)));
+    check(api().AddSessionConfigEntry(options, key.c_str(), "1"));
+  };
+  add(kDomain);
+  if (wants_standard_ops(options)) {
+    add("");
+    add("com.microsoft");
+  }
+}
+
+// The 24 of "1.24.1"; a later major version counts as larger than any.
+int minor_version(const char* version) {
+  return std::strncmp(version, "1.", 2) == 0 ? static_cast<int>(std::strtol(version + 2, nullptr, 10)) : 1000;
+}
+
+Status enter(OrtSessionOptions* options, const ApiBase* base) noexcept {
+  const int minor = minor_version(base->GetVersionString());
+  if (const OrtApi* table = minor >= 20 ? base->GetApi(kApiVersion) : nullptr) {
+    return guarded(read_api(table), [&] { register_ops(options, table, minor); });
+  }
+  // Every version of the table starts with CreateStatus.
+  Api oldest{};
+  std::memcpy(static_cast<void*>(&oldest.CreateStatus), base->GetApi(1), sizeof(oldest.CreateStatus));
+  return guarded(oldest, [&] {
+    fail("ortnorm", "onnxruntime is version ", base->GetVersionString(), ", but it must be 1.20 or newer");
+  });
+}
+
+}  // namespace
+}  // namespace ortnorm::ort
+
+// The name that every host of onnxruntime looks for. With the session config entry "ortnorm.standard_ops" set to "1"
+// it also takes over the standard norms and Pow.
+extern "C" __attribute__((visibility("default"))) OrtStatus* RegisterCustomOps(OrtSessionOptions* options,
+                                                                               const ortnorm::ort::ApiBase* base) {
+  return ortnorm::ort::enter(options, base);
+}
