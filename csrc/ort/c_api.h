@@ -87,6 +87,8 @@ struct CustomOp {
   X(62, GetDimensions, Status, const Info*, std::int64_t*, std::size_t) \
   X(63, GetSymbolicDimensions, Status, const Info*, const char**, std::size_t) \
   X(65, GetTensorTypeAndShape, Status, const OrtValue*, Info**) \
+  X(75, AllocatorAlloc, Status, OrtAllocator*, std::size_t, void**) \
+  X(76, AllocatorFree, Status, OrtAllocator*, void*) \
   X(85, KernelInfoGetAttribute_float, Status, const OrtKernelInfo*, const char*, float*) \
   X(86, KernelInfoGetAttribute_int64, Status, const OrtKernelInfo*, const char*, std::int64_t*) \
   X(87, KernelInfoGetAttribute_string, Status, const OrtKernelInfo*, const char*, char*, std::size_t*) \
@@ -95,11 +97,15 @@ struct CustomOp {
   X(93, ReleaseStatus, void, OrtStatus*) \
   X(99, ReleaseTensorTypeAndShapeInfo, void, Info*) \
   X(130, AddSessionConfigEntry, Status, OrtSessionOptions*, const char*, const char*) \
+  X(132, ReleaseAllocator, void, OrtAllocator*) \
+  X(193, KernelContext_GetGPUComputeStream, Status, const OrtKernelContext*, void**) \
+  X(194, GetTensorMemoryInfo, Status, const OrtValue*, const OrtMemoryInfo**) \
   X(230, KernelInfo_GetInputCount, Status, const OrtKernelInfo*, std::size_t*) \
   X(231, KernelInfo_GetOutputCount, Status, const OrtKernelInfo*, std::size_t*) \
   X(233, KernelInfo_GetOutputName, Status, const OrtKernelInfo*, std::size_t, char*, std::size_t*) \
   X(237, HasSessionConfigEntry, Status, const OrtSessionOptions*, const char*, int*) \
   X(238, GetSessionConfigEntry, Status, const OrtSessionOptions*, const char*, char*, std::size_t*) \
+  X(253, KernelContext_GetAllocator, Status, const OrtKernelContext*, const OrtMemoryInfo*, OrtAllocator**) \
   X(267, ShapeInferContext_GetInputCount, Status, const OrtShapeInferContext*, std::size_t*) \
   X(268, ShapeInferContext_GetInputTypeShape, Status, const OrtShapeInferContext*, std::size_t, Info**) \
   X(269, ShapeInferContext_GetAttribute, Status, const OrtShapeInferContext*, const char*, const OrtOpAttr**) \
@@ -107,7 +113,8 @@ struct CustomOp {
   X(271, SetSymbolicDimensions, Status, Info*, const char**, std::size_t) \
   X(272, ReadOpAttr, Status, const OrtOpAttr*, AttributeType, void*, std::size_t, std::size_t*) \
   X(274, KernelContext_ParallelFor, Status, const OrtKernelContext*, void (*)(void*, std::size_t), std::size_t, \
-    std::size_t, void*)
+    std::size_t, void*) \
+  X(277, KernelContext_GetScratchBuffer, Status, const OrtKernelContext*, const OrtMemoryInfo*, std::size_t, void**)
 // clang-format on
 
 // Those slots, copied out of the table.

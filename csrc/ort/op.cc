@@ -99,6 +99,13 @@ void append_ops(std::deque<Op>& ops, const Schema& schema, const Provider& provi
   using Types = std::vector<DType>;
   const Types floats(std::begin(kFloatTypes), std::end(kFloatTypes));
   Types data_types = schema.kind == Kind::kShape ? Types{DType::kUndefined} : floats;
+  if (schema.kind == Kind::kShape && &provider != &kCpuProvider) {
+    // "Any type" would claim strings too, which cannot be copied to a device.
+    constexpr auto kBool = static_cast<DType>(9);
+    data_types = floats;
+    data_types.insert(data_types.end(), {DType::kUInt8, DType::kInt8, DType::kUInt16, DType::kInt16, DType::kUInt32,
+                                         DType::kInt32, DType::kUInt64, DType::kInt64, kBool});
+  }
   if (schema.kind == Kind::kPow) data_types.insert(data_types.end(), {DType::kInt32, DType::kInt64});
   const Types stash_types = schema.kind == Kind::kLayer ? floats : Types{DType::kFloat32};
   for (const DType data : data_types) {

@@ -27,6 +27,9 @@ struct Registry {
     const std::size_t first = ops.size();
     for (const Schema& schema : schemas()) {
       if (schema.domain == name) append_ops(ops, schema, kCpuProvider, runtime_minor);
+#ifdef ORTNORM_WITH_CUDA
+      if (schema.domain == name && name == kDomain) append_ops(ops, schema, kCudaProvider, runtime_minor);
+#endif
     }
     OrtCustomOpDomain* made = nullptr;
     check(api().CreateCustomOpDomain(name.c_str(), &made));

@@ -22,5 +22,6 @@ struct Provider {
 };
 
 extern const Provider kCpuProvider;
+extern const Provider kCudaProvider;  // only with ORTNORM_WITH_CUDA
 
 }  // namespace ortnorm::ort

@@ -1,5 +1,7 @@
 """The kernels on arrays. docs/operators.md gives each one's formula.
 
+With `x` a PyTorch or CuPy array on a CUDA device they run there, and give arrays of that kind: see docs/gpu.md.
+
 Arguments that they share:
     activation: "relu", "leaky_relu" (with slope `alpha`), "silu", "gelu" or "gelu_tanh".
     out: An array of the result's shape and type to write it to. It may be `x`, or overlap any input.
@@ -15,7 +17,7 @@ from typing import Any, Literal, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from ortnorm import _core
+from ortnorm import _core, _cuda_arrays
 
 __all__ = ["batch_norm", "group_norm", "instance_norm", "layer_norm", "pow", "rms_norm"]
 
@@ -250,6 +252,8 @@ def _run(
     if threads is not None and count < 1:
         raise ValueError(f"{op}: threads is {threads}, but it must be positive")
     values = {name: _attribute(op, name, value) for name, value in attributes.items()}
+    if _cuda_arrays.on_cuda(inputs[0]):
+        return _cuda_arrays.run(op, inputs, values, range(outputs), out)
     return _core.run(op, inputs, values, range(outputs), out, min(count, 1 << 16))
 
 

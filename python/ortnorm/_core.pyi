@@ -12,6 +12,17 @@ def run(
     threads: int,
     /,
 ) -> list[NDArray[Any]]: ...
+def run_cuda(  # only if cuda_built()
+    op: str,
+    inputs: Sequence[object],
+    attributes: Mapping[str, int | float | str],
+    wanted: Sequence[int],
+    out: object,
+    library: object,
+    device: int,
+    stream: int,
+    /,
+) -> list[Any]: ...
 def op_table() -> dict[str, tuple[tuple[str, ...], tuple[str, ...], dict[str, int | float | str | None], bool]]: ...
 def activations() -> list[str]: ...
 def isa() -> str: ...

@@ -1,0 +1,53 @@
+# The CUDA kernels, and their ways into the plugin and the Python module.
+set(ORTNORM_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO for when nvcc and a GPU are found")
+
+string(TOUPPER "${ORTNORM_CUDA}" with_cuda)
+if(with_cuda STREQUAL "AUTO")
+  set(with_cuda OFF)
+  execute_process(COMMAND nvidia-smi -L OUTPUT_VARIABLE gpus ERROR_QUIET)
+  if(gpus MATCHES "GPU [0-9]+:")
+    include(CheckLanguage)
+    check_language(CUDA)
+    if(CMAKE_CUDA_COMPILER)
+      set(with_cuda ON)
+    endif()
+  endif()
+endif()
+message(STATUS "ortnorm: CUDA kernels ${with_cuda}")
+if(NOT with_cuda)
+  return()
+endif()
+
+if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+  set(CMAKE_CUDA_ARCHITECTURES 80-real 90) # the last also as PTX, for later GPUs
+endif()
+set(CMAKE_CUDA_RUNTIME_LIBRARY Static) # it opens the driver on first use, so the build also loads where there is none
+enable_language(CUDA)
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12)
+  message(FATAL_ERROR "nvcc is version ${CMAKE_CUDA_COMPILER_VERSION}, but it must be 12 or newer; "
+                      "ORTNORM_CUDA=OFF builds without it")
+endif()
+
+add_library(
+  ortnorm_cuda STATIC
+  csrc/cuda/gather.cu csrc/cuda/norm.cc csrc/cuda/norm_kernels.cu csrc/cuda/operands.cc csrc/cuda/pow.cu
+  csrc/cuda/runtime.cc csrc/cuda/tiling.cc)
+set_target_properties(ortnorm_cuda PROPERTIES CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden)
+target_include_directories(ortnorm_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+target_link_libraries(ortnorm_cuda PUBLIC ortnorm_core)
+target_compile_definitions(ortnorm_cuda INTERFACE ORTNORM_WITH_CUDA)
+if(ORTNORM_WERROR)
+  # A register spill, or an array that does not stay in registers, fails the build too.
+  target_compile_options(
+    ortnorm_cuda
+    PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings;-Xptxas=--warn-on-spills,--warn-on-local-memory-usage>")
+endif()
+
+target_sources(ortnorm PRIVATE csrc/ort/cuda_provider.cc)
+target_link_libraries(ortnorm PRIVATE ortnorm_cuda)
+
+if(TARGET _core)
+  target_sources(_core PRIVATE csrc/bindings/cuda_arrays.cc csrc/bindings/cuda_module.cc)
+  target_link_libraries(_core PRIVATE ortnorm_cuda)
+  target_link_options(_core PRIVATE "LINKER:--exclude-libs,ALL") # PyTorch brings a CUDA runtime of its own
+endif()

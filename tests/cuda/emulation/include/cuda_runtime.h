@@ -1,0 +1,72 @@
+// As much of CUDA as csrc/cuda uses, for a host compiler. device.cc runs the kernels.
+#pragma once
+
+#include <math.h>
+
+#include <cstddef>
+#include <cstring>
+#include <functional>
+
+#define __global__
+#define __device__
+#define __shared__
+#define __noinline__
+#define __grid_constant__
+#define __forceinline__ inline
+#define __launch_bounds__(...)
+#define __align__(bytes)
+
+struct dim3 {
+  unsigned x;
+  dim3(unsigned size = 1) : x(size) {}  // NOLINT(google-explicit-constructor): as CUDA's
+};
+
+extern dim3 threadIdx, blockIdx, blockDim, gridDim;
+
+void __syncthreads();
+double __shfl_xor_sync(unsigned mask, double value, int distance);
+
+inline float __fdividef(float a, float b) { return a / b; }
+inline double __drcp_rn(double x) { return 1 / x; }
+inline double rsqrt(double x) { return 1 / sqrt(x); }
+#define __expf expf  // the C library declares the name for itself
+
+inline float __uint_as_float(unsigned bits) {
+  float value = 0;
+  std::memcpy(&value, &bits, sizeof(value));
+  return value;
+}
+
+enum cudaError_t { cudaSuccess, cudaErrorInvalidValue, cudaErrorInvalidDevice, cudaErrorLaunchFailure };
+enum cudaDeviceAttr { cudaDevAttrMaxSharedMemoryPerBlockOptin };
+enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
+using cudaStream_t = struct CUstream_st*;
+
+struct cudaLaunchConfig_t {
+  dim3 gridDim, blockDim;
+  std::size_t dynamicSmemBytes;
+  cudaStream_t stream;
+};
+
+const char* cudaGetErrorString(cudaError_t error);
+cudaError_t cudaGetDeviceCount(int* count);
+cudaError_t cudaGetDevice(int* device);
+cudaError_t cudaSetDevice(int device);
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int device);
+cudaError_t cudaMemsetAsync(void* data, int byte, std::size_t count, cudaStream_t stream);
+
+namespace emulation {
+cudaError_t allow_shared(const void* kernel, int bytes);
+cudaError_t launch(const cudaLaunchConfig_t& config, const void* kernel, const std::function<void()>& thread);
+}  // namespace emulation
+
+template <class Kernel>
+cudaError_t cudaFuncSetAttribute(Kernel* kernel, cudaFuncAttribute /*attribute*/, int bytes) {
+  return emulation::allow_shared(reinterpret_cast<const void*>(kernel), bytes);
+}
+
+template <class Arguments>
+cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t* config, void (*kernel)(Arguments),
+                               const Arguments& arguments) {
+  return emulation::launch(*config, reinterpret_cast<const void*>(kernel), [&] { kernel(arguments); });
+}

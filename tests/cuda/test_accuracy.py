@@ -1,0 +1,92 @@
+"""Data on which plain float arithmetic fails, and sizes that fill a GPU."""
+
+import numpy as np
+import pytest
+
+from support.cuda_cases import BF16, F16, F32, F64, check, inputs_for, normal
+
+LAST = {"channels_last": 1}
+
+# Sets that one tile holds and sets in pieces, alone in their tile and side by side.
+LAYOUTS = {
+    "rows": ("LayerNorm", (4, 1000), {}),
+    "pieces": ("GroupNorm", (1, 4, 12000), {"num_groups": 2}),
+    "columns": ("GroupNorm", (1, 100, 40), {"num_groups": 4, **LAST}),
+    "columns in pieces": ("InstanceNorm", (1, 3000, 8), LAST),
+}
+
+
+@pytest.fixture(params=LAYOUTS)
+def layout(request):
+    return LAYOUTS[request.param]
+
+
+@pytest.mark.parametrize("dtype", [F32, F64], ids=str)
+def test_a_mean_of_10000_deviations(device, layout, dtype):
+    op, shape, attributes = layout
+    inputs = inputs_for(op, shape, dtype, **attributes)
+    inputs["X"] += 10_000
+    check(device, op, inputs, attributes, bound=1e-5 if dtype == F64 else 2e-6)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"), [(F32, 10000.1), (F32, -3e38), (F16, 60000), (BF16, 1e30), (F64, 1e10 + 0.1)], ids=str
+)
+def test_a_constant_set_gives_the_bias(device, layout, dtype, value):
+    op, shape, attributes = layout
+    inputs = inputs_for(op, shape, dtype, **attributes)
+    inputs["X"][...] = value
+    check(device, op, inputs, attributes)
+
+
+@pytest.mark.parametrize(("dtype", "value"), [(F32, 1e4), (F32, -1e30), (F16, 60000), (BF16, 1e30)], ids=str)
+@pytest.mark.parametrize("position", [0, 517, -1])
+def test_an_outlier(device, layout, dtype, value, position):
+    op, shape, attributes = layout
+    inputs = inputs_for(op, shape, dtype, **attributes)
+    inputs["X"].flat[position] = value
+    check(device, op, inputs, attributes)
+
+
+@pytest.mark.parametrize("size", [1e-30, 1e30])
+@pytest.mark.parametrize("op", ["LayerNorm", "RMSNorm"])
+def test_squares_beyond_float32(device, op, size):
+    check(device, op, {"X": normal((3, 200)) * np.float32(size)}, {"epsilon": 0.0})
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_nan_stays_in_its_own_set(device, layout, value):
+    op, shape, attributes = layout
+    inputs = inputs_for(op, shape, F32, **attributes)
+    inputs["X"].flat[5] = value
+    assert 0 < np.isnan(check(device, op, inputs, attributes, ["Y"])["Y"]).mean() <= 0.5
+
+
+def test_an_infinity_zeroes_the_rest_of_an_rms_row(device):
+    got = device.run("RMSNorm", {"X": np.array([[1, np.inf, 2, 3]], F32)})
+    np.testing.assert_array_equal(got["Y"], [[0, np.nan, 0, 0]])
+
+
+def test_given_statistics_far_from_zero(device):
+    inputs = inputs_for("BatchNorm", (2, 4, 16), F64)
+    inputs["mean"] += 10_000
+    check(device, "BatchNorm", inputs | {"X": normal((2, 4, 16)) + np.float32(10_000)}, {})
+
+
+@pytest.mark.parametrize(
+    ("op", "shape", "dtype", "attributes"),
+    [
+        ("GroupNorm", (1, 4, 2048, 2048), F32, {"num_groups": 1}),
+        ("LayerNorm", (136, 16384), F32, {}),
+        ("RMSNorm", (4100, 1024), BF16, {}),
+        ("GroupNorm", (2, 320, 64, 64), F16, {"num_groups": 32, "activation": "silu"}),
+        ("GroupNorm", (2, 64, 64, 320), F16, {"num_groups": 32, "activation": "silu", **LAST}),
+        ("LayerNorm", (8, 768, 16, 32), F32, {"axis": 1, "single_axis": 1}),
+        ("BatchNorm", (16, 28, 28, 192), F32, {"training_mode": 1, **LAST}),
+    ],
+    ids=str,
+)
+def test_large_tensors(device, op, shape, dtype, attributes):
+    inputs = inputs_for(op, shape, dtype, **attributes)
+    inputs["X"] += dtype.type(10_000 if dtype == F32 else 1)
+    check(device, op, inputs, attributes)

@@ -1,0 +1,44 @@
+"""Inputs for the CUDA norm tests, and their comparison with the oracle."""
+
+import numpy as np
+
+import reference
+from ortnorm._ops import OPS
+
+F32, F16, BF16, F64 = reference.FLOATS
+
+
+def normal(shape, dtype=F32, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape, np.float32).astype(dtype)
+
+
+def inputs_for(op, shape, dtype=F32, seed=0, **attributes):
+    """X, and every parameter of the unfused op."""
+    if op in ("LayerNorm", "RMSNorm"):
+        axis = attributes.get("axis", -1) % len(shape)
+        extent = (shape[axis],) + (1,) * (len(shape) - axis - 1) if attributes.get("single_axis") else shape[axis:]
+    else:
+        extent = 1 if len(shape) == 1 else shape[-1 if attributes.get("channels_last") else 1]
+    inputs = {"X": normal(shape, dtype, seed), "scale": normal(extent, dtype, 1), "bias": normal(extent, dtype, 2)}
+    if op.endswith("BatchNorm"):
+        inputs |= {"mean": normal(extent, dtype, 3), "var": (0.5 + normal(extent, F32, 4) ** 2).astype(dtype)}
+    return inputs
+
+
+def all_outputs(op, inputs, attributes):
+    names = [name for name in OPS[op].outputs if attributes.get("training_mode") or not name.startswith("running")]
+    return [name for name in names if name != "Sum" or {"skip", "skip_bias", "more"} & set(inputs)]
+
+
+def compare(got, op, inputs, attributes, bound=2e-6):
+    want = reference.norm(op, inputs, **attributes)
+    for name, value in got.items():
+        exact = inputs["X"].dtype == value.dtype == F64
+        assert reference.error(value, want[name]) <= (bound * 1e-6 if exact else bound), name
+
+
+def check(device, op, inputs, attributes, outputs=None, bound=2e-6):
+    """Runs the op, and holds each output to the bound; to a millionth of it where all is float64."""
+    got = device.run(op, inputs, attributes, outputs or all_outputs(op, inputs, attributes))
+    compare(got, op, inputs, attributes, bound)
+    return got
