@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
 
     with terminal.working() as progress, _timing.pinned(cpus):
         progress("reading", 0, 6)
-        interface = read_interface(model)
+        interface = read_interface(model, arguments.tolerance)
         feeds = make_feeds(interface.inputs, arguments.shape, arguments.inputs)
 
         progress("optimizing", 1, 6)
@@ -61,7 +61,7 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
         progress("checking", 2, 6)
         with failing_as(f"stock onnxruntime cannot run {title}, so there is nothing to compare with"):
             stock = start_stock()
-            want = outputs_of(stock, feeds)
+            comparison = Comparison(got, stock, feeds, interface.tolerance)
 
         progress("timing", 3, 6)
         times = _timing.paired(caller(stock, feeds), caller(ours, feeds), seconds=arguments.seconds)
@@ -75,9 +75,6 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
         before = _profile(start_stock, feeds, runs)
         after = _profile(lambda profile: start(InferenceSession, profile), feeds, runs)
 
-    comparison = Comparison(
-        feeds, got, want, interface.tolerance if arguments.tolerance is None else arguments.tolerance
-    )
     terminal.data(
         {
             "model": title,

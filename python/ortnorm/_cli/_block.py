@@ -11,15 +11,15 @@ from onnx import helper
 
 TITLE = "built-in diffusion-style block"
 
-_CHANNELS = 64
-_GROUPS = 32
+_CHANNELS = 32
+_GROUPS = 8
 _FLOAT = onnx.TensorProto.FLOAT
 
 
 def diffusion_block() -> bytes:
     """A UNet's residual block with random weights, spelled as PyTorch exports it, for any batch and image size.
 
-    y = x + conv(silu(norm(conv(silu(norm(x))) + embedding)))
+    y = x + conv1x1(silu(norm(conv3x3(silu(norm(x))) + embedding)))
     """
     rng = np.random.default_rng(0)
     nodes: list[onnx.NodeProto] = []
@@ -35,17 +35,17 @@ def diffusion_block() -> bytes:
         nodes.append(helper.make_node(op_type, inputs, [output], **attributes))
         return output
 
-    def norm_silu_conv(x: str) -> str:
+    def norm_silu_conv(x: str, size: int) -> str:
         groups = op("Reshape", x, constant(np.array([0, _GROUPS, -1], np.int64)))
         groups = op("InstanceNormalization", groups, constant(np.ones(_GROUPS)), constant(np.zeros(_GROUPS)))
         y = op("Reshape", groups, op("Shape", x))
         y = op("Mul", y, constant(rng.normal(1, 0.1, (_CHANNELS, 1, 1))))
         y = op("Add", y, constant(rng.normal(0, 0.1, (_CHANNELS, 1, 1))))
         y = op("Mul", y, op("Sigmoid", y))
-        kernel = rng.normal(0, (9 * _CHANNELS) ** -0.5, (_CHANNELS, _CHANNELS, 3, 3))
-        return op("Conv", y, constant(kernel), constant(rng.normal(0, 0.1, _CHANNELS)), pads=[1] * 4)
+        kernel = rng.normal(0, _CHANNELS**-0.5 / size, (_CHANNELS, _CHANNELS, size, size))
+        return op("Conv", y, constant(kernel), constant(rng.normal(0, 0.1, _CHANNELS)), pads=[size // 2] * 4)
 
-    hidden = norm_silu_conv(op("Add", norm_silu_conv("x"), "embedding"))
+    hidden = norm_silu_conv(op("Add", norm_silu_conv("x", 3), "embedding"), 1)
     nodes.append(helper.make_node("Add", ["x", hidden], ["y"]))
     image: list[str | int] = ["batch", _CHANNELS, "height", "width"]
     inputs = [

@@ -90,8 +90,23 @@ def difference(got: Any, want: Any) -> Difference:
     return Difference(float(error), "" if finite.all() else "both have NaN or infinity, in the same places")
 
 
+def _sensitivity(original: onnxruntime.InferenceSession, feeds: Feeds, want: Mapping[str, Any]) -> float | None:
+    """How far the original's own outputs move when its float inputs change in the last bit.
+
+    A vocoder that takes the phase of near-silence, for one, magnifies any rounding to the size of its output.
+    """
+    nudged = {name: np.asarray(np.nextafter(x, x.dtype.type(0))) for name, x in feeds.items() if x.dtype.kind == "f"}
+    moved = difference(list(outputs_of(original, feeds | nudged).values()), list(want.values())).error
+    return moved if math.isfinite(moved) else None
+
+
 class Comparison:
-    def __init__(self, feeds: Feeds, got: Mapping[str, Any], want: Mapping[str, Any], tolerance: float) -> None:
+    """Runs `original` on `feeds`, and holds `got` against its outputs."""
+
+    def __init__(
+        self, got: Mapping[str, Any], original: onnxruntime.InferenceSession, feeds: Feeds, tolerance: float
+    ) -> None:
+        want = outputs_of(original, feeds)
         self.shapes = {name: list(array.shape) for name, array in feeds.items()}
         self.tolerance = tolerance
         self.outputs = {
@@ -102,6 +117,7 @@ class Comparison:
         }
         self.error = max((output.error for output in self.outputs.values()), default=0.0)
         self.ok = self.error <= tolerance
+        self.sensitivity = None if self.ok else _sensitivity(original, feeds, want)
 
     def to_dict(self) -> dict[str, Any]:
         outputs = [
@@ -113,7 +129,13 @@ class Comparison:
             }
             for name, (error, note) in self.outputs.items()
         ]
-        return {"ok": self.ok, "tolerance": self.tolerance, "inputs": self.shapes, "outputs": outputs}
+        return {
+            "ok": self.ok,
+            "tolerance": self.tolerance,
+            "sensitivity": self.sensitivity,
+            "inputs": self.shapes,
+            "outputs": outputs,
+        }
 
     def show(self, terminal: Terminal, *, every_output: bool) -> None:
         terminal.line(f"Inputs: {', '.join(f'{name} {shape}' for name, shape in self.shapes.items()) or 'none'}")
@@ -127,3 +149,8 @@ class Comparison:
         terminal.table("Outputs", ("name", ">error", "verdict", "note"), rows)
         verdict, style = ("match", "green") if self.ok else ("DIFFER", "bold red")
         terminal.line(f"Outputs {verdict}: error {self.error:.1e}, tolerance {self.tolerance:g}.", style)
+        if self.sensitivity is not None and self.sensitivity > self.tolerance:
+            terminal.line(
+                f"The original itself moves by {self.sensitivity:.1e} when its inputs change in the last bit, "
+                "so on these inputs even a right result may differ."
+            )

@@ -45,7 +45,7 @@ class Interface(NamedTuple):
     """How far two right runs of the model may be expected to differ."""
 
 
-def read_interface(model: _files.Source) -> Interface:
+def read_interface(model: _files.Source, tolerance: float | None = None) -> Interface:
     ir_model = _files.load(model).model
     inputs = [
         Input(
@@ -56,7 +56,7 @@ def read_interface(model: _files.Source) -> Interface:
         )
         for value in ir_model.graph.inputs
     ]
-    return Interface(inputs, _tolerance(ir_model))
+    return Interface(inputs, _tolerance(ir_model) if tolerance is None else tolerance)
 
 
 def _dim(dim: int | ir.SymbolicDim) -> int | str | None:

@@ -19,32 +19,32 @@ _CPU = ["CPUExecutionProvider"]
 def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
     with terminal.working() as progress:
         progress("reading", 0, 3)
-        interface = read_interface(arguments.model)
+        interface = read_interface(arguments.model, arguments.tolerance)
         if arguments.optimized:
             read_interface(arguments.optimized)  # For its refusals, which name the cause.
         feeds = make_feeds(interface.inputs, arguments.shape, arguments.inputs)
 
-        progress("running the original", 1, 3)
-        with failing_as(f"stock onnxruntime cannot run {arguments.model}, so there is nothing to compare with"):
-            options = _options()
-            # Node by node, as written: onnxruntime's own fusions get some models wrong.
-            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-            want = outputs_of(onnxruntime.InferenceSession(arguments.model, options, _CPU), feeds)
-
-        progress("running the optimized model", 2, 3)
-        with failing_as("the optimized model does not run"):
+        progress("running the optimized model", 1, 3)
+        with failing_as(f"{arguments.optimized or arguments.model} does not run (see --shape and --inputs)"):
             if arguments.optimized:
                 session = onnxruntime.InferenceSession(arguments.optimized, register(_options()), _CPU)
             else:
                 session = InferenceSession(arguments.model, _options(), _CPU)
+                report = session.report
             got = outputs_of(session, feeds)
+        del session
 
-    comparison = Comparison(
-        feeds, got, want, interface.tolerance if arguments.tolerance is None else arguments.tolerance
-    )
+        progress("running the original", 2, 3)
+        with failing_as(f"stock onnxruntime cannot run {arguments.model}, so there is nothing to compare with"):
+            options = _options()
+            # Node by node, as written: onnxruntime's own fusions get some models wrong.
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            original = onnxruntime.InferenceSession(arguments.model, options, _CPU)
+            comparison = Comparison(got, original, feeds, interface.tolerance)
+
     terminal.data({"model": str(arguments.model), **comparison.to_dict()})
     if not arguments.optimized:
-        terminal.line(summary(session.report))
+        terminal.line(summary(report))
     comparison.show(terminal, every_output=True)
     return 0 if comparison.ok else 1
 

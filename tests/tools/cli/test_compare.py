@@ -2,9 +2,12 @@ import json
 import math
 
 import numpy as np
+import onnxruntime
 import pytest
 
 from ortnorm._cli._compare import Comparison, difference
+from ortnorm._cli._terminal import Terminal
+from support.tool_models import parse
 
 A = np.array
 
@@ -31,8 +34,24 @@ def test_difference(got, want, error):
     assert difference(got, want).error == error
 
 
+def session(body):
+    return onnxruntime.InferenceSession(
+        parse(f"g (float[1] x) => (float[1] a, float[1] b) {{ {body} }}").SerializeToString()
+    )
+
+
 def test_a_lost_output_fails_and_the_result_is_strict_json():
-    comparison = Comparison({}, {"a": A([1.0])}, {"a": A([1.0]), "b": A([1.0])}, 1e-4)
+    x = np.ones(1, np.float32)
+    comparison = Comparison({"a": x}, session("a = Abs(x) b = Abs(x)"), {"x": x}, 1e-4)
     result = json.loads(json.dumps(comparison.to_dict(), allow_nan=False))
     assert [output["ok"] for output in result["outputs"]] == [True, False]
     assert not result["ok"]
+    assert result["sensitivity"] < 1e-6
+
+
+def test_a_model_that_magnifies_rounding_is_pointed_out(capsys):
+    x = np.ones(1, np.float32)
+    comparison = Comparison({"a": x, "b": x - 1}, session("a = Abs(x) b = Floor(x)"), {"x": x}, 1e-4)
+    comparison.show(Terminal(as_json=False), every_output=False)
+    assert not comparison.ok
+    assert "The original itself moves by 1.0e+00" in capsys.readouterr().out
