@@ -39,6 +39,11 @@ def dimension_names(value: ir.Value) -> list[str | None]:
     return [name if isinstance(name, str) and name.lower() not in _PLACEHOLDERS else None for name in names]
 
 
+def standard_opset(model: ir.Model) -> int:
+    """0 if the model imports none."""
+    return model.opset_imports.get("") or model.opset_imports.get("ai.onnx", 0)
+
+
 def _declared_type(value: ir.Value) -> ir.DataType | None:
     return (value.dtype or None) if isinstance(value.type, ir.TensorType) else None
 
@@ -50,7 +55,7 @@ class Analysis:
         self.symbols = Symbols()
         self.malformed: set[ir.Node] = set()
         self._model = model
-        self._opset = model.opset_imports.get("", 0)
+        self._opset = standard_opset(model)
         self._facts: dict[ir.Value, Fact] = {}
         # Nested loops are walked again for each guess at their state. This bounds the total.
         self._visits_left = 8 * check_limits(model) + 10_000
@@ -122,6 +127,7 @@ class Analysis:
         call = Call(qualified_name(node), inputs, attributes, len(node.outputs), self.symbols, always_runs)
 
         facts: Sequence[Fact] = ()
+        bodies = [body for _, body in subgraphs(node)]
         if (function := called_function(self._model, node)) is not None:
             self.malformed.add(node)  # Whatever its name, it is not the op of that name.
             defaults = {name: default for name, default in function.attributes.items() if default.value is not None}
@@ -132,14 +138,14 @@ class Analysis:
             facts = self._apply_rule(call)
         else:
             try:
-                if any(subgraphs(node)):
-                    facts = self._control_flow(node, call, bindings)
-                else:
+                if call.op in ("If", "Loop", "Scan"):
+                    facts, bodies = self._control_flow(call, bindings), []
+                elif not bodies:
                     facts = _schemas.infer(node, call, self._opset, self._short_tensor)
             except _RULE_FAILURES:
-                # Facts in a body may rest on a guess that was never confirmed.
-                for _, body in subgraphs(node):
-                    self._walk(body, (), bindings)
+                pass
+        for body in bodies:  # Nothing is known of their inputs, and any guess made about them is withdrawn.
+            self._walk(body, (), bindings)
         for index, value in enumerate(node.outputs):
             self[value] = self._checked(facts[index] if index < len(facts) else UNKNOWN, value)
 
@@ -171,7 +177,7 @@ class Analysis:
                 entries = None
         return Fact(shape, entries, dtype or _declared_type(value), constant)
 
-    def _control_flow(self, node: ir.Node, call: Call, bindings: Mapping[str, ir.Attr]) -> list[Fact]:
+    def _control_flow(self, call: Call, bindings: Mapping[str, ir.Attr]) -> list[Fact]:
         if call.op == "If":
             then, otherwise = (self._walk(call.attr(name), (), bindings) for name in ("then_branch", "else_branch"))
             if call.fact(0).entries in ((0,), (1,)):

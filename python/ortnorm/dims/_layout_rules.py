@@ -222,8 +222,8 @@ def _pad(call: Call) -> Fact:
     except NotKnownError:
         return Fact(call.unknown(len(shape)))
     for axis, before, after in zip(axes, pads[: len(axes)], pads[len(axes) :], strict=True):
-        known = before is not None and after is not None
-        shape[axis] = call.symbols.dimension(call.symbols.add(shape[axis], before, after) if known else None)
+        size = None if before is None or after is None else call.symbols.add(shape[axis], before, after)
+        shape[axis] = call.symbols.dimension(size)
     return Fact(tuple(shape))
 
 

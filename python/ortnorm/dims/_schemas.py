@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import onnx
 import onnx.defs
@@ -32,7 +32,7 @@ class _Signature(NamedTuple):
     inputs: range
     outputs: range
     optional: frozenset[int]
-    attributes: dict[str, int]
+    attributes: dict[str, ir.AttributeType]
     required: frozenset[str]
 
 
@@ -48,7 +48,7 @@ def _signature(op: str, opset: int) -> _Signature | None:
         range(schema.min_input, schema.max_input + 1),
         range(max(schema.min_output, 1), schema.max_output + 1),
         frozenset(index for index, slot in enumerate(schema.inputs) if slot.option == optional),
-        {name: int(attribute.type) for name, attribute in schema.attributes.items()},
+        {name: ir.AttributeType(cast(int, attribute.type)) for name, attribute in schema.attributes.items()},
         frozenset(name for name, attribute in schema.attributes.items() if attribute.required),
     )
 

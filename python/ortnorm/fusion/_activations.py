@@ -88,22 +88,28 @@ def _step(op: str, operands: list[_Formula]) -> _Formula | None:
     return None
 
 
-def _constant(view: View, value: ir.Value | None, rank: int) -> float | None:
-    return None if value is None or len(view.shape(value) or ()) > rank else scalar(view, value)
+def _constant(view: View, value: ir.Value | None, v: ir.Value) -> float | None:
+    """A number that leaves the shape of `v` as it is."""
+    shape = view.shape(v)
+    if value is None or len(view.shape(value) or ()) > (1 if shape is None else len(shape)):
+        return None
+    return scalar(view, value, beside=v)
 
 
-def _spelled(view: View, v: ir.Value, rank: int, dtype: ir.DataType) -> Activation | None:
+def _spelled(view: View, v: ir.Value, dtype: ir.DataType) -> Activation | None:
     """Follows all that is computed from `v` and numbers, until one value is left that has readers."""
-    formulas = {v: _V}
+    formulas: dict[ir.Value | None, _Formula] = {v: _V}
     waiting = dict.fromkeys(view.readers(v))
+
+    def read(value: ir.Value | None) -> _Formula | None:
+        if value in formulas:
+            return formulas[value]
+        number = _constant(view, value, v)
+        return None if number is None else _number(number)
+
     for _ in range(MAX_STEPS):
         for node in waiting:
-            numbers = [None if value in formulas else _constant(view, value, rank) for value in node.inputs]
-            operands = [
-                formulas[value] if value in formulas else _number(number)
-                for value, number in zip(node.inputs, numbers, strict=True)
-                if value is not None and (value in formulas or number is not None)
-            ]
+            operands = [known for value in node.inputs if (known := read(value)) is not None]
             if len(operands) == len(node.inputs):
                 break
         else:
@@ -122,17 +128,17 @@ def _spelled(view: View, v: ir.Value, rank: int, dtype: ir.DataType) -> Activati
     return None
 
 
-def _single(view: View, node: ir.Node, v: ir.Value, rank: int) -> tuple[str, float | None] | None:
+def _single(view: View, node: ir.Node, v: ir.Value) -> tuple[str, float | None] | None:
     op = view.op(node)
     others = [value for value in node.inputs if value is not None and value is not v]
-    if op == "Max" and len(others) == 1 and _constant(view, others[0], rank) == 0:
+    if op == "Max" and len(others) == 1 and _constant(view, others[0], v) == 0:
         return "relu", None
     if node.inputs[0] is not v:
         return None
     if op == "Clip" and optional_operand(node, 2) is None and "max" not in node.attributes:
-        low = _constant(view, others[0], rank) if others else attribute(node, "min")
+        low = _constant(view, others[0], v) if others else attribute(node, "min")
         return ("relu", None) if low == 0 else None
-    if op == "PRelu" and (slope := _constant(view, others[0], rank)) is not None:
+    if op == "PRelu" and (slope := _constant(view, others[0], v)) is not None:
         return ("leaky_relu", slope) if view.dtype(v) != ir.DataType.DOUBLE and math.isfinite(slope) else None
     if others:
         return None
@@ -150,10 +156,9 @@ def _single(view: View, node: ir.Node, v: ir.Value, rank: int) -> tuple[str, flo
 
 def find(view: View, v: ir.Value) -> Activation | None:
     """The activation that is the only use of `v`."""
-    dtype, shape = view.dtype(v), view.shape(v)
+    dtype = view.dtype(v)
     if dtype is None or v.is_graph_output() or len(view.readers(v)) > 8:
         return None
-    rank = 1 if shape is None else len(shape)
-    if (node := view.sole_reader(v)) is not None and (found := _single(view, node, v, rank)) is not None:
+    if (node := view.sole_reader(v)) is not None and (found := _single(view, node, v)) is not None:
         return Activation(*found, node.outputs[0])
-    return _spelled(view, v, rank, dtype)
+    return _spelled(view, v, dtype)

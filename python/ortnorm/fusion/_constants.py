@@ -6,14 +6,13 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import numpy.typing as npt
 import onnx_ir as ir
 
 from ortnorm.dims._facts import read_tensor
 from ortnorm.dims._limits import MAX_CONSTANT_ELEMENTS
-from ortnorm.fusion._view import CASTS, FLOATS, RESHAPES, View, attribute, operand
+from ortnorm.fusion._view import CASTS, FLOATS, RESHAPES, View, attribute, broadcasts_to, covers, operand
 
 Array = npt.NDArray[Any]
 
@@ -52,7 +51,7 @@ def evaluate(view: View, value: ir.Value, depth: int = _MAX_DEPTH) -> Array | No
         arguments = [read_tensor(attribute(node, "value", ir.tensor([0.0])))]
     elif op in (*CASTS, *RESHAPES, "Expand"):
         arguments = [evaluate(view, operand(node), depth - 1)]
-    elif op in _ARITHMETIC and not shape[1:] and shape in ([], [1]):
+    elif op in _ARITHMETIC and shape in ([], [1]):
         arguments = [evaluate(view, operand(node, index), depth - 1) for index in range(len(node.inputs))]
     else:
         return None
@@ -70,20 +69,37 @@ def evaluate(view: View, value: ir.Value, depth: int = _MAX_DEPTH) -> Array | No
         return None
 
 
-def scalar(view: View, value: ir.Value) -> float | None:
-    """The number in a constant of one element."""
-    shape = view.strict.shape(value)
-    array = evaluate(view, value) if shape is not None and all(size == 1 for size in shape) else None
-    if array is None or array.size != 1 or array.dtype.kind == "c":
+def fill(view: View, value: ir.Value) -> float | None:
+    """The one number that fills `value`, whose shape may be dynamic."""
+    for _ in range(_MAX_DEPTH):
+        node = value.producer()
+        op = view.op(node)
+        if node is None or op not in (*CASTS, *RESHAPES, "Expand", "ConstantOfShape"):
+            break
+        if op == "ConstantOfShape":
+            return _only_number(read_tensor(attribute(node, "value", ir.tensor([0.0]))))
+        if op in CASTS and not covers(view.dtype(value), view.dtype(operand(node))):
+            break
+        value = operand(node)
+    return _only_number(evaluate(view, value))
+
+
+def _only_number(array: Array | None) -> float | None:
+    if array is None or not array.size or array.dtype.kind == "c":
         return None
-    return float(array.flat[0])
+    return float(array.flat[0]) if (array == array.flat[0]).all() else None
 
 
-def is_filled_with(view: View, value: ir.Value, number: float) -> bool:
-    array = evaluate(view, value)
-    return array is not None and array.size > 0 and bool((array == number).all())
+def scalar(view: View, value: ir.Value, beside: ir.Value | None = None) -> float | None:
+    """The number in a constant of one element, or in one that repeats it within the shape of `beside`."""
+    shape = view.shape(value)
+    if shape is None:
+        return None
+    if all(size == 1 for size in shape) or (beside is not None and broadcasts_to(shape, view.shape(beside))):
+        return fill(view, value)
+    return None
 
 
 def is_rounding_of(found: float, exact: float, dtype: ir.DataType) -> bool:
     """Whether `found` is `exact` after a few roundings to `dtype`."""
-    return math.isclose(found, exact, rel_tol=2 * float(ml_dtypes.finfo(dtype.numpy()).eps))
+    return math.isclose(found, exact, rel_tol=2.0 ** (1 - dtype.mantissa_bitwidth))

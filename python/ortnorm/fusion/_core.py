@@ -11,7 +11,7 @@ import onnx_ir as ir
 from ortnorm.dims._facts import pad
 from ortnorm.dims._sizes import Shape, ratio
 from ortnorm.fusion import _runs
-from ortnorm.fusion._view import ANY_RANK, View
+from ortnorm.fusion._view import ANY_RANK, View, broadcasts_to, operand
 
 Attributes = dict[str, int | float | str]
 Family = Literal["layer", "rms", "group", "batch"]
@@ -38,8 +38,8 @@ class Parameter:
     dims: Shape | None = None
     """Its shape when lined up with `frame`, axis by axis."""
     frame: Shape = ()
-    repeats: int = 1
-    """How many channels share each of its elements."""
+    groups: int | None = None
+    """Set if it has one element for each of so many groups, and not for each channel."""
 
 
 @dataclass
@@ -72,6 +72,9 @@ class Core:
 
 def broadcast_parameter(view: View, value: ir.Value, multiplies: bool, frame: Shape | None) -> Parameter:
     """`value` as the other operand of a Mul or Add. It has no dims if it might raise the rank."""
+    expand = view.made_by(value, "Expand")
+    if expand is not None and broadcasts_to(view.shape(value), frame):
+        value = operand(expand)
     shape = view.shape(value)
     if shape is None or frame is None or len(shape) > len(frame):
         return Parameter(value, multiplies)

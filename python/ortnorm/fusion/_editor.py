@@ -67,7 +67,7 @@ class Editor:
         shape: Shape | ir.Value,
         **attributes: ir.Attr,
     ) -> ir.Value:
-        """Adds a standard node that rearranges its first input into `shape`, or into the shape of that value."""
+        """Adds a standard node whose output has `shape`, or the shape of that value."""
         source = inputs[0]
         assert source is not None
         value = ir.Value(name=self._unique(f"{source.name}_{op.lower()}"))
@@ -78,7 +78,8 @@ class Editor:
             dims = facts[shape].shape if isinstance(shape, ir.Value) else shape
             if not isinstance(shape, ir.Value) and facts is not self._view.named:
                 dims = tuple(size if isinstance(size, int) else facts.symbols.fresh() for size in shape)
-            facts[value] = Fact(dims, None, facts[source].dtype, facts[source].constant)
+            dtype = ir.DataType.INT64 if op == "Shape" else facts[source].dtype
+            facts[value] = Fact(dims, None, dtype, facts[source].constant)
         return value
 
     def hoistable(self, values: Iterable[ir.Value], before: ir.Node) -> list[ir.Node] | None:

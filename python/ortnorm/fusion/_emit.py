@@ -9,6 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from ortnorm.dims._facts import pad
+from ortnorm.dims._limits import MAX_CONSTANT_ELEMENTS
 from ortnorm.dims._sizes import Shape
 from ortnorm.fusion import _prologue
 from ortnorm.fusion._constants import evaluate
@@ -23,8 +24,8 @@ def emit(view: View, editor: Editor, plan: Plan, accept: Callable[[str], bool]) 
     core = plan.core
     for step in plan.steps:
         for use in step.input.uses():
-            if view.is_passive(use):
-                use.node.replace_input_with(use.idx, plan.sources.stand_in(view, step.input, use))
+            if view.is_passive(*use):
+                use.node.replace_input_with(use.idx, plan.sources.stand_in(view, step.input, use.idx))
     # Whoever reads a further output may come before the end of the chain.
     before = core.node if core.outputs else plan.y.producer()
     assert before is not None
@@ -41,6 +42,8 @@ def emit(view: View, editor: Editor, plan: Plan, accept: Callable[[str], bool]) 
     inputs = {"X": x}
     for slot, parameter in parameters.items():
         is_vector = slot in ("mean", "var") or (plan.form.channel is not None and slot in ("scale", "bias"))
+        if parameter.groups is not None:
+            parameter = replace(parameter, value=_per_channel(view, editor, parameter, core.x, before))
         inputs[slot] = _shaped(view, editor, parameter, before, broadcasts=not is_vector)
         if view.dtype(inputs[slot]) is None and slot.startswith("skip"):
             view.strict[inputs[slot]] = view.strict[inputs[slot]]._replace(dtype=view.dtype(x))
@@ -77,19 +80,33 @@ def _absorbed(view: View, plan: Plan, new: Replacement) -> tuple[str, ...]:
     return tuple(name for name, is_present in present.items() if is_present)
 
 
+def _per_channel(view: View, editor: Editor, parameter: Parameter, x: ir.Value, before: ir.Node) -> ir.Value:
+    """Repeats each group's element for each of its channels in `x`."""
+    value, groups, graph = parameter.value, parameter.groups, before.graph
+    assert graph is not None
+    assert groups is not None
+    symbols = view.named.symbols
+    channels = (view.shape(x) or (1, symbols.fresh()))[1]
+    if isinstance(channels, int) and channels <= MAX_CONSTANT_ELEMENTS and (array := evaluate(view, value)) is not None:
+        return editor.constant(array.repeat(channels // groups), f"{value.name}_per_channel", graph)
+
+    def vector(*entries: int) -> ir.Value:
+        return editor.constant(np.array(entries, np.int64), f"{value.name}_sizes", graph)
+
+    if isinstance(channels, int):
+        count = vector(channels)
+    else:
+        count = editor.derive("Shape", [x], before, (1,), start=ir.AttrInt64("start", 1), end=ir.AttrInt64("end", 2))
+    width = editor.derive("Div", [count, vector(groups)], before, (1,))
+    column = editor.derive("Reshape", [value, vector(groups, 1)], before, (groups, 1))
+    table = editor.derive("Expand", [column, width], before, (groups, symbols.fresh()))
+    return editor.derive("Reshape", [table, count], before, (channels,))
+
+
 def _shaped(view: View, editor: Editor, parameter: Parameter, before: ir.Node, broadcasts: bool) -> ir.Value:
     """The parameter in the shape that its slot needs, with no new node where that can be avoided."""
     value, dims, graph = parameter.value, parameter.dims, before.graph
     assert graph is not None
-    if parameter.repeats > 1:
-        (length,) = view.shape(value) or ()
-        assert isinstance(length, int)
-        picks = np.repeat(np.arange(length), parameter.repeats)
-        if (array := evaluate(view, value)) is not None:
-            value = editor.constant(array[picks], f"{value.name}_per_channel", graph)
-        else:
-            indices = editor.constant(picks, f"{value.name}_groups", graph)
-            value = editor.derive("Gather", [value, indices], before, picks.shape)
     if dims is None:
         return value
 
@@ -115,5 +132,7 @@ def _fill_required(editor: Editor, plan: Plan, inputs: dict[str, ir.Value], befo
             assert plan.frame is not None
             assert plan.form.channel is not None
             assert before.graph is not None
-            array = np.full(plan.frame[plan.form.channel], fill, np.float32)
+            channels = plan.frame[plan.form.channel]
+            assert isinstance(channels, int)
+            array = np.full(channels, fill, np.float32)
             inputs[slot] = editor.constant(array, f"{plan.y.name}_{slot}", before.graph)

@@ -24,10 +24,10 @@ class Sources:
     transposed: list[ir.Value]
     perm: tuple[int, ...] = ()
 
-    def stand_in(self, view: View, value: ir.Value, use: ir.Usage) -> ir.Value | None:
-        """A source that answers a passive use just as `value` does."""
+    def stand_in(self, view: View, value: ir.Value, index: int) -> ir.Value | None:
+        """A source that can replace `value` as input 0 of a Shape, or as input 1 of a CastLike."""
         for source in reversed((*self.plain, *self.transposed)):
-            if view.dtype(source) == view.dtype(value) if use.idx else view.same_shape(source, value):
+            if view.dtype(source) == view.dtype(value) if index else view.same_shape(source, value):
                 return source
         return None
 
@@ -102,8 +102,8 @@ def tail(view: View, core: Core, before: Sources) -> list[Step]:
     steps: list[Step] = []
     value, frame, activated = core.y, core.frame, "activation" in core.attributes
     while len(steps) < _MAX_TAIL:
-        passive = [use for use in value.uses() if view.is_passive(use)]
-        if not all(before.stand_in(view, value, use) for use in passive):
+        passive = [use for use in value.uses() if view.is_passive(*use)]
+        if not all(before.stand_in(view, value, use.idx) for use in passive):
             break
         step: Step | None
         if not activated and (activation := _activations.find(view, value)) is not None:

@@ -9,8 +9,8 @@ from typing import Any, TypeVar
 import onnx_ir as ir
 
 from ortnorm.dims._sizes import Shape
-from ortnorm.fusion import _runs
-from ortnorm.fusion._constants import is_filled_with
+from ortnorm.fusion import _runs, _statistics
+from ortnorm.fusion._constants import fill
 from ortnorm.fusion._core import (
     Core,
     Family,
@@ -62,7 +62,7 @@ def _affine(view: View, node: ir.Node, scale: int, bias: int | None) -> list[tup
         (value, multiplies)
         for value, multiplies in given
         if value is not None
-        and not (view.dtype(value) == view.dtype(operand(node)) and is_filled_with(view, value, int(multiplies)))
+        and not (view.dtype(value) == view.dtype(operand(node)) and fill(view, value) == int(multiplies))
     ]
 
 
@@ -92,6 +92,14 @@ def _over_last_axes(view: View, core: Core, axis: int, affine: list[tuple[ir.Val
         core.form = layer_form(core.family, rank, axis % rank)
         core.groups = _runs.pooled_over(core.frame, core.form.axes)
     core.parameters = [broadcast_parameter(view, value, multiplies, core.frame) for value, multiplies in affine]
+    for parameter in core.parameters if core.frame is not None else ():
+        # onnxruntime also takes any shape with the right number of elements.
+        shape, frame = view.shape(parameter.value) or (), core.frame or ()
+        pairs = zip(reversed(shape), reversed(frame), strict=False)
+        if len(shape) > len(frame) or any(
+            isinstance(a, int) and isinstance(b, int) and a not in (1, b) for a, b in pairs
+        ):
+            raise RefusalError("its scale or bias does not broadcast to the data")
     return core
 
 
@@ -124,7 +132,8 @@ def _skip_layer_norm(view: View, node: ir.Node) -> Core:
 def _instance_norm(view: View, node: ir.Node) -> Core:
     core = _start(view, node, "group")
     _per_channel(core, channel_form("InstanceNorm", 0), _affine(view, node, 1, 2))
-    core.groups = core.frame and _runs.pooled_over(core.frame, range(2, len(core.frame)))
+    if core.frame is not None:
+        core.groups = _runs.pooled_over(core.frame, range(2, len(core.frame)))
     return core
 
 
@@ -145,13 +154,10 @@ def _grouped(view: View, node: ir.Node, groups: int, last: bool) -> Core:
 def _group_norm(view: View, node: ir.Node) -> Core:
     groups = _setting(node, "num_groups", int)
     core = _grouped(view, node, groups, last=False)
-    if view.opset < 21 and core.parameters:
-        channels = core.frame[1] if core.frame else None
-        if any(view.shape(parameter.value) != (groups,) for parameter in core.parameters):
+    if view.opset < 21:
+        if any(view.shape(parameter.value) not in ((groups,), None) for parameter in core.parameters):
             raise RefusalError(f"before opset 21, scale and bias must have one element for each of {groups} groups")
-        if not isinstance(channels, int):
-            raise RefusalError("scale and bias are per group before opset 21, and the channel count is not static")
-        core.parameters = [replace(parameter, repeats=channels // groups) for parameter in core.parameters]
+        core.parameters = [replace(parameter, groups=groups) for parameter in core.parameters]
     return core
 
 
@@ -195,6 +201,28 @@ def _folds_into_weights(view: View, node: ir.Node) -> str | None:
     return None
 
 
+def _with_own_statistics(view: View, node: ir.Node) -> Core | None:
+    """A BatchNormalization that is handed the mean and variance of its own input, as tf2onnx writes a LayerNorm."""
+    core = _start(view, node, "layer")
+    if core.frame is None or len(core.frame) < 2:
+        return None
+    core.groups = _runs.pooled_over(core.frame, set(range(len(core.frame))) - {1})
+    for index, moment in ((3, _statistics.Moment.MEAN), (4, _statistics.Moment.VARIANCE)):
+        try:
+            found = _statistics.read(view, operand(node, index))
+        except RefusalError:
+            return None
+        wanted = (view.origin(core.x), core.groups, _runs.pooled_over(core.frame[1:2], ()))
+        if not found.is_plain(moment) or (found.subject, found.groups, found.layout) != wanted:
+            return None
+        core.types |= found.types
+    dims = _along(core.frame, 1)
+    core.parameters = [
+        Parameter(value, multiplies, dims, core.frame) for value, multiplies in _affine(view, node, 1, 2)
+    ]
+    return core
+
+
 def _batch_norm(view: View, node: ir.Node) -> Core:
     core = _start(view, node, "batch")
     if not attribute(node, "spatial", 1):
@@ -206,11 +234,14 @@ def _batch_norm(view: View, node: ir.Node) -> Core:
         raise RefusalError("it has training outputs but no training_mode, which runtimes read differently")
     elif (op := _folds_into_weights(view, node)) is not None:
         raise RefusalError(f"onnxruntime folds it into the {op} before it")
+    elif (own := _with_own_statistics(view, node)) is not None:
+        return own
     if view.dtype(operand(node, 3)) != view.dtype(operand(node, 4)):
         raise RefusalError("mean and var are not known to have the same type")
     _per_channel(core, channel_form("BatchNorm", 0), [(operand(node, 1), True), (operand(node, 2), False)])
     core.inputs = {"mean": Parameter(operand(node, 3), False), "var": Parameter(operand(node, 4), False)}
-    core.groups = core.frame and _runs.pooled_over(core.frame, set(range(len(core.frame))) - {1})
+    if core.frame is not None:
+        core.groups = _runs.pooled_over(core.frame, set(range(len(core.frame))) - {1})
     return core
 
 

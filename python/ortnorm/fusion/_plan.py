@@ -142,6 +142,8 @@ def _seat(
                 continue
             if slot == "scale" and form.op == "RMSNorm" and view.dtype(parameter.value) != dtype:
                 continue  # That slot would set the type of the result.
+            if form.channel is not None and slot in _SLOTS[:2] and not required and _is_modulation(view, parameter):
+                continue
             shape = None if as_given else _shape_in_slot(slot, dims, form, frame or ())
             if as_given or shape is not None:
                 slots[slot] = replace(parameter, dims=shape)
@@ -153,6 +155,13 @@ def _seat(
         if count > 1 and not any(isinstance(length, int) and length % count == 0 for length in lengths):
             raise RefusalError(f"{count} groups are not proved to divide the channels")
     return slots
+
+
+def _is_modulation(view: View, parameter: Parameter) -> bool:
+    """Whether it is computed in each run and is no vector, so that making it one would take a Reshape in each run."""
+    sources = view.upstream(parameter.value)
+    is_computed = sources[-1].producer() is not None and not view.is_constant(parameter.value)
+    return is_computed and all(len(view.shape(source) or ()) != 1 for source in sources)
 
 
 def _fitted(view: View, parameter: Parameter, form: Form, frame: Shape | None) -> Shape:

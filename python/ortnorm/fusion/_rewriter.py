@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from ortnorm._errors import ModelError
 from ortnorm._report import Fused, Report, Skipped
+from ortnorm.dims._analysis import standard_opset
 from ortnorm.dims._limits import check_limits, subgraphs
 from ortnorm.fusion import _functions, _hazards, _pow, _spelled
 from ortnorm.fusion._core import Core
@@ -32,7 +33,7 @@ def fuse(model: ir.Model, *, progress: Progress | None = None, accept: Accept | 
     element type of its data, and says whether that op may be used.
     """
     check_limits(model)
-    if 0 < (opset := model.opset_imports.get("", 0)) < _MIN_OPSET:
+    if 0 < (opset := standard_opset(model)) < _MIN_OPSET:
         return Report(warnings=[f"nothing is fused in a model of opset {opset}; the oldest supported is {_MIN_OPSET}"])
     _sort(model)
     chosen, refused = _functions.select(model)
@@ -150,7 +151,9 @@ class _Rewriter:
                 refusals.insert(0, refusal)
                 recognised = True
         if len(self._report.fused) == count and (recognised or _spelled.looks_like_norm(self._view, root)):
-            self._skip(root, refusals[0] if refusals else _spelled.explain(self._view, root), scope)
+            reason = refusals[0] if refusals else _spelled.explain(self._view, root)
+            if reason is not None:
+                self._skip(root, reason, scope)
 
     def _fuse(self, core: Core, scope: str) -> None:
         view, editor = self._view, self._editor

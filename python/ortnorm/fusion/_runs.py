@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from ortnorm.dims._facts import pad
 from ortnorm.dims._sizes import Shape, Size, product, quotient
+from ortnorm.fusion._view import broadcasts_to
 
 
 class Run(NamedTuple):
@@ -66,11 +67,8 @@ def by_axis(runs: Runs, shape: Shape) -> list[list[Run]] | None:
 
 def broadcast(runs: Runs, shape: Shape, target: Shape) -> Runs | None:
     """The runs of a tensor after broadcasting it, or None unless it is proved to broadcast to exactly `target`."""
-    if len(shape) > len(target):
-        return None
-    shape = pad(shape, len(target))
-    axes = by_axis(runs, shape)
-    if axes is None or any(size not in (1, wanted) for size, wanted in zip(shape, target, strict=True)):
+    axes = by_axis(runs, pad(shape, len(target))) if broadcasts_to(shape, target) else None
+    if axes is None:
         return None
     return merged(run for inner, wanted in zip(axes, target, strict=True) for run in inner or [Run(wanted, False)])
 

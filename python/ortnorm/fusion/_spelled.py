@@ -22,7 +22,7 @@ _MAX_DISTANCE = 8
 
 def is_root(view: View, node: ir.Node) -> bool:
     op = view.op(node)
-    return op == "Sqrt" or (op == "Pow" and scalar(view, operand(node, 1)) in (0.5, -0.5))
+    return op == "Sqrt" or (op == "Pow" and scalar(view, operand(node, 1), operand(node)) in (0.5, -0.5))
 
 
 def looks_like_norm(view: View, root: ir.Node) -> bool:
@@ -36,17 +36,15 @@ def looks_like_norm(view: View, root: ir.Node) -> bool:
     return False
 
 
-def explain(view: View, root: ir.Node) -> RefusalError:
-    """Why a root that no Mul or Div takes up is no norm."""
-    try:
-        for value in (
-            root.outputs[0],
-            *(node.outputs[0] for node in view.readers(root.outputs[0])[:1] if node.outputs),
-        ):
-            _statistics.read(view, value)
-    except RefusalError as refusal:
-        return refusal
-    return RefusalError("the data is not divided by its deviation")
+def explain(view: View, root: ir.Node) -> RefusalError | None:
+    """Why a root that no Mul or Div takes up is no norm. None if it is just a deviation, used for something else."""
+    for node in view.readers(root.outputs[0])[:MAX_STEPS]:
+        if view.op(node) in ("Add", "Max", "Clip", "QuantizeLinear"):
+            try:
+                _statistics.read(view, node.outputs[0])
+            except RefusalError as refusal:
+                return refusal
+    return None
 
 
 def recognise(view: View, root: ir.Node) -> Iterator[Core | RefusalError]:
@@ -125,7 +123,8 @@ def _factors(view: View, node: ir.Node, carried: set[ir.Value]) -> tuple[ir.Valu
         power = -1 if node.op_type == "Div" else 1
         factors.append(other)
         inner = view.made_by(divisor, "Mul", "Div")
-        if inner is None or any(scalar(view, value) is not None for value in inner.inputs if value is not None):
+        a, b = (operand(inner, 0), operand(inner, 1)) if inner else (divisor, divisor)
+        if inner is None or _statistics.number(view, a, b) is not None or _statistics.number(view, b, a) is not None:
             return divisor, power, factors
         node = inner
     raise RefusalError("the deviation is multiplied by more than the data and one scale")

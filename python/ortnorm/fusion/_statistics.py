@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import enum
+import math
 from dataclasses import dataclass, replace
 
 import onnx_ir as ir
@@ -27,6 +28,7 @@ from ortnorm.fusion._view import (
 
 REDUCTIONS = ("ReduceMean", "ReduceSum", "ReduceSumSquare", "GlobalAveragePool")
 _MAX_RECENTRING = 3
+_LARGEST_FLOAT = 3.4e38
 
 
 class Moment(enum.Enum):
@@ -138,7 +140,7 @@ def _squared(view: View, value: ir.Value) -> tuple[ir.Value, set[ir.DataType | N
         return None
     a, b = operand(node, 0), operand(node, 1)
     if node.op_type == "Pow":
-        is_square = scalar(view, b) == 2 and len(view.shape(b) or ()) <= _least_rank(view.frame(a))
+        is_square = scalar(view, b, beside=a) == 2 and len(view.shape(b) or ()) <= _least_rank(view.frame(a))
     else:
         is_square = view.upstream(a, reshapes=False)[-1] is view.upstream(b, reshapes=False)[-1]
     if is_square and (absolute := view.made_by(a, "Abs")):
@@ -230,14 +232,12 @@ def _floor(view: View, node: ir.Node) -> float | None:
     """The lower bound of a clamp that has no upper bound."""
     if node.op_type != "Clip":
         return 0.0
-    low, high = (
-        attribute(node, name) if (bound := optional_operand(node, index)) is None else scalar(view, bound) or 0.0
-        for index, name in ((1, "min"), (2, "max"))
-    )
-    lower = optional_operand(node, 1)
-    if (lower is not None and scalar(view, lower) is None) or (high is not None and not high > 3.4e38):
+    low, high = (optional_operand(node, index) for index in (1, 2))
+    upper = attribute(node, "max", math.inf) if high is None else scalar(view, high)
+    if upper is None or upper < _LARGEST_FLOAT:
         return None
-    return low
+    lower: float | None = attribute(node, "min") if low is None else scalar(view, low)
+    return lower
 
 
 def _clamped(statistic: Statistic, floor: float | None) -> Statistic:
@@ -258,17 +258,14 @@ def _scaled(statistic: Statistic, factor: Size | float, divide: bool = False) ->
         raise RefusalError("the sum is divided by a size that is not proved to be the number of its terms")
     if isinstance(count, int):
         return _scaled(replace(statistic, count=1), count)
-    return replace(statistic, weight=statistic.weight * float(count.coefficient), count=_unit(count))
+    rest = count._replace(coefficient=1) if count.symbols else 1
+    return replace(statistic, weight=statistic.weight * float(count.coefficient), count=rest)
 
 
-def _unit(count: Size) -> Size:
-    return 1 if isinstance(count, int) or not count.symbols else count._replace(coefficient=1)
-
-
-def _number(view: View, value: ir.Value) -> Size | float | None:
+def number(view: View, value: ir.Value, beside: ir.Value) -> Size | float | None:
     """A constant of one element, or a size cast to float."""
-    if (number := scalar(view, value)) is not None:
-        return number
+    if (constant := scalar(view, value, beside)) is not None:
+        return constant
     cast = view.made_by(view.origin(value), "Cast", "CastLike")
     entries = view.entries(operand(cast)) if cast and view.dtype(cast.outputs[0]) in FLOATS else None
     return entries[0] if entries and len(entries) == 1 else None
@@ -277,8 +274,8 @@ def _number(view: View, value: ir.Value) -> Size | float | None:
 def _with_number(view: View, node: ir.Node, depth: int) -> Statistic:
     op = node.op_type
     for index in (1, 0) if len(node.inputs) == 2 else ():
-        number = _number(view, operand(node, index))
-        if number is not None:
+        amount = number(view, operand(node, index), operand(node, 1 - index))
+        if amount is not None:
             break
     else:
         raise RefusalError(f"the statistics go through {op} with an operand that is not a constant number")
@@ -289,20 +286,20 @@ def _with_number(view: View, node: ir.Node, depth: int) -> Statistic:
     statistic = replace(statistic, shape=pad(statistic.shape, rank))
 
     if op == "Div" and index == 0:
-        return _scaled(_raised(statistic, -1), number)
+        return _scaled(_raised(statistic, -1), amount)
     if op in ("Mul", "Div"):
-        return _scaled(statistic, number, divide=op == "Div")
-    if not isinstance(number, int | float) or (op == "Pow" and index == 0):
+        return _scaled(statistic, amount, divide=op == "Div")
+    if not isinstance(amount, int | float) or (op == "Pow" and index == 0):
         raise RefusalError(f"the statistics go through {op} with a size")
     if op == "Pow":
-        return _raised(statistic, number)
+        return _raised(statistic, amount)
     if op == "Max":
-        return _clamped(statistic, number)
-    if statistic.power != 1 and number != 0:
+        return _clamped(statistic, amount)
+    if statistic.power != 1 and amount != 0:
         raise RefusalError("epsilon is added outside the root")
-    if number < 0:
-        raise RefusalError(f"epsilon is negative: {number:g}")
-    return replace(statistic, epsilon=statistic.epsilon + number)
+    if amount < 0:
+        raise RefusalError(f"epsilon is negative: {amount:g}")
+    return replace(statistic, epsilon=statistic.epsilon + amount)
 
 
 def _difference(view: View, node: ir.Node, depth: int) -> Statistic:

@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ortnorm.dims._analysis import Analysis, dimension_names
+from ortnorm.dims._analysis import Analysis, dimension_names, standard_opset
 from ortnorm.dims._facts import qualified_name
 from ortnorm.dims._sizes import Product, Shape, Size
 
@@ -31,6 +31,13 @@ def covers(wide: ir.DataType | None, narrow: ir.DataType | None) -> bool:
     if wide is None or narrow is None or wide not in FLOATS or narrow not in FLOATS:
         return False
     return wide == narrow or wide.bitwidth > narrow.bitwidth
+
+
+def broadcasts_to(shape: Shape | None, target: Shape | None) -> bool:
+    """Whether `shape` is proved to broadcast to `target` without enlarging it."""
+    if shape is None or target is None or len(shape) > len(target):
+        return False
+    return all(size in (1, wanted) for size, wanted in zip(reversed(shape), reversed(target), strict=False))
 
 
 def attribute(node: ir.Node, name: str, default: Any = None) -> Any:
@@ -68,7 +75,7 @@ class View:
     """
 
     def __init__(self, model: ir.Model) -> None:
-        self.opset = model.opset_imports.get("", 0)
+        self.opset = standard_opset(model)
         seen: set[str] = set()
         shared: set[str] = set()
         doubtful: set[str] = set()
@@ -110,13 +117,13 @@ class View:
         for facts in (self.strict, self.named):
             facts[target] = facts[source]
 
-    def is_passive(self, use: ir.Usage) -> bool:
-        """Whether a use reads only the shape or the type."""
-        return (self.op(use.node), use.idx) in (("Shape", 0), ("Size", 0), ("CastLike", 1))
+    def is_passive(self, node: ir.Node, index: int) -> bool:
+        """Whether a node reads only the shape or the type of an input."""
+        return (self.op(node), index) in (("Shape", 0), ("Size", 0), ("CastLike", 1))
 
     def readers(self, value: ir.Value) -> list[ir.Node]:
         """The nodes that read the contents of `value`, once for each use."""
-        return [use.node for use in value.uses() if not self.is_passive(use)]
+        return [use.node for use in value.uses() if not self.is_passive(*use)]
 
     def sole_reader(self, value: ir.Value) -> ir.Node | None:
         """The node that uses `value`, if that is the only use of its contents and in the same graph."""

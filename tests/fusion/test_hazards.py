@@ -1,0 +1,35 @@
+"""Look-alikes that onnxruntime's own fusions miscompile."""
+
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+import pytest
+
+from ortnorm.fusion import scan
+from support.fusion import assert_close, random_feeds, rewrite, session
+
+REPORTS = Path(__file__).parents[1] / "cases/reports"
+
+
+@pytest.mark.parametrize("name", ["fuse_ln_pow4", "fuse_ln_keepdims0", "fuse_skip_ln_axis1"])
+def test_scan_names_the_optimizers_that_make_the_original_right(name):
+    original = onnx.load(REPORTS / f"{name}.onnx")
+    model = ir.from_proto(original)
+    before = ir.to_proto(model)
+    report = scan(model)
+    assert len(report.warnings) == len(rewrite(original).report.warnings) == 1
+    assert ir.to_proto(model) == before
+    feeds = random_feeds(original)
+    got = session(original, disabled=report.disabled_optimizers).run(None, feeds)
+    assert_close(got, session(original, optimize=False).run(None, feeds), 1e-5)
+
+
+@pytest.mark.parametrize("name", ["fuse_ln_control", "fuse_rms_f16", "fuse_skip_ln_large_mean"])
+def test_true_norms_raise_no_alarm(name):
+    report = scan(ir.load(REPORTS / f"{name}.onnx"))
+    assert (report.warnings, report.disabled_optimizers) == ([], [])
+
+
+def test_nothing_is_disabled_once_the_node_is_ours():
+    assert rewrite(onnx.load(REPORTS / "fuse_skip_ln_axis1.onnx")).report.disabled_optimizers == []
