@@ -39,10 +39,14 @@ class Case:
         return onnx.helper.make_node(self.op, inputs, outputs, "node", domain=DOMAIN, **self.attributes)
 
     def model(self, opset: int | None = 18, sizes: str = "dynamic") -> ir.Model:
-        """`sizes` is static, dynamic or unranked."""
+        """`sizes` is static, dynamic (all unnamed), named (2, 3 and 5 off the channel axis) or unranked."""
 
         def info(name, array):
-            shape = {"static": array.shape, "dynamic": [None] * array.ndim, "unranked": None}[sizes]
+            named = [f"n{size}" if size in (2, 3, 5) else size for size in array.shape]
+            if name.startswith("more"):
+                channel = -1 if self.attributes.get("channels_last") else 1
+                named[channel] = array.shape[channel]
+            shape = {"static": array.shape, "dynamic": [None] * array.ndim, "named": named, "unranked": None}[sizes]
             return onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), shape)
 
         inputs = [info(name, array) for name, array in self.inputs.items()]

@@ -37,6 +37,7 @@ class Call:
     dtypes: tuple[ir.DataType | None, ...]  # per input; None where it is absent
     wanted: tuple[bool, ...]  # per output
     rank: int | None = None  # of Sum
+    stepwise: bool = True  # whether a mean over several axes may take a step for each
     scale_per_group: bool = False  # GroupNormalization-18
     exponent_bits: int | None = None  # the exponent is constant, whole and in [0, 2 ** exponent_bits)
 
@@ -163,7 +164,7 @@ def _attributes(node: ir.Node, op: str) -> dict[str, Any]:
         kind = int if default is None else type(default)
         if attribute is not None and not isinstance(value, kind):
             refuse(node, f"attribute {name} is {attribute.type.name}; it must be of type {kind.__name__}")
-        values[name] = value
+        values[name] = float(np.float32(value)) if isinstance(value, float) else value  # as a file holds it
     if "activation" in values:
         spelling = values["activation"]
         values["activation"] = _ACTIVATIONS.get(spelling.lower().replace("_", ""))

@@ -11,7 +11,16 @@ import onnx_ir as ir
 from ortnorm._ops import DOMAIN, OPS, VERSION
 from ortnorm.lowering._call import Call
 from ortnorm.lowering._decompose import decompose
-from ortnorm.lowering._model import Names, default_opset, drop_our_functions, find_calls, raise_ir_version, scopes
+from ortnorm.lowering._model import (
+    Names,
+    Scope,
+    default_opset,
+    drop_our_functions,
+    find_calls,
+    inline,
+    raise_ir_version,
+    scopes,
+)
 from ortnorm.lowering._onnx_writer import OnnxWriter
 
 _IR_WITH_OVERLOADS = 10
@@ -23,7 +32,7 @@ def attach_functions(model: ir.Model) -> None:
     Nodes that agree in types, rank and attributes share an overload. Earlier `ai.ortnorm` functions are replaced,
     so a second call changes nothing. A model without our nodes keeps its IR version and imports.
     """
-    calls = find_calls(model, lambda node: node.domain == DOMAIN)
+    calls, nested = _find_calls(model)
     drop_our_functions(model)
     if not calls:
         return
@@ -34,7 +43,8 @@ def attach_functions(model: ir.Model) -> None:
     functions: dict[Call, ir.Function] = {}
     for scope, node, call in calls:
         if call not in functions:
-            functions[call] = _function(call, opset)
+            overload = "" if call in nested else hashlib.sha256(repr((call, opset)).encode()).hexdigest()[:12]
+            functions[call] = _function(call, overload, opset)
         node.overload = functions[call].overload
         scope.opset_imports[DOMAIN] = VERSION
     counts = collections.Counter(call.op for call in functions)
@@ -42,7 +52,26 @@ def attach_functions(model: ir.Model) -> None:
     model.functions.update((function.identifier(), function) for function in (*functions.values(), *guards))
 
 
-def _function(call: Call, opset: int) -> ir.Function:
+def _find_calls(model: ir.Model) -> tuple[list[tuple[Scope, ir.Node, Call]], set[Call]]:
+    """Our nodes, and the calls among them that are made from the user's functions.
+
+    onnxruntime drops the overload of a node inside a function, so only one variant of each op can be called from
+    there. A function that needs another variant is inlined.
+    """
+    while True:
+        calls = find_calls(model, lambda node: node.domain == DOMAIN)
+        nested: dict[str, Call] = {}
+        clashing = {
+            scope.identifier()
+            for scope, _, call in calls
+            if isinstance(scope, ir.Function) and nested.setdefault(call.op, call) != call
+        }
+        if not clashing:
+            return calls, set(nested.values())
+        inline(model, clashing)
+
+
+def _function(call: Call, overload: str, opset: int) -> ir.Function:
     inputs = [ir.Value(name=name) for name in call.input_names]
     present = {value: dtype for value, dtype in zip(inputs, call.dtypes, strict=True) if dtype is not None}
     w = OnnxWriter(opset, present)
@@ -52,7 +81,6 @@ def _function(call: Call, opset: int) -> ir.Function:
     outputs = [value for value in results if value is not None]
     for value, name in zip(outputs, call.output_names, strict=True):
         value.name = name
-    overload = hashlib.sha256(repr((call, opset)).encode()).hexdigest()[:12]
     return _assemble(call.op, overload, inputs, w.nodes, outputs, opset)
 
 
@@ -67,7 +95,7 @@ def _guard(op: str, calls: Sequence[Call], opset: int) -> ir.Function:
     failing = ir.node("Transpose", vector.outputs, {"perm": [1]})
     outputs = [ir.Value(name=name) for name in OPS[op].outputs]
     copies = [ir.node("Identity", failing.outputs, outputs=[value]) for value in outputs]
-    function = _assemble(op, "", inputs, [vector, failing, *copies], outputs, opset)
+    function = _assemble(op, "guard", inputs, [vector, failing, *copies], outputs, opset)
     failing.name = "register ortnorm, or run `ortnorm lower`, or use onnxruntime 1.27 or later"
     return function
 

@@ -42,7 +42,6 @@ ELEMENTWISE = {
     "Neg": "negate",
     "Not": "not",
     "Or": "or",
-    "Pow": "power",
     "Round": "round_nearest_even",
     "Sigmoid": "logistic",
     "Sign": "sign",
@@ -80,9 +79,30 @@ class HloWriter(Function):
         if name in COMPARISONS:
             direction = f"#stablehlo<comparison_direction {COMPARISONS[name]}>"
             return self.emit("compare", spread, ir.DataType.BOOL, sizes, comparison_direction=direction)
+        if name == "Pow":
+            return self._power(*spread)
         if name == "Abs" and not operands[0].dtype.is_signed():
             return operands[0]
         return self.emit(ELEMENTWISE[name], spread, operands[-1].dtype, sizes)
+
+    def _power(self, base: Tensor, exponent: Tensor) -> Tensor:
+        """C's pow. IREE computes `power` as exp(y * log x), so only a magnitude is passed to it."""
+        op, dtype, sizes = self.op, base.dtype, base.shape
+        zero, one = self.scalar(0, base), self.scalar(1, base)
+        size = op("Abs", base)
+        magnitude = self.emit("power", [size, exponent], dtype, sizes)
+        magnitude = op("Where", op("Or", op("Equal", exponent, zero), op("Equal", size, one)), one, magnitude)
+        integer, limit = (ir.DataType.INT64, 2.0**53) if dtype == ir.DataType.DOUBLE else (ir.DataType.INT32, 2.0**24)
+        bounded = op("Min", op("Abs", exponent), self.scalar(limit, base))  # from there on, every float is even
+        truncated = self.cast(bounded, integer)
+        whole = op("Equal", self.cast(truncated, dtype), bounded)
+        odd = op("And", whole, self.cast(op("And", truncated, self.scalar(1, truncated)), ir.DataType.BOOL))
+        minus = op("Or", op("Less", base, zero), op("Less", op("Reciprocal", base), zero))  # -0.0 counts
+        undefined = op(
+            "And", op("Less", base, zero), op("And", op("Less", size, self.scalar(math.inf, base)), op("Not", whole))
+        )
+        signed = op("Where", op("And", minus, odd), op("Neg", magnitude), magnitude)
+        return op("Where", undefined, self.scalar(math.nan, base), signed)
 
     def has_erf(self, dtype: ir.DataType) -> bool:
         return False
@@ -157,6 +177,9 @@ class HloWriter(Function):
         # By value rather than by position: a dynamic axis may be empty, and IREE often fails on dynamic slices.
         op, identity = ("maximum", -math.inf) if last else ("minimum", math.inf)
         return self.unsqueeze(self._reduce(x, axes, op, identity), axes)
+
+    def fill_empty(self, x: Tensor, rank: int, axes: Sequence[int]) -> Tensor:
+        return x
 
     def sum(self, x: Tensor, axes: Sequence[int]) -> Tensor:
         return self.unsqueeze(self._reduce(x, axes), axes)

@@ -71,7 +71,7 @@ def _over_axes(w: Writer[T], call: Call, x: T, inputs: Mapping[str, T], results:
         axis = call.axis % call.rank
         view, axes = x, [axis] if call.single_axis else list(range(axis, call.rank))
 
-    sets = Sets(w, axes)
+    sets = Sets(w, call, call.rank or 3, axes)
     statistics = {}
     if call.op == "LayerNorm":
         view, mean = sets.centre(view)
@@ -100,16 +100,15 @@ def _over_channels(w: Writer[T], call: Call, x: T, inputs: Mapping[str, T], resu
     channel = rank - 1 if call.channels_last else 1
     trailing = range(1, rank - channel)  # what a vector needs to line up with the channel axis
     others = [axis for axis in range(rank) if axis != channel]
-    interleaved = bool(call.channels_last)
     scale, bias = inputs.get("scale"), inputs.get("bias")
 
     if call.op.endswith("BatchNorm"):
-        y = _batch(Sets(w, others, interleaved), call, w.cast(view, work), trailing, inputs, results)
+        y = _batch(Sets(w, call, rank, others), w.cast(view, work), trailing, inputs, results)
     elif call.op == "InstanceNorm":
-        y = _standardize(Sets(w, others[1:], interleaved), w.cast(view, work), call.epsilon)
+        y = _standardize(Sets(w, call, rank, others[1:]), w.cast(view, work))
     else:
-        sets = Sets(w, [axis for axis in range(1, rank + 1) if axis != channel], interleaved)
-        y = _standardize(sets, w.cast(w.split_axis(view, rank, channel, call.num_groups), work), call.epsilon)
+        sets = Sets(w, call, rank + 1, [axis for axis in range(1, rank + 1) if axis != channel])
+        y = _standardize(sets, w.cast(w.split_axis(view, rank, channel, call.num_groups), work))
         if call.scale_per_group:
             y, scale, bias = _affine(w, y, scale, bias, range(1, rank + 1 - channel)), None, None
         y = w.merge_axes(y, rank, channel, view)
@@ -120,16 +119,14 @@ def _over_channels(w: Writer[T], call: Call, x: T, inputs: Mapping[str, T], resu
     return w.squeeze(y, [1]) if call.rank == 1 else y
 
 
-def _standardize(sets: Sets[T], x: T, epsilon: float) -> T:
+def _standardize(sets: Sets[T], x: T) -> T:
     centred, _ = sets.centre(x)
-    return sets.w.op("Mul", centred, _inverse_root(sets.w, sets.mean_square(centred), epsilon))
+    return sets.w.op("Mul", centred, _inverse_root(sets.w, sets.mean_square(centred), sets.call.epsilon))
 
 
-def _batch(
-    sets: Sets[T], call: Call, x: T, trailing: Sequence[int], inputs: Mapping[str, T], results: dict[str, T]
-) -> T:
+def _batch(sets: Sets[T], x: T, trailing: Sequence[int], inputs: Mapping[str, T], results: dict[str, T]) -> T:
     """BatchNorm's N, and its running statistics."""
-    w = sets.w
+    w, call = sets.w, sets.call
     work = w.dtype(x)
     if not call.training_mode:
         mean, variance = (w.unsqueeze(w.cast(inputs[name], work), trailing) for name in ("mean", "var"))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 import onnx_ir as ir
 
 from ortnorm._ops import DOMAIN
@@ -43,6 +45,8 @@ def _replace(node: ir.Node, call: Call, opset: int, names: Names, *, native: boo
         value: dtype for value, dtype in zip(node.inputs, call.dtypes, strict=True) if value and dtype is not None
     }
     w = OnnxWriter(opset, dtypes, native=native)
+    # An expanded standard node has exactly two reduction nodes.
+    call = dataclasses.replace(call, stepwise=node.domain == DOMAIN)
     results = w.fresh(decompose(w, call, node.inputs))
     pairs = [(old, new) for old, new in zip(node.outputs, results, strict=True) if new is not None]
     for old, new in pairs:

@@ -88,8 +88,10 @@ class OnnxWriter:
         start, end = (-1, _END) if last else (0, 1)
         return self._slice(x, [start] * len(axes), [end] * len(axes), axes) if axes else x
 
-    def sum(self, x: ir.Value, axes: Sequence[int]) -> ir.Value:
-        return self._along("ReduceSum", x, axes, input_since=13)
+    def fill_empty(self, x: ir.Value, rank: int, axes: Sequence[int]) -> ir.Value:
+        pads = [0] * rank + [int(axis in axes) for axis in range(rank)]
+        padded = self._node("Pad", [x], pads=pads) if self._opset < 11 else self.op("Pad", x, self.constant(pads))
+        return self.end(padded, axes, last=False)
 
     def mean(self, x: ir.Value, axes: Sequence[int]) -> ir.Value:
         return self._along("ReduceMean", x, axes, input_since=18)

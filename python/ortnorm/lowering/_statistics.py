@@ -8,6 +8,7 @@ from typing import Generic
 
 import onnx_ir as ir
 
+from ortnorm.lowering._call import Call
 from ortnorm.lowering._writer import T, Writer
 
 
@@ -16,14 +17,15 @@ class Sets(Generic[T]):
     """The sets of elements that differ only along `axes`. Statistics keep those axes, with size 1."""
 
     w: Writer[T]
+    call: Call
+    rank: int
     axes: Sequence[int]
-    interleaved: bool = False  # channels lie innermost, between the elements of a set
 
     def mean(self, x: T) -> T:
-        if not self.interleaved:
+        if not self.call.stepwise:
             return self.w.mean(x, self.axes)
-        # Runtimes add a strided set into one accumulator, which drifts. An axis at a time keeps each sum short.
-        for axis in self.axes:
+        # Runtimes add a whole set into a few accumulators, which drift. An axis at a time keeps each sum short.
+        for axis in self.axes if self.call.channels_last else reversed(self.axes):
             x = self.w.mean(x, [axis])
         return x
 
@@ -43,8 +45,7 @@ class Sets(Generic[T]):
         return self.w.op("Sub", shifted, rest), (pivot, rest)
 
     def join(self, pivot: T, rest: T) -> T:
-        # Summing the one pivot changes nothing, but gives an empty set's statistic its shape.
-        return self.w.op("Add", self.w.sum(pivot, self.axes), rest)
+        return self.w.op("Add", self.w.fill_empty(pivot, self.rank, self.axes), rest)
 
     def _pivot(self, x: T) -> T:
         """The median of a set's first element, its last and zero: no worse than zero if one is an outlier."""

@@ -37,8 +37,8 @@ class Writer(Protocol[T]):
     def end(self, x: T, axes: Sequence[int], last: bool) -> T:
         """The first or last element along `axes`, in an order of the writer's choice. Keeps the axes."""
 
-    def sum(self, x: T, axes: Sequence[int]) -> T:
-        """Keeps the axes, with size 1."""
+    def fill_empty(self, x: T, rank: int, axes: Sequence[int]) -> T:
+        """A result of `end` with size 1 on `axes`, even where there was no element to take."""
 
     def mean(self, x: T, axes: Sequence[int]) -> T:
         """Keeps the axes, with size 1."""
