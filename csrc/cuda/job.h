@@ -21,7 +21,10 @@
 namespace ortnorm::cuda {
 
 inline constexpr int kPackBytes = 16;
+// Two blocks of these sizes fit on a multiprocessor with 64 and with 80 registers to a thread. With sets side by side a
+// thread holds a scaling for each element of a pack.
 inline constexpr int kMaxThreads = 512;
+inline constexpr int kMaxSideBySideThreads = 384;
 inline constexpr int kMaxParts = 8;
 
 struct View {

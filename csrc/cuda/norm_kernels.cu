@@ -56,13 +56,9 @@ ORTNORM_DEVICE void store_partial(const Job& job, const Tile& tile, std::int64_t
   job.partials.data[set * job.partials.pieces + tile.piece] = moments;
 }
 
-// Two blocks of the largest size fit on a multiprocessor, which leaves 64 registers to a thread.
-template <class T>
-inline constexpr int kMinBlocks = std::is_same_v<T, double> ? 1 : 2;
-
 // Tiles that lie in one set. A thread only ever touches its own packs, so only the pooling needs barriers.
 template <class T, int N>
-__global__ void __launch_bounds__(kMaxThreads, kMinBlocks<T>) norm_one_set(const __grid_constant__ Job job) {
+__global__ void __launch_bounds__(kMaxThreads, sizeof(T) < 8 ? 2 : 1) norm_one_set(const __grid_constant__ Job job) {
   const Tiling& tiling = job.tiling;
   const Team team{static_cast<int>(tiling.team.value), shared_at<Moments>(tiling.moments_at)};
   const unsigned team_index = tiling.team.divide(threadIdx.x);
@@ -104,7 +100,7 @@ ORTNORM_DEVICE int measure_columns(const Job& job, const Tile& tile, Moments* pa
 // Tiles with sets side by side, one to a block. Threads take packs to load and store, columns to measure, and sets to
 // pool, with a barrier at each change.
 template <class T, int N>
-__global__ void __launch_bounds__(kMaxThreads, kMinBlocks<T>) norm_side_by_side(const __grid_constant__ Job job) {
+__global__ void __launch_bounds__(kMaxSideBySideThreads, 2) norm_side_by_side(const __grid_constant__ Job job) {
   using R = Real<T>;
   const Tiling& tiling = job.tiling;
   const int thread = static_cast<int>(threadIdx.x);

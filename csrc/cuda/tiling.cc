@@ -19,7 +19,7 @@ constexpr int kPieceThreads = 256;
 constexpr int kSharedBlockThreads = 128;  // of a block whose teams are no larger than a warp
 
 constexpr int kCacheLineBytes = 128;
-constexpr int kMaxColumns = 512;  // of a tile with sets side by side
+constexpr int kMaxColumns = kMaxSideBySideThreads;  // of a tile with sets side by side
 // Room for all that shared memory holds beside the tiles.
 constexpr int kReservedBytes = kMaxColumns * static_cast<int>(sizeof(Moments) + 3 * sizeof(double));
 
@@ -64,8 +64,8 @@ class Planner {
     // A thread's share spreads its fixed costs, unless that would leave the chip short of threads.
     const std::int64_t packs = view_.planes * view_.lines * view_.width / tiling_.pack;
     packs_per_thread_ = std::clamp<std::int64_t>(packs / kBusyThreads, 2, tiling_.pack > 1 ? 8 : 16);
-    piece_ = kPieceThreads * packs_per_thread_ * tiling_.pack;
-    piece_ = std::min(piece_, largest_tile_);
+    // Smaller pieces would cost more in partials than they gain in blocks.
+    piece_ = std::min(kPieceThreads * std::max<std::int64_t>(packs_per_thread_, 4) * tiling_.pack, largest_tile_);
   }
 
   void choose_strips() {
@@ -120,10 +120,12 @@ class Planner {
     const int packs = tiling_.height * across;
     const std::int64_t wanted = ceil_div(packs, packs_per_thread_);
     int team = 0;
-    if (tiling_.side_by_side || wanted > kWarp) {
-      // With sets side by side a thread keeps to one column of packs, so a line's worth is the least.
-      const std::int64_t least = tiling_.side_by_side ? round_up(wanted, across) : wanted;
-      team = tiling_.threads = static_cast<int>(std::min<std::int64_t>(round_up(least, kWarp), kMaxThreads));
+    if (tiling_.side_by_side) {
+      // A thread keeps to one column of packs, so threads come in whole lines.
+      const std::int64_t lines = std::min<std::int64_t>(ceil_div(wanted, across), kMaxSideBySideThreads / across);
+      team = tiling_.threads = static_cast<int>(round_up(lines * across, kWarp));
+    } else if (wanted > kWarp) {
+      team = tiling_.threads = static_cast<int>(std::min<std::int64_t>(round_up(wanted, kWarp), kMaxThreads));
     } else {
       const int coalesced = std::min({packs, kWarp, kCacheLineBytes / (tiling_.pack * bytes_)});
       team = power_of_two_from(std::max<std::int64_t>(wanted, coalesced));

@@ -58,7 +58,8 @@ class _Library(ABC):
     def export(self, op: str, name: str, array: Any) -> object:
         if not self.owns(array):
             raise TypeError(f"{op}: {name} is a {type(array).__name__}, but it must be a {self.name} on X's device")
-        if array.__dlpack_device__()[1] != self.device or not on_cuda(array):
+        kind, device = array.__dlpack_device__()
+        if kind not in _CUDA_DEVICE_TYPES or device != self.device:
             raise ValueError(f"{op}: {name} is on {array.device}, but it must be on X's device, CUDA {self.device}")
         # -1 asks for no synchronization: the kernels go on the very stream that the library is using.
         return self.plain(op, name, array).__dlpack__(stream=-1)

@@ -36,6 +36,7 @@ WALKS = {
     "one group, last": ("GroupNorm", (2, 50, 3), {"num_groups": 1, **LAST}),
     "three instances, last": ("InstanceNorm", (2, 6000, 3), LAST),
     "many instances, last": ("InstanceNorm", (1, 3, 1096), LAST),
+    "instances in many pieces, last": ("InstanceNorm", (1, 1100, 72), LAST),
     "batch": ("BatchNorm", (3, 5, 4, 8), {}),
     "batch, long": ("BatchNorm", (1, 2, 9001), {}),
     "batch, last": ("BatchNorm", (3, 50, 72), LAST),

@@ -64,6 +64,11 @@ void pretend_stream(void* stream) {
   emulation::device = {};
 }
 
+void stop_pretending() {
+  if (real.AllocatorFree != nullptr) const_cast<Api&>(ortnorm::ort::api()) = real;
+  emulation::device = {};
+}
+
 int count_stream_scratch() { return scratch_buffers; }
 int count_unfreed() { return unfreed; }
 void break_launches() { emulation::device.broken = true; }
