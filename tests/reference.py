@@ -28,7 +28,7 @@ def activate(y, name, alpha=0.01):
 
 def _moments(x, axes, centered=True):
     count = math.prod(x.shape[axis] for axis in axes)
-    mean = x.sum(axes, keepdims=True) / count * centered
+    mean = (x if centered else np.zeros_like(x)).sum(axes, keepdims=True) / count
     if centered:  # A second pass makes the mean of a constant set exact.
         mean = mean + np.nan_to_num((x - mean).sum(axes, keepdims=True) / count)
     return mean, ((x - mean) ** 2).sum(axes, keepdims=True) / count
@@ -75,11 +75,16 @@ def norm(op, inputs, **attributes):
     return {"Y": activate(y, a["activation"], a["alpha"]), **results}
 
 
+def rounding(dtype):
+    """The relative error of one rounding to a 16-bit type; 0 for the others."""
+    return float(ml_dtypes.finfo(dtype).eps) / 2 if dtype.itemsize == 2 else 0
+
+
 def error(got, want):
     """max|got - want| / max(1, max|want|), less one rounding to a 16-bit type. NaNs must be in the same places."""
     assert got.shape == want.shape
-    rounding = float(ml_dtypes.finfo(got.dtype).eps) / 2 if got.dtype.itemsize == 2 else 0
+    allowed = rounding(got.dtype)
     got = got.astype(np.float64)
     np.testing.assert_array_equal(np.isnan(got), np.isnan(want))
     got, want = got[~np.isnan(want)], want[~np.isnan(want)]
-    return np.max(np.abs(got - want) - rounding * np.abs(want), initial=0) / np.max(np.abs(want), initial=1)
+    return np.max(np.abs(got - want) - allowed * np.abs(want), initial=0) / np.max(np.abs(want), initial=1)

@@ -1,0 +1,24 @@
+// The norms in long double, one element at a time, sharing no arithmetic with the kernels.
+#pragma once
+
+#include <vector>
+
+#include "core/norm.h"
+
+namespace ortnorm::test {
+
+double read(const void* data, DType type, std::int64_t index);
+
+// The element of `tensor` that broadcasts to element `index` of `shape`.
+double read_broadcast(const Tensor& tensor, const Dims& shape, std::int64_t index);
+
+// The values of each output, by role. Those that the call does not have are empty.
+struct Expected {
+  std::vector<double> values[kOutRoles];
+
+  std::vector<double>& operator[](Out role) { return values[static_cast<int>(role)]; }
+};
+
+Expected reference_norm(const NormPlan& plan);
+
+}  // namespace ortnorm::test
