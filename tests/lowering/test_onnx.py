@@ -127,6 +127,14 @@ def test_subgraphs_and_values_without_declared_types(how):
     assert_close(run(proto, {"x": X, "c": np.array(False)})[0], layer_norm(layer_norm(X, axis=1), axis=1), 2e-6)
 
 
+@both
+def test_a_stale_declared_rank_is_not_believed(how):
+    model = parse("g (float[2,4,8] x) => (float[2,4,8] y) <float[8,8] t> { t = Neg(x)  y = ai.ortnorm.LayerNorm(t) }")
+    how(model)
+    model.graph[0].outputs[0].shape = None
+    assert_close(run(model, {"x": X})[0], layer_norm(-X), 2e-6)
+
+
 FUNCTION = '<domain: "user", opset_import: ["": 18, "ai.ortnorm": 1, "user": 1]>'
 
 

@@ -167,6 +167,17 @@ def test_a_reshape_says_that_it_needs_static_sizes():
     assert ir.to_proto(model) == before
 
 
+def test_shape_arithmetic_is_read_in_the_models_opset():
+    text = """g (float[2,4,3] x) => (float[?,?,?] y) <int64 last = {2}, int64[1] one = {1}> {
+        s = Shape(x)
+        w = Gather(s, last)
+        end = Unsqueeze<axes=[0]>(w)
+        t = Tile(x, s)
+        y = Slice(t, one, end, one)
+    }"""
+    np.testing.assert_array_equal(compiled(model_of(text, 11))(X)[0], np.tile(X, X.shape)[:, 1:3])
+
+
 @pytest.mark.parametrize(
     ("shapes", "message"),
     [

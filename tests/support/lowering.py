@@ -6,16 +6,16 @@ import ctypes
 import math
 from dataclasses import dataclass, field
 
-import ml_dtypes
 import numpy as np
 import onnx
 import onnx_ir as ir
 import onnxruntime
 
+import reference
 from ortnorm._ops import DOMAIN, OPS
 
-BF16 = np.dtype(ml_dtypes.bfloat16)
-FLOATS = [np.dtype(np.float32), np.dtype(np.float16), BF16, np.dtype(np.float64)]
+BF16 = reference.BFLOAT16
+FLOATS = reference.FLOATS
 TOLERANCE = dict(zip(FLOATS, (2e-6, 2**-11 + 2e-6, 2**-8 + 2e-6, 1e-13), strict=True))
 
 
@@ -77,59 +77,22 @@ def assert_close(got: np.ndarray, want: np.ndarray, tolerance: float) -> None:
     np.testing.assert_allclose(got.astype(np.float64), want, rtol=0, atol=tolerance * largest)
 
 
-def _mean(x, axes):
-    return x.sum(axes, keepdims=True) / math.prod(x.shape[axis] for axis in axes)
-
-
 def _norm(case):
-    at = {**OPS[case.op].attributes, **case.attributes}
-    at.update({name: float(np.float32(value)) for name, value in at.items() if isinstance(value, float)})
-    v = {name: array.astype(np.float64) for name, array in case.inputs.items()}
-    dtype = case.inputs["X"].dtype
-    more = [array for name, array in v.items() if name.startswith("more")]
-    x = np.concatenate([v["X"], *more], -1 if at["channels_last"] else 1) if more else v["X"]
-    total = (x + v.get("skip", 0) + v.get("skip_bias", 0)).astype(dtype).astype(np.float64)
-    x, scale, bias = total, v.get("scale", np.ones(())), v.get("bias", np.zeros(()))
-    results = {"Sum": (total, dtype)}
+    attributes = {**OPS[case.op].attributes, **case.attributes}
+    attributes.update({name: float(np.float32(v)) for name, v in attributes.items() if isinstance(v, float)})
+    spelling = attributes["activation"]
+    attributes["activation"] = {"Relu": "relu", "LeakyRelu": "leaky_relu"}.get(spelling, spelling)
+    inputs = dict(case.inputs)
+    if more := [inputs.pop(name) for name in case.inputs if name.startswith("more")]:
+        inputs["more"] = more
 
-    def standardize(x, axes):
-        mean = 0 if case.op == "RMSNorm" else _mean(x, axes)
-        var = _mean((x - mean) ** 2, axes)
-        return (x - mean) / np.sqrt(var + at["epsilon"]), mean, var
+    def dtype(output):
+        if output in ("Mean", "InvStdDev"):
+            return onnx.helper.tensor_dtype_to_np_dtype(attributes["stash_type"])
+        like = "scale" if (case.op, output) == ("RMSNorm", "Y") else output.removeprefix("running_")
+        return inputs.get(like, inputs["X"]).dtype
 
-    if "axis" in at:
-        axis = at["axis"] % x.ndim
-        y, mean, var = standardize(x, (axis,) if at["single_axis"] else tuple(range(axis, x.ndim)))
-        stash = onnx.helper.tensor_dtype_to_np_dtype(at["stash_type"])
-        results.update(Mean=(mean, stash), InvStdDev=(1 / np.sqrt(var + at["epsilon"]), stash))
-        y = y * scale + bias
-    else:
-        x = x[:, None] if x.ndim == 1 else x if at["channels_last"] else np.moveaxis(x, 1, -1)
-        if "momentum" not in at:
-            groups = at.get("num_groups", x.shape[-1])
-            grouped = x.reshape(len(x), math.prod(x.shape[1:-1]), groups, x.shape[-1] // groups)
-            y = standardize(grouped, (1, 3))[0].reshape(x.shape)
-        elif at["training_mode"]:
-            y, *batch = standardize(x, tuple(range(x.ndim - 1)))
-            for name, value in zip(("mean", "var"), batch, strict=True):
-                running = v[name] * at["momentum"] + value.ravel() * (1 - at["momentum"])
-                results[f"running_{name}"] = (running, case.inputs[name].dtype)
-        else:
-            y = (x - v["mean"]) / np.sqrt(v["var"] + at["epsilon"])
-        y = y * scale + bias
-        y = y[:, 0] if total.ndim == 1 else y if at["channels_last"] else np.moveaxis(y, -1, 1)
-
-    y = y * v.get("mod_scale", 1) + v.get("mod_bias", 0)
-    y = {
-        "none": lambda: y,
-        "relu": lambda: np.maximum(y, 0),
-        "leakyrelu": lambda: np.where(y < 0, at["alpha"] * y, y),
-        "silu": lambda: y / (1 + np.exp(-y)),
-        "gelu": lambda: y / 2 * (1 + np.vectorize(math.erf, otypes="d")(y / math.sqrt(2))),
-        "gelutanh": lambda: y / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (y + 0.044715 * y**3))),
-    }[at["activation"].lower().replace("_", "")]()
-    results["Y"] = (y, case.inputs["scale"].dtype if case.op == "RMSNorm" and "scale" in v else dtype)
-    return results
+    return {name: (value, dtype(name)) for name, value in reference.norm(case.op, inputs, **attributes).items()}
 
 
 def _pow(case):

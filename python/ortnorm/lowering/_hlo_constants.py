@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from ortnorm.dims._analysis import Analysis
@@ -44,9 +45,13 @@ def fold(node: ir.Node, inputs: Sequence[Tensor | None], opset: int, analysis: A
 
     from onnx.reference import ReferenceEvaluator  # slow to import, and needed by few models
 
+    # A graph, because the evaluator reads a lone node in the newest opset whatever it is told.
+    graph = onnx.GraphProto(
+        node=[ir.to_proto(node)], output=[onnx.ValueInfoProto(name=value.name) for value in node.outputs]
+    )
     try:
         with np.errstate(all="ignore"):
-            outputs = ReferenceEvaluator(ir.to_proto(node), opsets={"": opset}).run(None, arrays)
+            outputs = ReferenceEvaluator(graph, opsets={"": opset}).run(None, arrays)
         results = [ir.tensor(np.asarray(array)) for array in outputs]
     except (*MALFORMED, RuntimeError):
         return None

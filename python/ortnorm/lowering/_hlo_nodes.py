@@ -202,6 +202,14 @@ def _expand(s: Site) -> Tensor:
     return s.w.broadcast(x, s.w.broadcast_sizes(x.shape, s.result_sizes() if target is None else (*target.tolist(),)))
 
 
+@_rule("Tile")
+def _tile(s: Site) -> Tensor:
+    """[a, b] -> [1, a, 1, b] -> [m, a, n, b] -> [m * a, n * b]."""
+    pairs = list(zip(s.integers("repeats", 1) or [], map(static, s.x.shape), strict=True))
+    spread = s.w.broadcast(s.x, [size for pair in pairs for size in pair], range(1, 2 * len(pairs), 2))
+    return s.w.reshape(spread, [repeats * size for repeats, size in pairs])
+
+
 @_rule("Slice")
 def _slice(s: Site) -> Tensor:
     starts, ends = s.integers("starts", 1) or [], s.integers("ends", 2) or []

@@ -1,4 +1,4 @@
-"""Element types and ranks, for values whose model does not declare them."""
+"""Element types and ranks, whether or not the model declares them."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class _EveryVisit(Analysis):
 
 
 class Types:
-    """Answers from a value's declaration, and analyses the model only when that is missing."""
+    """A runtime refuses a wrong declared type but not a wrong declared rank, so a proved rank comes first."""
 
     def __init__(self, model: ir.Model) -> None:
         self._model = model
@@ -44,7 +44,8 @@ class Types:
         return value.dtype or self._infer(value).dtype
 
     def rank(self, value: ir.Value) -> int | None:
-        return self._infer(value).rank if value.shape is None else len(value.shape)
+        proved = self._infer(value).rank
+        return len(value.shape) if proved is None and value.shape is not None else proved
 
     def _infer(self, value: ir.Value) -> Type:
         if self._inferred is None:
