@@ -96,8 +96,9 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
         try:
             source = _files.load(self._source, data_folder=data_folder)
             self.report, changed = _rewrite(source, fuse)
-        except ModelError as refusal:
+        except Exception as refusal:  # Even a fault of the rewriter's must not stop a model that onnxruntime loads.
             if is_object:
+                self.disable_fallback()  # The base class would take a ValueError for a provider's failure.
                 raise
             return self._start_original(refusal, start)
         if not changed and not is_object:

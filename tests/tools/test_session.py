@@ -136,6 +136,12 @@ def test_a_model_that_cannot_be_rewritten_runs_as_it_is():
     check(session, fused=0)
 
 
+def test_a_refused_object_raises_the_refusal(capsys):
+    with pytest.raises(ValueError, match="has no graph"):
+        ortnorm.InferenceSession(onnx.ModelProto())
+    assert not capsys.readouterr().out
+
+
 def test_weights_supplied_through_the_options(tmp_path):
     model = norm_model()
     path = save(model, tmp_path / "m.onnx", "weights")

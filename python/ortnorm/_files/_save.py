@@ -158,13 +158,19 @@ class _Drafts(contextlib.AbstractContextManager["_Drafts"]):
         # moment pairs a model with another's weights.
         old = [model, *data] if any(map(os.path.lexists, data)) else []
         aside = {path: hidden_in(path.parent) for path in old if os.path.lexists(path)}
-        with contextlib.ExitStack() as undo:
-            for origin, target in (*aside.items(), *((draft, target) for target, draft in self._drafts.items())):
+        moves = [*aside.items(), *((self._drafts[path], path) for path in data)]
+        try:
+            for origin, target in (*moves, (self._drafts[model], model)):
                 os.replace(origin, target)
-                undo.callback(os.replace, target, origin)
-            undo.pop_all()
-        for path in aside.values():
-            path.unlink()
+        finally:
+            # An interrupt can come between any two lines, so the files themselves say how far this got.
+            if self._drafts[model].exists():
+                for origin, target in reversed(moves):
+                    if os.path.lexists(target) and not os.path.lexists(origin):
+                        os.replace(target, origin)
+            else:
+                for path in aside.values():
+                    path.unlink()
 
 
 def hidden_in(folder: Path) -> Path:

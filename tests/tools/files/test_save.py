@@ -78,6 +78,28 @@ def test_a_failure_at_any_step_leaves_every_file_as_it_was(output, call, count, 
         assert contents(tmp_path) == before
 
 
+@pytest.mark.parametrize(("output", "steps"), [("m.onnx", 1), ("old.onnx", 4)])
+def test_an_interrupt_just_after_a_rename_leaves_a_whole_model(output, steps, tmp_path, monkeypatch):
+    save(norm_model(), tmp_path / "m.onnx", "weights")
+    save(norm_model(1), tmp_path / "old.onnx", "old.onnx.data")
+    before, real = contents(tmp_path), os.replace
+    for last in range(steps):
+        assert contents(tmp_path) == before
+        renames = iter(range(100))
+
+        def then_interrupt(*arguments, renames=renames, last=last):
+            real(*arguments)
+            if next(renames) == last:
+                raise KeyboardInterrupt
+
+        monkeypatch.setattr(os, "replace", then_interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            ortnorm.optimize(tmp_path / "m.onnx", tmp_path / output)
+    assert contents(tmp_path).keys() == before.keys()
+    assert our_ops(tmp_path / output) == ["LayerNorm"]
+    assert_is_norm_model(run_stock(tmp_path / output))
+
+
 def test_outputs_that_are_no_files(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     for output in (tmp_path, tmp_path / "pipe"):
