@@ -78,7 +78,7 @@ CustomOp callbacks(const Schema& schema, int runtime_minor) {
   op.KernelDestroy = [](void* kernel) { delete static_cast<Kernel*>(kernel); };
   op.InferOutputShapeFn = [](const CustomOp* o, OrtShapeInferContext* context) {
     // onnxruntime would neither read a status nor free it. Bad input is reported when the node runs.
-    succeeded(guarded(api(), [&] { infer_shapes(*self(o).schema, context); }));
+    succeeded(guarded(api(), [&] { infer_shapes(*self(o).schema, context, self(o).runtime_minor < 28); }));
     return Status{};
   };
   // Before 1.24, onnxruntime crashes on its way to that callback when a node lists an input with an empty name.
@@ -116,7 +116,7 @@ void append_ops(std::deque<Op>& ops, const Schema& schema, const Provider& provi
     }
     for (const DType second : second_types) {
       for (const DType stash : stash_types) {
-        ops.push_back({callbacks(schema, runtime_minor), &schema, &provider, data, second, stash});
+        ops.push_back({callbacks(schema, runtime_minor), &schema, &provider, data, second, stash, runtime_minor});
       }
     }
   }

@@ -15,6 +15,7 @@ struct Op : CustomOp {
   DType data;    // of X
   DType second;  // of the scale where Y follows it, or of the running statistics
   DType stash;   // of Mean and InvStdDev
+  int runtime_minor;
 };
 
 // Appends the ops of one schema. A deque, because onnxruntime keeps their addresses.

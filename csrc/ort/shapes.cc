@@ -85,8 +85,8 @@ class Node {
     check(api().SetSymbolicDimensions(info, names.data(), names.size()));
     check(api().SetTensorElementType(info, static_cast<ElementType>(type)));
     for (std::size_t index = 0; index < schema_.outputs.size(); ++index) {
-      if (schema_.outputs[index].role == role)
-        succeeded(api().ShapeInferContext_SetOutputTypeShape(context_, index, info));
+      if (schema_.outputs[index].role != role) continue;
+      succeeded(api().ShapeInferContext_SetOutputTypeShape(context_, index, info));
     }
   }
 
@@ -157,7 +157,7 @@ void infer_statistics(const Node& node, const Config& config, Shape shape) {
 
 }  // namespace
 
-void infer_shapes(const Schema& schema, OrtShapeInferContext* context) {
+void infer_shapes(const Schema& schema, OrtShapeInferContext* context, bool first_only) {
   const Node node(schema, context);
   const Config config = parse_config(schema, [&](const char* name) { return node.integer(name); });
   const Value x = node.inputs(In::kX).at(0);
@@ -170,6 +170,7 @@ void infer_shapes(const Schema& schema, OrtShapeInferContext* context) {
   if (!shape) return;
   const std::vector<Value> scale = node.inputs(In::kScale);
   node.set(Out::kY, schema.y_follows_scale() && !scale.empty() ? scale[0].type : x.type, *shape);
+  if (first_only) return;
   node.set(Out::kSum, x.type, *shape);
   infer_statistics(node, config, *shape);
 }

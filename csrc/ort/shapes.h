@@ -6,6 +6,8 @@
 
 namespace ortnorm::ort {
 
-void infer_shapes(const Schema& schema, OrtShapeInferContext* context);
+// With `first_only`, no output but the first is named: before 1.28, onnxruntime writes out of bounds when told of an
+// output that the node does not list, and it gives no way to ask which those are.
+void infer_shapes(const Schema& schema, OrtShapeInferContext* context, bool first_only);
 
 }  // namespace ortnorm::ort

@@ -10,7 +10,7 @@ from support.nodes import load, make_model, run, run_op
 from ortnorm._ops import DOMAIN
 
 needs_callback = pytest.mark.skipif(
-    tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 24), reason="norms infer shapes from onnxruntime 1.24"
+    tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 28), reason="needs onnxruntime 1.28"
 )
 
 
