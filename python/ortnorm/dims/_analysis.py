@@ -72,7 +72,7 @@ class Analysis:
     def shape(self, value: ir.Value) -> tuple[Size, ...] | None:
         """The shape, with every equality that the walk found."""
         shape = self[value].shape
-        return None if shape is None else tuple(map(self.symbols.resolve, shape))
+        return None if shape is None else self.symbols.resolve_all(shape)
 
     def stored_tensor(self, value: ir.Value) -> ir.TensorProtocol | None:
         """The tensor of a Constant node, or of an initializer that cannot be overridden."""
@@ -86,7 +86,7 @@ class Analysis:
     def _short_tensor(self, value: ir.Value) -> ir.TensorProtocol | None:
         tensor = self.stored_tensor(value)
         array = read_tensor(tensor) if tensor is not None and tensor.size <= 2 * MAX_RANK else None
-        return None if array is None else ir.tensor(array)
+        return None if array is None else ir.Tensor(array)
 
     def _declared(self, value: ir.Value, trusted_names: Collection[str] = ()) -> Fact:
         if value.shape is None or not isinstance(value.type, ir.TensorType):
@@ -241,5 +241,5 @@ class Analysis:
         """What holds of a tensor that is one or the other."""
         if a.shape is None or b.shape is None or len(a.shape) != len(b.shape):
             return Fact(dtype=a.dtype or b.dtype)
-        pairs = zip(map(self.symbols.resolve, a.shape), map(self.symbols.resolve, b.shape), strict=True)
+        pairs = zip(self.symbols.resolve_all(a.shape), self.symbols.resolve_all(b.shape), strict=True)
         return Fact(tuple(x if x == y else self.symbols.fresh() for x, y in pairs), dtype=a.dtype or b.dtype)

@@ -66,9 +66,9 @@ def constant_tensor(attributes: Mapping[str, ir.Attr]) -> ir.TensorProtocol | No
         if attribute.type == ir.AttributeType.TENSOR:
             return attribute.as_tensor()
         if name in ("value_int", "value_ints"):
-            return ir.tensor(np.array(attribute.value, np.int64))
+            return ir.Tensor(np.array(attribute.value, np.int64))
         if name in ("value_float", "value_floats"):
-            return ir.tensor(np.array(attribute.value, np.float32))
+            return ir.Tensor(np.array(attribute.value, np.float32))
     return None
 
 
@@ -102,7 +102,7 @@ class Call:
         shape = self.fact(index).shape
         if shape is None:
             raise NotKnownError
-        return tuple(map(self.symbols.resolve, shape))
+        return self.symbols.resolve_all(shape)
 
     def entries(self, index: int) -> Entries:
         """The entries of a short vector, of which only the length need be known."""

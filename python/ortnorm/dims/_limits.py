@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import onnx_ir as ir
 
 from ortnorm._errors import ModelError
@@ -17,15 +15,16 @@ MAX_EXPANDED_NODES = 500_000
 MAX_CONSTANT_ELEMENTS = 1 << 20
 """A larger constant is never read: it counts as an unknown tensor."""
 
+_GRAPH_TYPES = (ir.AttributeType.GRAPH, ir.AttributeType.GRAPHS)
 
-def subgraphs(node: ir.Node) -> Iterator[tuple[str, ir.Graph]]:
-    for attribute in node.attributes.values():
-        if attribute.is_ref():
-            continue
-        if attribute.type == ir.AttributeType.GRAPH:
-            yield attribute.name, attribute.as_graph()
-        elif attribute.type == ir.AttributeType.GRAPHS:
-            yield from ((attribute.name, graph) for graph in attribute.as_graphs())
+
+def subgraphs(node: ir.Node) -> list[tuple[str, ir.Graph]]:
+    found = []
+    for attribute in node.attributes.data.values():
+        if attribute.type in _GRAPH_TYPES and not attribute.is_ref():
+            graphs = [attribute.as_graph()] if attribute.type == ir.AttributeType.GRAPH else attribute.as_graphs()
+            found += [(attribute.name, graph) for graph in graphs]
+    return found
 
 
 def called_function(model: ir.Model, node: ir.Node) -> ir.Function | None:

@@ -102,9 +102,11 @@ class Symbols:
 
     def dimension(self, size: Size | None) -> Size:
         """Takes `size` as the length of an axis, which is never negative."""
-        if size is None or _parts(size)[0] < 0 or not self.is_small(size):
+        if isinstance(size, int):
+            return size if 0 <= size < _MAX_COEFFICIENT else self.fresh()
+        if size is None or size.coefficient < 0 or not self.is_small(size):
             return self.fresh()
-        if isinstance(size, Product) and len(size.symbols) == 1:
+        if len(size.symbols) == 1:
             self._signed.discard(size.symbols[0])
         return size
 
@@ -175,7 +177,7 @@ class Symbols:
 
     def resolve(self, size: Size) -> Size:
         """`size` with all that `equate` has learned."""
-        if isinstance(size, int) or not any(symbol in self._bound for symbol in size.symbols):
+        if isinstance(size, int) or self._bound.keys().isdisjoint(size.symbols):
             return size
         pending = [symbol for symbol in size.symbols if symbol in self._bound]
         while pending:
@@ -191,8 +193,11 @@ class Symbols:
                 self._bound[symbol] = self.fresh()
         return self._substitute(size)
 
+    def resolve_all(self, shape: Shape) -> Shape:
+        return tuple(map(self.resolve, shape)) if self._bound else shape
+
     def _is_final(self, size: Size) -> bool:
-        return not any(symbol in self._bound for symbol in _parts(size)[1])
+        return self._bound.keys().isdisjoint(_parts(size)[1])
 
     def _substitute(self, size: Size) -> Size:
         coefficient, symbols = _parts(size)

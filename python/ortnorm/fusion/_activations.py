@@ -8,7 +8,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from ortnorm.fusion._constants import is_rounding_of, scalar
-from ortnorm.fusion._view import MAX_STEPS, View, attribute, optional_operand
+from ortnorm.fusion._view import MAX_STEPS, View, attribute, optional_operand, use_count
 
 # A sum of terms c * v**n * f, where f is 1 or a function of such a sum. Each is keyed (n, f).
 _Function = tuple[str, "_Formula"]
@@ -121,7 +121,7 @@ def _spelled(view: View, v: ir.Value, dtype: ir.DataType) -> Activation | None:
         output = node.outputs[0]
         if not waiting and (name := next((n for n, known in _FORMULAS if _same(formula, known, dtype)), None)):
             return Activation(name, None, output)
-        if output.is_graph_output() or len(output.uses()) > 4:
+        if output.is_graph_output() or use_count(output) > 4:
             return None
         formulas[output] = formula
         waiting |= dict.fromkeys(use.node for use in output.uses())
@@ -157,8 +157,9 @@ def _single(view: View, node: ir.Node, v: ir.Value) -> tuple[str, float | None] 
 def find(view: View, v: ir.Value) -> Activation | None:
     """The activation that is the only use of `v`."""
     dtype = view.dtype(v)
-    if dtype is None or v.is_graph_output() or len(view.readers(v)) > 8:
+    if dtype is None or v.is_graph_output() or use_count(v) > MAX_STEPS:
         return None
     if (node := view.sole_reader(v)) is not None and (found := _single(view, node, v)) is not None:
         return Activation(*found, node.outputs[0])
-    return _spelled(view, v, dtype)
+    # Every formula reads v twice at least.
+    return _spelled(view, v, dtype) if node is None else None

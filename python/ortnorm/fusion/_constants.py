@@ -17,6 +17,7 @@ from ortnorm.fusion._view import CASTS, FLOATS, RESHAPES, View, attribute, broad
 Array = npt.NDArray[Any]
 
 _MAX_DEPTH = 8
+_ZERO = ir.Tensor(np.zeros(1, np.float32))
 _ARITHMETIC: dict[str, Callable[..., Array]] = {
     "Add": np.add,
     "Sub": np.subtract,
@@ -48,7 +49,7 @@ def evaluate(view: View, value: ir.Value, depth: int = _MAX_DEPTH) -> Array | No
 
     op = view.op(node)
     if op == "ConstantOfShape":
-        arguments = [read_tensor(attribute(node, "value", ir.tensor([0.0])))]
+        arguments = [read_tensor(attribute(node, "value", _ZERO))]
     elif op in (*CASTS, *RESHAPES, "Expand"):
         arguments = [evaluate(view, operand(node), depth - 1)]
     elif op in _ARITHMETIC and shape in ([], [1]):
@@ -71,13 +72,19 @@ def evaluate(view: View, value: ir.Value, depth: int = _MAX_DEPTH) -> Array | No
 
 def fill(view: View, value: ir.Value) -> float | None:
     """The one number that fills `value`, whose shape may be dynamic."""
+    if value not in view.fills:
+        view.fills[value] = _fill(view, value)
+    return view.fills[value]
+
+
+def _fill(view: View, value: ir.Value) -> float | None:
     for _ in range(_MAX_DEPTH):
         node = value.producer()
         op = view.op(node)
         if node is None or op not in (*CASTS, *RESHAPES, "Expand", "ConstantOfShape"):
             break
         if op == "ConstantOfShape":
-            return _only_number(read_tensor(attribute(node, "value", ir.tensor([0.0]))))
+            return _only_number(read_tensor(attribute(node, "value", _ZERO)))
         if op in CASTS and not covers(view.dtype(value), view.dtype(operand(node))):
             break
         value = operand(node)
@@ -87,7 +94,8 @@ def fill(view: View, value: ir.Value) -> float | None:
 def _only_number(array: Array | None) -> float | None:
     if array is None or not array.size or array.dtype.kind == "c":
         return None
-    return float(array.flat[0]) if (array == array.flat[0]).all() else None
+    first = array.flat[0]
+    return float(first) if first == array.flat[-1] and (array.size == 1 or (array == first).all()) else None
 
 
 def scalar(view: View, value: ir.Value, beside: ir.Value | None = None) -> float | None:

@@ -53,7 +53,7 @@ class Editor:
 
     def constant(self, array: Array, name: str, graph: ir.Graph) -> ir.Value:
         name = self._unique(name)
-        tensor = ir.tensor(array, name=name)
+        tensor = ir.Tensor(array, name=name)
         value = ir.Value(name=name, type=ir.TensorType(tensor.dtype), shape=ir.Shape(array.shape), const_value=tensor)
         graph.register_initializer(value)
         self._view.strict[value] = self._view.named[value] = tensor_fact(tensor)
@@ -92,7 +92,7 @@ class Editor:
             if node is None or node in found or node.graph is not before.graph:
                 continue
             if self._order[node] >= self._order[before]:
-                if node is before or len(found) == _MAX_HOISTED or any(subgraphs(node)):
+                if node is before or len(found) == _MAX_HOISTED or subgraphs(node):
                     return None
                 found.add(node)
                 pending += node.inputs
@@ -192,7 +192,7 @@ class Editor:
             node = value.producer()
             if node is None:
                 self._unused_weights.update([value] if value.is_initializer() else ())
-            elif node not in self.removed and not any(map(is_used, node.outputs)) and not any(subgraphs(node)):
+            elif node not in self.removed and not any(map(is_used, node.outputs)) and not subgraphs(node):
                 self.removed.add(node)
                 pending += node.inputs
                 node.resize_inputs(0)

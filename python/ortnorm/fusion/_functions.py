@@ -59,7 +59,7 @@ def _obstacle(model: ir.Model, function: ir.Function, callers: list[ir.Node]) ->
     for caller in callers:
         if len(caller.inputs) > len(function.inputs) or len(caller.outputs) > len(outputs):
             return "a call does not match its signature"
-        if any(subgraphs(caller)):
+        if subgraphs(caller):
             return "it is passed a graph"
     for node in function.all_nodes():
         own, outer = function.opset_imports.get(node.domain), model.opset_imports.get(node.domain)

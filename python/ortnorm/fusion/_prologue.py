@@ -10,7 +10,7 @@ from ortnorm.dims._facts import pad
 from ortnorm.dims._sizes import Shape
 from ortnorm.fusion._core import Form
 from ortnorm.fusion._editor import Editor, Replacement
-from ortnorm.fusion._view import View, attribute, either_order, operand
+from ortnorm.fusion._view import View, attribute, either_order, operand, use_count
 
 _CONVOLUTIONS = ("Conv", "com.microsoft.FusedConv")
 
@@ -30,7 +30,7 @@ def absorb(
     )
     if wider is None:
         return None
-    if len(total.uses()) == 1 and not total.is_graph_output():
+    if use_count(total) == 1 and not total.is_graph_output():
         return wider, node
     # Others need the sum, so the node moves up to where that was made, unless one of its inputs depends on it.
     if editor.hoistable([*wider.inputs.values(), *wider.more], producer) is None:
@@ -94,7 +94,7 @@ def _add(view: View, node: ir.Node, new: Replacement, shape: Shape) -> Replaceme
     # (product + bias) + residual, as every transformer block has it.
     for biased, residual in (addends, addends[::-1]):
         inner = view.made_by(biased, "Add")
-        if inner is None or len(biased.uses()) != 1 or view.sole_reader(biased) is None:
+        if inner is None or use_count(biased) != 1 or view.sole_reader(biased) is None:
             continue
         x, bias = _addends(view, inner, shape) or (biased, biased)
         is_vector = view.is_constant(bias) and _extent(view, bias, shape)[1] <= 1

@@ -64,8 +64,14 @@ def either_order(node: ir.Node) -> Iterator[tuple[ir.Value, ir.Value]]:
             yield b, a
 
 
+def use_count(value: ir.Value) -> int:
+    # uses() copies the list, which for a constant that every layer shares would make the time quadratic.
+    uses = getattr(value, "_uses", None)
+    return len(value.uses() if uses is None else uses)
+
+
 def is_used(value: ir.Value) -> bool:
-    return value.is_graph_output() or bool(value.uses())
+    return value.is_graph_output() or use_count(value) > 0
 
 
 class View:
@@ -76,6 +82,8 @@ class View:
 
     def __init__(self, model: ir.Model) -> None:
         self.opset = standard_opset(model)
+        self.fills: dict[ir.Value, float | None] = {}
+        """Remembers the number that each constant is filled with."""
         seen: set[str] = set()
         shared: set[str] = set()
         doubtful: set[str] = set()
@@ -127,10 +135,11 @@ class View:
 
     def sole_reader(self, value: ir.Value) -> ir.Node | None:
         """The node that uses `value`, if that is the only use of its contents and in the same graph."""
-        readers, producer = self.readers(value), value.producer()
-        if value.is_graph_output() or len(readers) != 1 or producer is None or readers[0].graph is not producer.graph:
+        producer = value.producer()
+        if producer is None or value.is_graph_output() or use_count(value) > MAX_STEPS:
             return None
-        return readers[0]
+        readers = self.readers(value)
+        return readers[0] if len(readers) == 1 and readers[0].graph is producer.graph else None
 
     def upstream(self, value: ir.Value, *, reshapes: bool = True, rounding: bool = False) -> list[ir.Value]:
         """`value`, then the values before it that hold the same numbers in the same order.
