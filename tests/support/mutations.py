@@ -26,13 +26,14 @@ from onnx import helper, numpy_helper
 import ortnorm
 from ortnorm._cli._compare import difference
 from ortnorm._errors import ModelError
+from ortnorm._files import _protos
 
 CASES = sorted((Path(__file__).parents[1] / "cases").glob("*/*.onnx"))
 GOOD = ("refused", "accepted", "compared")
 SECONDS, BYTES = 30, 8 << 30
 
 INTS = (-(2**63), -(2**31), -5, -2, -1, 0, 1, 2, 3, 4, 10, 16, 2**31, 2**40, 2**63 - 1)
-FLOATS = (-1.0, 0.0, 1e-30, 0.5, 1.0, 2.0, 3.0, 1e3, float("inf"), float("nan"))
+FLOATS = (-1.0, 0.0, 1e-30, 0.5, 1.0, 2.0, 3.0, 1e3, 1e30, float("inf"), float("nan"))
 OPS = (
     *("Add", "Sub", "Mul", "Div", "Pow", "Concat", "Expand", "Gather", "Reshape", "Slice", "Squeeze", "Unsqueeze"),
     *("Sqrt", "Reciprocal", "Neg", "Relu", "Sigmoid", "Tanh", "Identity", "Shape", "Transpose", "ConstantOfShape"),
@@ -154,6 +155,11 @@ def run(model: bytes, case: Path, *, plugin: bool) -> list[np.ndarray]:
     return session.run(None, feeds)
 
 
+def weights(model: bytes) -> list[np.ndarray]:
+    tensors = _protos.tensors(onnx.ModelProto.FromString(model))
+    return [array for array in map(numpy_helper.to_array, tensors) if array.dtype.kind == "f"]
+
+
 def is_valid(model: bytes) -> bool:
     try:
         onnx.checker.check_model(model, full_check=True)
@@ -179,8 +185,8 @@ def judge(case: Path, content: bytes, tell: Callable[[str], None]) -> None:
         return None
     want = run(content, case, plugin=False)
     valid = is_valid(content)
-    if not all(np.isfinite(array).all() and np.abs(array).max(initial=0) < 1e15 for array in want):
-        return None
+    if not all(np.abs(array.astype(np.float64)).max(initial=0) < 1e15 for array in (*want, *weights(content))):
+        return None  # Squares overflow in stock's float32 statistics.
 
     tell("the optimized model crashed or hung")
     try:

@@ -37,6 +37,7 @@ def check_model(model: onnx.ModelProto) -> bool:
     opsets = _opsets(model.opset_import)
     walk.body(model.graph, opsets, [])
     for function in model.functions:
+        _check_text(function.domain, function.overload, *function.attribute)
         walk.body(function, opsets | _opsets(function.opset_import), [])
     if len({(_domain(f.domain), f.name, f.overload) for f in model.functions}) < len(model.functions):
         raise ModelError("two functions have the same domain, name and overload")
@@ -46,6 +47,7 @@ def check_model(model: onnx.ModelProto) -> bool:
 
 
 def check_tensor(tensor: onnx.TensorProto) -> None:
+    _check_text(tensor.name)
     what, dims = f"tensor {tensor.name!r}", list(tensor.dims)
     if tensor.data_type not in _ELEMENT_TYPES:
         raise ModelError(f"{what} has the unknown element type {tensor.data_type}")
@@ -120,7 +122,7 @@ class _Walk:
         for info in infos:
             shape = info.type.tensor_type.shape.dim
             _check_rank(f"value {info.name!r}", len(shape))
-            _check_text(*(dim.dim_param for dim in shape))
+            _check_text(info.name, *(dim.dim_param for dim in shape))
         if "" in given:
             raise ModelError(f"an input or initializer of {body.name!r} has no name")
         names = Counter([*inputs, *given.difference(inputs), *(n for node in body.node for n in node.output if n)])

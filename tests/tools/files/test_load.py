@@ -85,6 +85,13 @@ def test_malformed_graphs_are_refused(body, cause):
     assert cause in refusal(parse(f"g (float[3] x) => (float[3] y) {{ {body} }}"))
 
 
+@pytest.mark.parametrize("name", [b"centred", b"batch", b"unused"])
+def test_names_that_are_not_utf8_are_refused(name):
+    model = norm_model()
+    model.graph.value_info.add(name="unused")
+    assert "not UTF-8" in refusal(model.SerializeToString().replace(name, b"\xff" + name[1:]))
+
+
 def test_limits_are_refused():
     assert "rank 65" in refusal(parse(f"g (float[{','.join('1' * 65)}] x) => (float y) {{ y = ReduceSum(x) }}"))
     function = '<domain: "local", opset_import: ["local": 1]> f (a) => (b) { b = local.f(a) }'
