@@ -8,7 +8,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from ortnorm.fusion._constants import is_rounding_of, scalar
-from ortnorm.fusion._view import MAX_STEPS, View, attribute, optional_operand, use_count
+from ortnorm.fusion._view import FLOATS, MAX_STEPS, View, attribute, optional_operand, use_count
 
 # A sum of terms c * v**n * f, where f is 1 or a function of such a sum. Each is keyed (n, f).
 _Function = tuple[str, "_Formula"]
@@ -157,7 +157,7 @@ def _single(view: View, node: ir.Node, v: ir.Value) -> tuple[str, float | None] 
 def find(view: View, v: ir.Value) -> Activation | None:
     """The activation that is the only use of `v`."""
     dtype = view.dtype(v)
-    if dtype is None or v.is_graph_output() or use_count(v) > MAX_STEPS:
+    if dtype is None or dtype not in FLOATS or v.is_graph_output() or use_count(v) > MAX_STEPS:
         return None
     if (node := view.sole_reader(v)) is not None and (found := _single(view, node, v)) is not None:
         return Activation(*found, node.outputs[0])
