@@ -22,6 +22,10 @@ from ortnorm._files import _protos
 from ortnorm.dims._limits import MAX_NESTING, MAX_RANK
 
 _ELEMENT_TYPES = frozenset(ir.DataType) - {ir.DataType.UNDEFINED}
+# Attributes that are 0 or 1. Runtimes disagree on whether another value is true, so such a node has no one meaning.
+_FLAGS = frozenset(
+    {"allowzero", "ceil_mode", "channels_last", "keepdims", "noop_with_empty_axes", "training_mode", "transA", "transB"}
+)
 
 
 def check_model(model: onnx.ModelProto) -> bool:
@@ -190,6 +194,10 @@ def _check_node(node: onnx.NodeProto, opsets: Mapping[str, int]) -> None:
     _check_text(node.op_type, node.domain, node.name, node.overload, *types)
     if len(types) < len(node.attribute) or onnx.AttributeProto.UNDEFINED in types.values():
         raise ModelError(f"{_describe(node)} has an attribute twice, or one without a type")
+    if _domain(node.domain) in ("", "com.microsoft"):
+        for attribute in node.attribute:
+            if attribute.name in _FLAGS and attribute.i not in (0, 1):
+                raise ModelError(f"{_describe(node)} has {attribute.name} {attribute.i}; it must be 0 or 1")
     if _domain(node.domain):
         return
     if "" not in opsets:

@@ -76,6 +76,7 @@ def test_paths_that_cannot_be_read(tmp_path):
         ("z = Relu(x)", "output 'y'"),
         ("a = Add(x, y) y = Relu(a)", "cycle"),
         ("y = Sub(x)", "has 1 inputs; in opset 18 it takes at least 2"),
+        ("y = ReduceMean <keepdims = 2> (x)", "keepdims 2; it must be 0 or 1"),
         ("y = Cast(x)", "lacks the attribute 'to'"),
         ("y = Softmax <axis = 1.5> (x)", "'axis' as FLOAT; it must be INT"),
         ("c = Constant <value = float[3] {1, 2}> () y = Add(x, c)", "holds 2 values, but FLOAT [3] needs 3"),
