@@ -24,7 +24,7 @@ class Fused:
     replaced: int = 1
     """How many nodes it replaced."""
     scope: str = ""
-    """The subgraph or function that holds it; empty in the main graph."""
+    """The subgraph that holds it; empty in the main graph."""
 
     @property
     def is_norm(self) -> bool:

@@ -85,6 +85,13 @@ def test_batch_norm_stays_only_if_its_conv_can_take_it():
     assert "BatchNorm" in check(parse(f"{IMAGE} {{ {body} y = Add(n, c) }}", **weights)).ops
 
 
+@pytest.mark.parametrize(("last", "stays"), [("Conv(r, w)", True), ("Neg(r)", False)])
+def test_batch_norm_stays_in_the_blocked_layout_between_convolutions(last, stays):
+    text = f"""(float[B,16,H,W] x) => (float[B,16,H,W] y) {{
+        c = Conv(x, w)  total = Add(c, x)  n = BatchNormalization(total, s, s, s, s)  r = Relu(n)  y = {last} }}"""
+    assert ("blocked layout" in check(parse(text, w=(16, 16, 1, 1), s=(16,))).reasons) == stays
+
+
 def test_quantized_region_stays():
     text = f"""{IMAGE} {{ q = QuantizeLinear(x, step)  d = DequantizeLinear(q, step)
         n = InstanceNormalization(d, s, b)  r = QuantizeLinear(n, step)  y = DequantizeLinear(r, step) }}"""
@@ -123,6 +130,12 @@ def test_accept_vetoes_an_op():
 )
 def test_pow_is_ours_only_where_stock_falls_short(base, exponent, ours):
     result = rewrite(parse(f"({base}[3] x, {exponent}[3] e) => ({base}[3] y) {{ y = Pow(x, e) }}"))
+    assert bool(result.report.fused) == ours
+
+
+@pytest.mark.parametrize(("exponent", "ours"), [(0.5, True), (-2.0, True), (2.0, False), (1.7, False)])
+def test_pow_is_ours_where_it_is_faster(exponent, ours):
+    result = check(parse("(float[B,T] x) => (float[B,T] y) { a = Abs(x)  y = Pow(a, e) }", e=exponent))
     assert bool(result.report.fused) == ours
 
 

@@ -10,7 +10,7 @@ from support.spellings import FLAWS, Spelling
 def test_any_spelling_fuses(seed):
     spelling = Spelling(seed)
     result = check(spelling.model, spelling.tolerance, **spelling.feeds)
-    assert len(result.report.fused) == 1, result.reasons
+    assert sum(fused.is_norm for fused in result.report.fused) == 1, result.reasons
     assert not result.report.skipped
 
 

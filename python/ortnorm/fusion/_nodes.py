@@ -183,24 +183,6 @@ def _contrib_group_norm(view: View, node: ir.Node) -> Core:
     return core
 
 
-def _folds_into_weights(view: View, node: ir.Node) -> str | None:
-    """The op before a BatchNormalization into whose weights onnxruntime folds it."""
-    value = operand(node)
-    if not all(view.is_constant(operand(node, index)) for index in range(1, 5)):
-        return None
-    for _ in range(4):
-        producer = view.made_by(value, "Conv", "MatMul", "Add", "Mul")
-        if producer is None or view.sole_reader(value) is None or not view.is_constant(operand(producer, 1)):
-            return None
-        if producer.op_type == "Conv" or (producer.op_type == "MatMul" and len(view.shape(value) or ()) == 2):
-            same_type = all(view.dtype(operand(node, index)) == view.dtype(value) for index in range(1, 5))
-            return producer.op_type if same_type and view.dtype(value) != ir.DataType.BFLOAT16 else None
-        if producer.op_type == "MatMul" or view.shape(value) is None:
-            return None
-        value = operand(producer)
-    return None
-
-
 def _with_own_statistics(view: View, node: ir.Node) -> Core | None:
     """A BatchNormalization that is handed the mean and variance of its own input, as tf2onnx writes a LayerNorm."""
     core = _start(view, node, "layer")
@@ -232,8 +214,6 @@ def _batch_norm(view: View, node: ir.Node) -> Core:
         core.outputs = _used_outputs(node, "running_mean", "running_var")
     elif any(value.name for value in node.outputs[1:]):
         raise RefusalError("it has training outputs but no training_mode, which runtimes read differently")
-    elif (op := _folds_into_weights(view, node)) is not None:
-        raise RefusalError(f"onnxruntime folds it into the {op} before it")
     elif (own := _with_own_statistics(view, node)) is not None:
         return own
     if view.dtype(operand(node, 3)) != view.dtype(operand(node, 4)):

@@ -5,14 +5,21 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
-from ortnorm.fusion._constants import evaluate
+from ortnorm.dims._sizes import product
+from ortnorm.fusion._constants import evaluate, scalar
 from ortnorm.fusion._plan import MAX_KERNEL_RANK
+from ortnorm.fusion._spelled import looks_like_norm
+from ortnorm.fusion._statistics import REDUCTIONS
 from ortnorm.fusion._view import FLOATS, View, operand
 
 _T = ir.DataType
 _STOCK_TYPES = (_T.FLOAT16, _T.FLOAT, _T.DOUBLE, _T.INT32, _T.INT64)
 _BASES = (*FLOATS, _T.INT32, _T.INT64)
 _EXPONENTS = (*_BASES, _T.INT8, _T.INT16, _T.UINT8, _T.UINT16, _T.UINT32, _T.UINT64)
+
+# Our kernel has vector code for these, where onnxruntime calls pow for each element. It has its own for 2 and 3.
+_FAST_EXPONENTS = (4, 0.5, -0.5, -1, -2)
+_MIN_ELEMENTS = 256
 
 
 def should_replace(view: View, node: ir.Node) -> bool:
@@ -21,7 +28,20 @@ def should_replace(view: View, node: ir.Node) -> bool:
         return False
     if base not in _STOCK_TYPES or exponent not in _STOCK_TYPES:
         return True
+    if base in (_T.FLOAT, _T.DOUBLE):
+        return _is_slow(view, node)
     return base == _T.INT64 and exponent not in FLOATS and not _is_exact_in_double(view, node)
+
+
+def _is_slow(view: View, node: ir.Node) -> bool:
+    result, shape = node.outputs[0], view.shape(node.outputs[0])
+    count = None if shape is None else product(shape)
+    if view.is_constant(result) or (isinstance(count, int) and count < _MIN_ELEMENTS):
+        return False
+    if scalar(view, operand(node, 1)) not in _FAST_EXPONENTS:
+        return False
+    # A look-alike of a norm stays exactly as it was.
+    return not looks_like_norm(view, node) and not any(view.op(reader) in REDUCTIONS for reader in view.readers(result))
 
 
 def _is_exact_in_double(view: View, node: ir.Node) -> bool:

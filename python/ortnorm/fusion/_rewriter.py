@@ -11,12 +11,12 @@ from ortnorm._errors import ModelError
 from ortnorm._report import Fused, Report, Skipped
 from ortnorm.dims._analysis import standard_opset
 from ortnorm.dims._limits import check_limits, subgraphs
-from ortnorm.fusion import _functions, _hazards, _pow, _spelled
+from ortnorm.fusion import _functions, _hazards, _policy, _pow, _spelled
 from ortnorm.fusion._core import Core
 from ortnorm.fusion._editor import Editor, Replacement
 from ortnorm.fusion._emit import emit
 from ortnorm.fusion._nodes import READERS
-from ortnorm.fusion._plan import Plan, plan
+from ortnorm.fusion._plan import plan
 from ortnorm.fusion._view import RefusalError, View, is_used, operand
 
 Progress = Callable[[int, int], None]
@@ -160,27 +160,14 @@ class _Rewriter:
         if not core.y.name:
             raise RefusalError("its result has no name")
         chosen = plan(view, core, lambda v: not core.outputs or editor.hoistable([v], core.node) is not None)
-        self._check_worthwhile(chosen)
+        _policy.check_worthwhile(view, chosen)
+        if not self._accepts(chosen.form.op, chosen.x if view.dtype(chosen.x) else core.y):
+            raise RefusalError(f"the execution provider has no kernel for our {chosen.form.op} of this type")
         count = len(editor.removed)
         node, absorbed = emit(view, editor, chosen, lambda op: self._accepts(op, chosen.x))
         replaced = len(editor.removed) - count - ("concat" in absorbed or ("skip" in absorbed and not core.is_pinned))
         name = node.outputs[0].name or ""
         self._report.fused.append(Fused(node.op_type, name, core.source, absorbed, replaced, scope))
-
-    def _check_worthwhile(self, chosen: Plan) -> None:
-        view, core = self._view, chosen.core
-        readers = view.readers(chosen.y)
-        if (
-            view.made_by(chosen.x, "DequantizeLinear")
-            and readers
-            and all(view.op(r) == "QuantizeLinear" for r in readers)
-        ):
-            raise RefusalError("it lies in a quantized region")
-        inputs = [core.x, *(parameter.value for parameter in (*core.parameters, *core.inputs.values()))]
-        if view.dtype(core.x) == ir.DataType.FLOAT and all(map(view.is_constant, inputs)):
-            raise RefusalError("its data is constant, so onnxruntime computes it once, on loading")
-        if not self._accepts(chosen.form.op, chosen.x if view.dtype(chosen.x) else core.y):
-            raise RefusalError(f"the execution provider has no kernel for our {chosen.form.op} of this type")
 
     def _replace_pow(self, node: ir.Node, scope: str) -> None:
         result = node.outputs[0]
