@@ -117,6 +117,14 @@ Config parse_config(const Schema& schema, const AttributeSource& source, std::si
       fail(schema.name, attribute.name, " is missing, but it is required");
     }
   }
+  // Not in the schema: ortnorm.InferenceSession sets it in the graph that it holds in memory, and no file has it.
+  if (const auto block = schema.kind == Kind::kBatch ? source("__block") : std::nullopt) {
+    const Value value{schema.name, "__block", *block};
+    config.block = value.integer();
+    if (config.block < 1 || config.training || config.channels_last) {
+      value.refuse("it must be positive, and is for channels-first inference alone");
+    }
+  }
   // Before opset 14, further outputs were what asked for training.
   if (schema.kind == Kind::kBatch && schema.dialect == Dialect::kOnnx && outputs > 1 && !source("training_mode")) {
     config.training = true;

@@ -24,7 +24,8 @@ struct Config {
   DType stash_type = DType::kFloat32;
   bool training = false;
   double momentum = 0;
-  bool spatial = true;  // false: BatchNormalization-7 with parameters for every element of a sample
+  bool spatial = true;     // false: BatchNormalization-7 with parameters for every element of a sample
+  std::int64_t block = 0;  // if not 0, the data is really laid out [N, C / block, spatial..., block]
   std::int64_t start = 0;
   std::int64_t end = std::numeric_limits<std::int64_t>::max();
 

@@ -197,6 +197,18 @@ void plan_channels(NormPlan& plan) {
   frame_modulation(plan, {"mod_bias", in.mod_bias});
 }
 
+void check_blocks(const NormPlan& plan) {
+  const Inputs& in = plan.in;
+  const auto whole = [&](const Tensor& part) {
+    return part.shape.rank() > 2 && part.shape[1] % plan.config.block == 0;
+  };
+  if (!whole(in.x) || !std::all_of(in.more.begin(), in.more.end(), whole) || plan.has_addend() || in.mod_scale ||
+      in.mod_bias) {
+    fail(plan.config.op(), "__block is ", plan.config.block,
+         ", but that needs whole blocks of channels and no fused inputs");
+  }
+}
+
 }  // namespace
 
 Tensor& Inputs::slot(In role) {
@@ -225,6 +237,7 @@ void plan_norm(NormPlan& plan) {
   add(plan);
   if (plan.by_channel()) {
     plan_channels(plan);
+    if (plan.config.block != 0) check_blocks(plan);
   } else {
     plan_axes(plan);
   }

@@ -43,16 +43,16 @@ def register(
         raise TypeError(
             f"register: session_options is a {type(session_options).__name__}, but it must be an onnxruntime.SessionOptions"
         )
-    if extensions and _entry(session_options, _EXTENSIONS_KEY) is None:
+    if extensions and config_entry(session_options, _EXTENSIONS_KEY) is None:
         session_options.register_custom_ops_library(_extensions_path())
         session_options.add_session_config_entry(_EXTENSIONS_KEY, "1")
-    if standard_ops and _entry(session_options, "ortnorm.standard_ops") != "1":
+    if standard_ops and config_entry(session_options, "ortnorm.standard_ops") != "1":
         session_options.add_session_config_entry("ortnorm.standard_ops", "1")
     session_options.register_custom_ops_library(get_library_path())
     return session_options
 
 
-def _entry(session_options: onnxruntime.SessionOptions, key: str) -> str | None:
+def config_entry(session_options: onnxruntime.SessionOptions, key: str) -> str | None:
     try:
         return str(session_options.get_session_config_entry(key))
     except RuntimeError:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
@@ -11,10 +12,10 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 
-from ortnorm import _files, fusion, lowering
+from ortnorm import _blocked, _files, fusion, lowering
 from ortnorm._errors import ModelError, about, one_line
 from ortnorm._ops import DOMAIN
-from ortnorm._register import register
+from ortnorm._register import config_entry, register
 from ortnorm._report import Report
 
 __all__ = ["InferenceSession"]
@@ -79,13 +80,13 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
                 self._model_path, self._model_bytes = original
 
         # Providers may also be set on the options, or fail to start, and only a session can tell.
-        expected = _have_kernels(_expected_providers(providers, options))
+        expected = _expected_providers(providers, options)
         self._load(expected, options, start)
-        if _have_kernels(self.get_providers()) != expected:
-            self._load(not expected, options, start)
+        if _have_kernels(self.get_providers()) != _have_kernels(expected):
+            self._load(self.get_providers(), options, start)
 
     def _load(
-        self, fuse: bool, options: onnxruntime.SessionOptions, start: Callable[[str | bytes | None], None]
+        self, providers: list[str], options: onnxruntime.SessionOptions, start: Callable[[str | bytes | None], None]
     ) -> None:
         """Starts on the rewritten model, or else on the original, which is `start(None)`."""
         self.report = Report()
@@ -95,7 +96,7 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
         data_folder = _data_folder(options)
         try:
             source = _files.load(self._source, data_folder=data_folder)
-            self.report, changed = _rewrite(source, fuse)
+            self.report, changed = _rewrite(source, _have_kernels(providers))
         except Exception as refusal:  # Even a fault of the rewriter's must not stop a model that onnxruntime loads.
             if is_object:
                 self.disable_fallback()  # The base class would take a ValueError for a provider's failure.
@@ -104,11 +105,21 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
         if not changed and not is_object:
             return start(None)
         try:
-            _open(source, data_folder, start)
+            blocked = _ON_THE_HOST.issuperset(providers) and _blocked.applies(source.model, options)
+            with _files.staged(source.to_proto(), source, data_folder) as model:
+                if not (blocked and isinstance(model, bytes) and self._start_blocked(model, start)):
+                    start(model)
         except Exception as failure:  # onnxruntime's errors have no base class of their own.
             if is_object:
                 raise
             self._start_original(failure, start)
+
+    def _start_blocked(self, model: bytes, start: Callable[[bytes], None]) -> bool:
+        with contextlib.suppress(Exception):  # It is only an opportunity: any real fault shows in the ordinary load.
+            if laid_out := _blocked.rewrite(model, self._disabled | set(self.report.disabled_optimizers)):
+                start(laid_out)
+                return True
+        return False
 
     def _start_original(self, cause: Exception, start: Callable[[None], None]) -> None:
         self.report = Report(disabled_optimizers=self.report.disabled_optimizers)
@@ -136,18 +147,9 @@ def _rewrite(source: _files.Loaded, fuse: bool) -> tuple[Report, bool]:
         return fusion.scan(source.model), has_our_nodes
 
 
-def _open(source: _files.Loaded, data_folder: Path | None, start: Callable[[str | bytes], None]) -> None:
-    """The last step, from the rewritten model to a session."""
-    with _files.staged(source.to_proto(), source, data_folder) as model:
-        start(model)
-
-
 def _data_folder(options: onnxruntime.SessionOptions) -> Path | None:
     """Where the options say that external data is. Never set it here: it would stay for their next model."""
-    try:
-        folder = options.get_session_config_entry(_DATA_FOLDER)
-    except RuntimeError:
-        return None
+    folder = config_entry(options, _DATA_FOLDER)
     return Path(folder) if folder else None
 
 

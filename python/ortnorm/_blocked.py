@@ -1,0 +1,137 @@
+"""Running BatchNorm in the blocked layout of onnxruntime's convolutions, without a reorder on each side.
+
+That layout is onnxruntime's private affair, so it is used only where a probe shows it to be what we expect, and only in
+the graph that a session holds in memory. onnxruntime picks layouts while it loads, so the model is loaded twice.
+"""
+
+from __future__ import annotations
+
+import functools
+import os
+import tempfile
+from collections.abc import Collection
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnxruntime
+
+from ortnorm._ops import DOMAIN, OPS
+from ortnorm._register import config_entry, register
+
+__all__ = ["applies", "rewrite"]
+
+_NCHWC = "com.microsoft.nchwc"
+_BATCH_NORMS = ("BatchNorm", "ConcatBatchNorm")
+_FUSED = slice(OPS["BatchNorm"].inputs.index("skip"), len(OPS["BatchNorm"].inputs))
+
+
+def applies(model: ir.Model, options: onnxruntime.SessionOptions) -> bool:
+    """Whether there may be something to gain, and a first load with options of our own would optimize as theirs do."""
+    op_types = {node.op_type for node in model.graph}
+    return (
+        "Conv" in op_types
+        and "DequantizeLinear" not in op_types
+        and any(map(_is_plain_batch_norm, model.graph))
+        and not any(isinstance(value.const_value, ir.ExternalTensor) for value in model.graph.initializers.values())
+        and options.graph_optimization_level == onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
+        and not options.optimized_model_filepath
+        and config_entry(options, "optimization.disable_specified_optimizers") is None
+        and _block_size() is not None
+    )
+
+
+def rewrite(model: bytes, disabled_optimizers: Collection[str]) -> bytes | None:
+    """The model as onnxruntime optimizes it, less the reorders around our BatchNorms; None if there are none."""
+    options = register(_quiet_options())
+    with tempfile.TemporaryDirectory(prefix="ortnorm-") as folder:
+        options.optimized_model_filepath = os.path.join(folder, "model.onnx")
+        _load(model, options, disabled_optimizers)
+        laid_out = ir.from_proto(onnx.load(options.optimized_model_filepath))
+    if not _drop_reorders(laid_out.graph, _block_size() or 0):
+        return None
+    return bytes(ir.to_proto(laid_out).SerializeToString())
+
+
+def _is_plain_batch_norm(node: ir.Node) -> bool:
+    return (
+        node.domain == DOMAIN
+        and node.op_type in _BATCH_NORMS
+        and not any(value is not None for value in node.inputs[_FUSED])
+        and not node.attributes.get_int("training_mode", 0)
+        and not node.attributes.get_int("channels_last", 0)
+    )
+
+
+def _is_reorder(node: ir.Node, op_type: str) -> bool:
+    return node.domain == _NCHWC and node.op_type == op_type and not node.attributes.get_int("channels_last", 0)
+
+
+def _drop_reorders(graph: ir.Graph, block: int) -> bool:
+    def source(value: ir.Value | None) -> tuple[ir.Value | None, int]:
+        """The blocked tensor that a value was reordered from, if no block of it is padded, and its channels."""
+        node = None if value is None else value.producer()
+        if node is None or not _is_reorder(node, "ReorderOutput"):
+            return None, 0
+        channels = node.attributes.get_int("channels", 0)
+        return (node.inputs[0] if channels % block == 0 else None), channels
+
+    changed = False
+    for node in list(graph):
+        if not _is_plain_batch_norm(node):
+            continue
+        sources = {slot: source(node.inputs[slot]) for slot in (0, *range(_FUSED.stop, len(node.inputs)))}
+        if any(blocked is None for blocked, _ in sources.values()):
+            continue
+        for slot, (blocked, _) in sources.items():
+            node.replace_input_with(slot, blocked)
+        node.attributes["__block"] = ir.AttrInt64("__block", block)
+        for result in node.outputs:
+            if result.name:
+                _reorder_for_others(graph, node, result, sum(channels for _, channels in sources.values()))
+        changed = True
+    for node in list(graph):
+        if _is_reorder(node, "ReorderOutput") and not node.outputs[0].uses() and not node.outputs[0].is_graph_output():
+            graph.remove(node, safe=True)
+    return changed
+
+
+def _reorder_for_others(graph: ir.Graph, node: ir.Node, result: ir.Value, channels: int) -> None:
+    """`result` is now blocked: those who want it so take it directly, and the rest through a reorder."""
+    plain = ir.Value(name=result.name, type=result.type, shape=result.shape)
+    result.replace_all_uses_with(plain, replace_graph_outputs=True)
+    result.name = f"{plain.name}/ortnorm.blocked"
+    graph.insert_after(node, ir.node("ReorderOutput", [result], {"channels": channels}, domain=_NCHWC, outputs=[plain]))
+    for user in plain.consumers():
+        if _is_reorder(user, "ReorderInput") and user.graph is graph:
+            user.outputs[0].replace_all_uses_with(result)
+            graph.remove(user, safe=True)
+
+
+@functools.cache
+def _block_size() -> int | None:
+    """The b of a layout [N, C/b, H, W, b], if that is what onnxruntime's reorder writes on this machine."""
+    x = np.arange(2 * 32 * 3 * 5, dtype=np.float32).reshape(2, 32, 3, 5)
+    declared = [[onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, x.shape)] for name in "xy"]
+    graph = onnx.helper.make_graph([onnx.helper.make_node("ReorderInput", "x", "y", domain=_NCHWC)], "probe", *declared)
+    opsets = [onnx.helper.make_opsetid("", 17), onnx.helper.make_opsetid(_NCHWC, 1)]
+    probe = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=8)
+    try:
+        (y,) = _load(probe.SerializeToString(), _quiet_options(), ()).run(None, {"x": x})
+    except Exception:  # onnxruntime's errors have no base class of their own.
+        return None
+    matches = (b for b in (4, 8, 16) if np.array_equal(y.ravel(), x.reshape(2, -1, b, 15).swapaxes(2, 3).ravel()))
+    return next(matches, None)
+
+
+def _quiet_options() -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    return options
+
+
+def _load(model: bytes, options: onnxruntime.SessionOptions, disabled: Collection[str]) -> onnxruntime.InferenceSession:
+    return onnxruntime.InferenceSession(
+        model, options, ["CPUExecutionProvider"], disabled_optimizers=set(disabled), enable_fallback=False
+    )

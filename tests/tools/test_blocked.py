@@ -1,0 +1,83 @@
+"""BatchNorm between convolutions, in their blocked layout."""
+
+import json
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import helper, numpy_helper
+from support.nodes import make_model, run_op
+
+import ortnorm
+from ortnorm import _blocked
+
+needs_layout = pytest.mark.skipif(_blocked._block_size() is None, reason="onnxruntime has no blocked layout here")
+
+
+def dense_block(growth, outputs):
+    """Three layers of Concat, BatchNormalization, Relu and Conv."""
+    rng, nodes, weights = np.random.default_rng(0), [], []
+
+    def add(op, inputs, output, *shapes, **attributes):
+        names = [f"{output}.{index}" for index in range(len(shapes))]
+        for name, shape in zip(names, shapes, strict=True):
+            low = 0.5 if len(shape) == 1 else -1
+            weights.append(numpy_helper.from_array(rng.uniform(low, 1, shape).astype(np.float32), name))
+        nodes.append(helper.make_node(op, [*inputs, *names], [output], **attributes))
+
+    add("Conv", ["x"], "joined0", (32, 3, 1, 1))
+    add("Conv", ["x"], "new0", (growth, 3, 1, 1))
+    for layer in (1, 2, 3):
+        channels = 32 + layer * growth
+        add("Concat", [f"joined{layer - 1}", f"new{layer - 1}"], f"joined{layer}", axis=1)
+        add("BatchNormalization", [f"joined{layer}"], f"norm{layer}", *[(channels,)] * 4)
+        add("Relu", [f"norm{layer}"], f"relu{layer}")
+        add("Conv", [f"relu{layer}"], f"new{layer}", (growth, channels, 1, 1))
+    return make_model(nodes, {"x": (np.float32, ["n", 3, "h", "w"])}, outputs, 15, weights).SerializeToString()
+
+
+def run_and_count(model, folder):
+    """Checks the outputs against stock onnxruntime, and gives how often each op type ran in a run."""
+    options = onnxruntime.SessionOptions()
+    options.enable_profiling, options.profile_file_prefix = True, str(folder / "profile")
+    session, stock = ortnorm.InferenceSession(model, options), onnxruntime.InferenceSession(model)
+    shapes = [(2, 3, 7, 7), (1, 3, 1, 1), (1, 3, 40, 33)]
+    for shape in shapes:
+        feeds = {"x": np.random.default_rng(1).standard_normal(shape, np.float32)}
+        for got, want in zip(session.run(None, feeds), stock.run(None, feeds), strict=True):
+            np.testing.assert_allclose(got, want, atol=1e-5 * np.abs(want).max())
+    assert [value.name for value in session.get_outputs()] == [value.name for value in stock.get_outputs()]
+    events = json.loads(Path(session.end_profiling()).read_text())
+    counts = Counter(event["args"]["op_name"] for event in events if event["name"].endswith("_kernel_time"))
+    return Counter({op: count // len(shapes) for op, count in counts.items()})
+
+
+@needs_layout
+@pytest.mark.parametrize("outputs", [["new3"], ["new3", "relu2", "joined2"]])
+def test_only_the_model_s_outputs_are_reordered(tmp_path, outputs):
+    counts = run_and_count(dense_block(16, outputs), tmp_path)
+    assert counts["ConcatBatchNorm"] == 3
+    assert counts["ReorderInput"] == 0
+    assert counts["ReorderOutput"] == len(outputs)
+
+
+def test_padded_blocks_are_left_alone(tmp_path):
+    assert run_and_count(dense_block(6, ["new3"]), tmp_path)["ConcatBatchNorm"] == 3
+
+
+def test_no_saved_file_has_the_layout(tmp_path):
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "saved.onnx"), 3
+    ortnorm.InferenceSession(dense_block(16, ["new3"]), options)
+    ours = [node for node in onnx.load(tmp_path / "saved.onnx").graph.node if node.domain == "ai.ortnorm"]
+    assert len(ours) == 3
+    assert "__block" not in {attribute.name for node in ours for attribute in node.attribute}
+
+
+def test_the_kernel_refuses_part_of_a_block():
+    inputs = {"X": np.ones((1, 12, 2), np.float32), **dict.fromkeys(("scale", "bias", "mean", "var"), np.ones(12))}
+    with pytest.raises(Exception, match="__block is 8"):
+        run_op("BatchNorm", inputs, **{"__block": 8})
