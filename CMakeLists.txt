@@ -31,21 +31,22 @@ add_library(
   csrc/cpu/walk_interleaved.cc)
 target_link_libraries(ortnorm_cpu PUBLIC ortnorm_core Threads::Threads)
 
-function(add_instruction_set name)
-  add_library(ortnorm_${name} OBJECT csrc/cpu/isa/kernels.cc)
-  target_include_directories(ortnorm_${name} PRIVATE csrc)
-  target_compile_definitions(ortnorm_${name} PRIVATE ORTNORM_ISA=${name})
-  # The loops are unrolled by hand; -O3 would only double the build time.
-  target_compile_options(ortnorm_${name} PRIVATE ${ARGN} "$<$<CONFIG:Release>:-O2;-ftree-vectorize>")
-  target_sources(ortnorm_cpu PRIVATE $<TARGET_OBJECTS:ortnorm_${name}>)
-endfunction()
-
-add_instruction_set(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
-  # Generic tuning would split each unaligned 32-byte access in two.
-  add_instruction_set(avx2 -mavx2 -mfma -mf16c -mtune=skylake)
-  add_instruction_set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mtune=skylake-avx512)
+  set(ORTNORM_EXTRA_ISAS avx2 avx512 CACHE STRING "Instruction sets to build besides the baseline")
 endif()
+# Generic tuning would split each unaligned 32-byte access in two.
+set(flags_avx2 -mavx2 -mfma -mf16c -mtune=skylake)
+set(flags_avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mtune=skylake-avx512)
+foreach(isa baseline ${ORTNORM_EXTRA_ISAS})
+  add_library(ortnorm_${isa} OBJECT csrc/cpu/isa/kernels.cc)
+  target_include_directories(ortnorm_${isa} PRIVATE csrc)
+  target_compile_definitions(ortnorm_${isa} PRIVATE ORTNORM_ISA=${isa})
+  # The loops are unrolled by hand; -O3 would only make them larger.
+  target_compile_options(ortnorm_${isa} PRIVATE ${flags_${isa}} "$<$<CONFIG:Release>:-O2;-ftree-vectorize>")
+  target_sources(ortnorm_cpu PRIVATE $<TARGET_OBJECTS:ortnorm_${isa}>)
+  string(TOUPPER "ORTNORM_WITH_${isa}" built)
+  set_property(SOURCE csrc/cpu/dispatch.cc APPEND PROPERTY COMPILE_DEFINITIONS ${built})
+endforeach()
 
 add_library(ortnorm SHARED csrc/ort/api.cc csrc/ort/cpu_provider.cc csrc/ort/kernel.cc csrc/ort/op.cc
                            csrc/ort/plugin.cc csrc/ort/shapes.cc)
@@ -65,7 +66,7 @@ if(ORTNORM_PYTHON)
   install(TARGETS _core LIBRARY DESTINATION ortnorm)
 endif()
 
-include(cmake/cuda.cmake OPTIONAL)
+include(cmake/cuda.cmake)
 
 if(ORTNORM_NATIVE_TESTS)
   add_subdirectory(tests/native)

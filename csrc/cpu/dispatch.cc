@@ -13,22 +13,34 @@
 
 namespace ortnorm::cpu {
 
-std::vector<const Isa*> available_isas() {
-  std::vector<const Isa*> isas;
 #if defined(__x86_64__)
+namespace {
+
+[[maybe_unused]] bool runs_avx2() {
   unsigned eax = 0;
   unsigned ebx = 0;
   unsigned ecx = 0;
   unsigned edx = 0;
   const bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
   __builtin_cpu_init();
-  if (f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
-    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-        __builtin_cpu_supports("avx512vl")) {
-      isas.push_back(&avx512::kIsa);
-    }
-    isas.push_back(&avx2::kIsa);
-  }
+  return f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+}
+
+[[maybe_unused]] bool runs_avx512() {
+  return runs_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
+         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+}
+
+}  // namespace
+#endif
+
+std::vector<const Isa*> available_isas() {
+  std::vector<const Isa*> isas;
+#if defined(ORTNORM_WITH_AVX512)
+  if (runs_avx512()) isas.push_back(&avx512::kIsa);
+#endif
+#if defined(ORTNORM_WITH_AVX2)
+  if (runs_avx2()) isas.push_back(&avx2::kIsa);
 #endif
   isas.push_back(&baseline::kIsa);
   return isas;

@@ -9,11 +9,19 @@ import onnx
 import onnx.backend.test.case.node as node_cases
 import onnxruntime
 import pytest
-from support.nodes import load
+from support.nodes import RUNTIME, load
 
 from ortnorm._ops import DOMAIN
 
-_MODULES = ("batch_normalization", "groupnormalization", "instance_normalization", "layernormalization", "rmsnormalization", "pow", "shape")
+_MODULES = (
+    "batch_normalization",
+    "groupnormalization",
+    "instance_normalization",
+    "layernormalization",
+    "rmsnormalization",
+    "pow",
+    "shape",
+)
 
 
 @functools.cache
@@ -29,8 +37,8 @@ def cases():
 def loadable(name):
     model = onnx.ModelProto.FromString(cases()[name].model.SerializeToString())
     model.ir_version = min(model.ir_version, 10)
-    if tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 27):
-        pytest.skip("this onnxruntime is older than the cases' opsets")
+    if RUNTIME < (1, 27) and model.opset_import[0].version > 21:
+        pytest.skip("this onnxruntime is older than the case's opset")
     return model
 
 

@@ -1,17 +1,14 @@
 """Our Shape, and what onnxruntime is told of our outputs' shapes."""
 
 import numpy as np
-import onnxruntime
 import pytest
 from onnx import TensorProto, helper
 from reference import BFLOAT16, FLOATS
-from support.nodes import load, make_model, run, run_op
+from support.nodes import RUNTIME, load, make_model, run, run_op
 
 from ortnorm._ops import DOMAIN
 
-needs_callback = pytest.mark.skipif(
-    tuple(map(int, onnxruntime.__version__.split(".")[:2])) < (1, 28), reason="needs onnxruntime 1.28"
-)
+recent = pytest.mark.skipif(RUNTIME < (1, 28), reason="needs onnxruntime 1.28")
 
 
 @pytest.mark.parametrize("shape", [(), (5,), (2, 0, 4, 3)])
@@ -28,7 +25,15 @@ def test_shape_of_numbers(dtype):
     assert run_op("Shape", {"data": np.zeros((2, 3), dtype)}, ["shape"], start=1)["shape"].tolist() == [3]
 
 
-@pytest.mark.parametrize("name", ["STRING", "FLOAT8E4M3FN", "FLOAT8E5M2", "INT4", "UINT4"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "STRING",
+        "FLOAT8E4M3FN",
+        "FLOAT8E5M2",
+        *(pytest.param(name, marks=recent) for name in ("INT4", "UINT4", "FLOAT4E2M1")),
+    ],
+)
 def test_shape_of_other_types(name):
     data = helper.make_tensor("data", getattr(TensorProto, name), [2, 3], [b"a"] * 6 if name == "STRING" else [1] * 6)
     model = make_model([helper.make_node("Shape", ["data"], ["y"], domain=DOMAIN)], {}, ["y"], initializers=[data])
@@ -54,7 +59,7 @@ def test_a_later_shape_is_right(declared, op, inputs, attributes, want):
         assert run(session, feeds)[0].tolist() == want
 
 
-@needs_callback
+@recent
 @pytest.mark.parametrize(("domain", "op"), [(DOMAIN, "LayerNorm"), ("", "LayerNormalization")])
 def test_shapes_and_the_stash_type_are_inferred(domain, op):
     node = helper.make_node(op, ["x", "scale"], ["y", "mean"], domain=domain, axis=1, stash_type=TensorProto.BFLOAT16)

@@ -9,6 +9,8 @@ from onnx import helper
 import ortnorm
 from ortnorm._ops import DOMAIN, OPS
 
+RUNTIME = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
+
 
 def element_type(dtype):
     return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
