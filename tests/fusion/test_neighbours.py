@@ -75,6 +75,24 @@ def test_only_a_channel_concat_is_absorbed(axis, ops):
     assert check(parse(text, **NORM)).ops == ops
 
 
+@pytest.mark.parametrize("layers", [3, 7])
+def test_dense_block_builds_only_the_joined_tensor_that_leaves_it(layers, monkeypatch):
+    monkeypatch.setattr("ortnorm.fusion._prologue._MAX_PARTS", 4)
+    block = " ".join(
+        f"n{i} = BatchNormalization(x{i}, s{i}, s{i}, s{i}, s{i})  c{i} = ReduceMax<axes=[1]>(n{i})"
+        f"  x{i + 1} = Concat<axis=1>(x{i}, c{i})"
+        for i in range(layers)
+    )
+    text = f"(float[B,2,T] x0) => (float[] x{layers - 1}, float[] c{layers - 1}) {{ {block} }}".replace(
+        f"x{layers} = Concat<axis=1>(x{layers - 1}, c{layers - 1})", ""
+    )
+    result = check(parse(text, **{f"s{i}": (2 + i,) for i in range(layers)}), 1e-4)
+    nodes = [node for node in result.model.graph.node if node.op_type == "ConcatBatchNorm"]
+    assert [len(node.output) > 1 for node in nodes] == [False] * (layers - 2) + [True]
+    assert max(len(node.input) - 8 for node in nodes) == min(layers, 4)
+    assert layers > 4 or "Concat" not in result.ops
+
+
 @pytest.mark.parametrize(
     ("nodes", "activation"),
     [

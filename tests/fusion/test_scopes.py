@@ -68,6 +68,17 @@ def test_function_called_with_two_types_and_epsilons():
     assert [f.name for f in result.model.functions if f.domain == "local"] == ["other"]
 
 
+def test_function_with_a_subgraph_and_outputs_that_callers_omit():
+    functions = f"""{HEADER} pick (x, c) => (y, extra) {{ extra = Neg(x)  eps = Constant<value_float=0.01>()
+        y = If(c) <then_branch = a () => (float[] n) {{ {STANDARDIZE} }},
+                   else_branch = b () => (float[] r) {{ r = Relu(x) }}> }}"""
+    text = "(float[B,8] x, bool c) => (float[B,8] y) { n = local.pick(x, c)  y = local.pick(n, c) }"
+    model = parse(text, functions=functions)
+    for node in model.graph.node:
+        node.output.append("")
+    assert len(check(model, c=np.array(True)).report.fused) == 2
+
+
 def test_function_stays_when_nothing_in_it_fuses():
     functions = f"{HEADER} peak (x) => (y) {{ a = Abs(x)  y = Sqrt(a) }}"
     assert rewrite(parse("(float[B,8] x) => (float[B,8] y) { y = local.peak(x) }", functions=functions)).ops == ["peak"]

@@ -16,13 +16,11 @@ from ortnorm.dims._sizes import Product, Shape, Size
 
 def analyze(model: ir.Model | onnx.ModelProto | bytes | str | os.PathLike[str]) -> Dimensions:
     """Proves which sizes in `model` are equal. The model is not changed, and large weights are not read."""
-    if isinstance(model, onnx.ModelProto):
-        model = ir.serde.deserialize_model(model)
-    elif isinstance(model, bytes):
-        model = ir.serde.deserialize_model(onnx.load_model_from_string(model))
-    elif not isinstance(model, ir.Model):
-        model = ir.load(model)
-    return Dimensions(model)
+    if isinstance(model, ir.Model):
+        return Dimensions(model)
+    from ortnorm import _files  # It imports this package for the limits.
+
+    return Dimensions(_files.load(model).model)
 
 
 def _values(graph: ir.Graph) -> Iterator[ir.Value]:

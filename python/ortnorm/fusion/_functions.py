@@ -6,6 +6,7 @@ fused for itself. onnxruntime inlines them all in any case.
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 import onnx.defs
@@ -111,11 +112,12 @@ def inline(model: ir.Model, chosen: set[ir.OperatorIdentifier]) -> None:
             inner = [v for _, graph in subgraphs(node) for v in (*graph.inputs, *graph.initializers.values())]
             for value in (*node.outputs, *inner):
                 value.name = value.name and f"{function.name}/{value.name}"
+    serial = itertools.count()
     for graph in (model.graph, *(function.graph for function in model.functions.values())):
         for node, function in _calls(model, graph):
             node.resize_outputs(len(function.outputs))
-            for index, value in enumerate(node.outputs):
-                value.name = value.name or f"{function.name}/{node.name}/unused_{index}"
+            for value in node.outputs:
+                value.name = value.name or f"{function.name}/unused_{next(serial)}"
     InlinePass()(model)
 
     model.functions.clear()

@@ -10,9 +10,10 @@ from ortnorm.dims._facts import pad
 from ortnorm.dims._sizes import Shape
 from ortnorm.fusion._core import Form
 from ortnorm.fusion._editor import Editor, Replacement
-from ortnorm.fusion._view import View, attribute, either_order, operand, use_count
+from ortnorm.fusion._view import MAX_STEPS, View, attribute, either_order, operand, use_count
 
 _CONVOLUTIONS = ("Conv", "com.microsoft.FusedConv")
+_MAX_PARTS = 128
 
 
 def absorb(
@@ -32,18 +33,50 @@ def absorb(
         return None
     if use_count(total) == 1 and not total.is_graph_output():
         return wider, node
+    if wider.more and _only_joined_further(view, total, node, len(shape)):
+        return wider, node
     # Others need the sum, so the node moves up to where that was made, unless one of its inputs depends on it.
     if editor.hoistable([*wider.inputs.values(), *wider.more], producer) is None:
         return None
     return replace(wider, outputs={**wider.outputs, "Sum": total}), producer
 
 
+def _joins_channels(view: View, node: ir.Node | None, rank: int) -> bool:
+    return node is not None and view.op(node) == "Concat" and rank > 1 and attribute(node, "axis") in (1, 1 - rank)
+
+
+def _only_joined_further(view: View, joined: ir.Value, norm: ir.Node, rank: int) -> bool:
+    """Whether all else that reads `joined` is a Concat, as in DenseNet, where the next norm will take its parts too."""
+    if joined.is_graph_output() or use_count(joined) > MAX_STEPS:
+        return False
+    return all((node, index) == (norm, 0) or _joins_channels(view, node, rank) for node, index in joined.uses())
+
+
+def _parts(view: View, concat: ir.Node, rank: int) -> list[ir.Value]:
+    """The tensors that a Concat joins, looking through the Concats among them."""
+    parts: list[ir.Value] = []
+    pending = [concat.outputs[0]]
+    for _ in range(2 * _MAX_PARTS):
+        if not pending:
+            break
+        value = pending.pop()
+        node = value.producer()
+        is_nested = node is not None and node.graph is concat.graph and _joins_channels(view, node, rank)
+        if node is concat or (node and is_nested and len(parts) + len(pending) + len(node.inputs) <= _MAX_PARTS):
+            pending += (operand(node, index) for index in reversed(range(len(node.inputs))))
+        else:
+            parts.append(value)
+    return parts + pending[::-1]
+
+
 def _concat(view: View, node: ir.Node, new: Replacement, form: Form, shape: Shape) -> Replacement | None:
-    first, *more = (operand(node, index) for index in range(len(node.inputs)))
-    if not more or form.channel != 1 or attribute(node, "axis") not in (1, 1 - len(shape)) or len(shape) < 2:
+    if form.channel != 1 or not _joins_channels(view, node, len(shape)) or not 1 < len(node.inputs) <= _MAX_PARTS:
         return None
+    first, *more = _parts(view, node, len(shape))
     # onnxruntime lets an empty part have any shape.
     if any(len(part := view.shape(value) or ()) != len(shape) or 0 in part for value in (first, *more)):
+        return None
+    if any(view.dtype(value) != view.dtype(node.outputs[0]) for value in (first, *more)):
         return None
     attributes = dict(new.attributes)
     if new.op == "InstanceNorm":

@@ -35,7 +35,6 @@ def fuse(model: ir.Model, *, progress: Progress | None = None, accept: Accept | 
     check_limits(model)
     if 0 < (opset := standard_opset(model)) < _MIN_OPSET:
         return Report(warnings=[f"nothing is fused in a model of opset {opset}; the oldest supported is {_MIN_OPSET}"])
-    _sort(model)
     chosen, refused = _functions.select(model)
     report = None
     if chosen:
@@ -95,6 +94,7 @@ def _sort(model: ir.Model) -> None:
 
 class _Rewriter:
     def __init__(self, model: ir.Model, accept: Accept | None) -> None:
+        _sort(model)
         self._model = model
         self._accept = accept
         self._view = View(model)
