@@ -61,13 +61,14 @@ struct Divisor {
 
   static Divisor of(std::int64_t value) {
     std::uint32_t shift = 0;
-    while ((std::int64_t{1} << shift) < value) ++shift;
-    const std::int64_t multiplier = (((std::int64_t{1} << shift) - value) << 32) / value + 1;
-    return {static_cast<std::uint32_t>(value), static_cast<std::uint32_t>(multiplier), shift};
+    const auto divisor = static_cast<std::uint64_t>(value);
+    while ((std::uint64_t{1} << shift) < divisor) ++shift;
+    const std::uint64_t multiplier = (((std::uint64_t{1} << shift) - divisor) << 32U) / divisor + 1;
+    return {static_cast<std::uint32_t>(divisor), static_cast<std::uint32_t>(multiplier), shift};
   }
 
   ORTNORM_HOST_DEVICE std::uint32_t divide(std::uint32_t number) const {
-    return (static_cast<std::uint32_t>(std::uint64_t{number} * multiplier >> 32) + number) >> shift;
+    return (static_cast<std::uint32_t>(std::uint64_t{number} * multiplier >> 32U) + number) >> shift;
   }
 };
 

@@ -73,7 +73,7 @@ struct Team {
   int size;
   Moments* warps;  // shared memory, a slot for each warp; used by a whole block only, and for one pooling only
 
-  ORTNORM_DEVICE int lane() const { return static_cast<int>(size > kWarp ? threadIdx.x : threadIdx.x & (size - 1)); }
+  ORTNORM_DEVICE int lane() const { return static_cast<int>(size > kWarp ? threadIdx.x : threadIdx.x & (size - 1U)); }
 
   // Replaces each value by its sum over the team. They pass between warps in the given fields of `warps`.
   template <int N>

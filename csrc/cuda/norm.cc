@@ -1,6 +1,7 @@
 // From a plan to launches: one when the sets fit in tiles or their statistics are given, else two or three.
 #include <algorithm>
 
+#include "core/error.h"
 #include "cuda/kernels.h"
 #include "cuda/norm_kernels.h"
 #include "cuda/operands.h"
@@ -125,6 +126,9 @@ void report_empty_sets(const NormPlan& plan, const Outputs& outputs, const Conte
 }  // namespace
 
 void run_norm(const NormPlan& plan, const Outputs& outputs, const Context& context) {
+  if (plan.config.block != 0) {
+    fail(plan.config.op(), "__block is ", plan.config.block, ", but the blocked layout is for the CPU alone");
+  }
   if (plan.shape.count() == 0) return report_empty_sets(plan, outputs, context);
   Job job = describe(plan, outputs, context);
   const std::int64_t planes = job.view.across_planes ? job.view.planes : 1;

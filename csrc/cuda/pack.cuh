@@ -53,7 +53,7 @@ ORTNORM_DEVICE Pack<To, N> convert_pack(const Pack<From, N> pack) {
     // From whole words it is one instruction to an element.
     const auto pairs = bit_cast<Pack<std::uint32_t, N / 2>>(pack);
     each<N>([&](int i) {
-      result.at[i] = __uint_as_float(i % 2 == 0 ? pairs.at[i / 2] << 16 : pairs.at[i / 2] & ~0xffffU);
+      result.at[i] = __uint_as_float(i % 2 == 0 ? pairs.at[i / 2] << 16U : pairs.at[i / 2] & ~0xffffU);
     });
   } else {
     each<N>([&](int i) { result.at[i] = convert<To>(pack.at[i]); });

@@ -180,3 +180,8 @@ def test_random_shapes_and_broadcasts(device, seed):
 @pytest.mark.parametrize("dtype", [F16, F64], ids=str)
 def test_empty_tensors_give_empty_results_and_nan_statistics(device, op, shape, attributes, dtype):
     assert check(device, op, inputs_for(op, shape, dtype), attributes)["Y"].shape == shape
+
+
+def test_the_blocked_layout_of_the_cpu_is_refused(device):
+    with pytest.raises(ValueError, match="__block is 8, but the blocked layout is for the CPU alone"):
+        device.run("BatchNorm", inputs_for("BatchNorm", (1, 8, 4)), {"__block": 8})

@@ -7,7 +7,6 @@
 
 #include <cuda_pipeline.h>
 #include <cuda_runtime.h>
-#include <sanitizer/asan_interface.h>
 #include <sys/mman.h>
 #include <ucontext.h>
 
@@ -15,6 +14,11 @@
 #include <cstdlib>
 #include <map>
 #include <mutex>
+
+// NOLINTBEGIN(bugprone-reserved-identifier): AddressSanitizer's own, whose header not every tool has
+extern "C" void __asan_poison_memory_region(const volatile void* begin, std::size_t bytes);
+extern "C" void __asan_unpoison_memory_region(const volatile void* begin, std::size_t bytes);
+// NOLINTEND(bugprone-reserved-identifier)
 
 dim3 threadIdx, blockIdx, blockDim, gridDim;
 
@@ -31,7 +35,7 @@ constexpr unsigned kWarp = 32;
 constexpr unsigned kMaxThreads = 1024;
 constexpr std::size_t kStackBytes = 128 * 1024;
 
-enum class State { kShuffle, kBarrier, kDone };
+enum class State : std::uint8_t { kShuffle, kBarrier, kDone };
 
 struct Copy {
   void* to;
@@ -130,13 +134,13 @@ void run_block(std::size_t shared_bytes) {
   std::memset(shared_memory, 0xff, shared_bytes);
   for (unsigned thread = 0; thread < blockDim.x; ++thread) fibers[thread].shuffles = 0;
   const unsigned warps = (blockDim.x + kWarp - 1) / kWarp;
-  while (in_step(warps, "only some warps reach a barrier", run_warp) != State::kDone) {
-  }
+  State state = State::kBarrier;
+  while (state != State::kDone) state = in_step(warps, "only some warps reach a barrier", run_warp);
 }
 
 }  // namespace
 
-Device device;
+Device device;  // NOLINT(bugprone-throwing-static-initialization): an empty vector allocates nothing
 
 cudaError_t allow_shared(const void* kernel, int bytes) {
   const std::lock_guard<std::mutex> lock(mutex);
@@ -159,14 +163,14 @@ cudaError_t launch(const cudaLaunchConfig_t& config, const void* kernel, const s
   gridDim = config.gridDim;
   blockDim = config.blockDim;
   body = &thread;
-  ASAN_POISON_MEMORY_REGION(shared_memory + shared_bytes, sizeof(shared_memory) - shared_bytes);
+  __asan_poison_memory_region(shared_memory + shared_bytes, sizeof(shared_memory) - shared_bytes);
   const unsigned edge = device.edge_blocks;
   for (unsigned index = 0; index < blocks; ++index) {
     if (edge != 0 && index == edge && blocks > 2 * edge) index = blocks - edge;
     blockIdx.x = device.backwards ? blocks - 1 - index : index;
     run_block(shared_bytes);
   }
-  ASAN_UNPOISON_MEMORY_REGION(shared_memory, sizeof(shared_memory));
+  __asan_unpoison_memory_region(shared_memory, sizeof(shared_memory));
   return cudaSuccess;
 }
 
@@ -182,7 +186,7 @@ double __shfl_xor_sync(unsigned mask, double value, int distance) {
   const unsigned turn = fiber.shuffles++ % 2;
   fiber.offered[turn] = value;
   suspend(State::kShuffle);
-  return fibers[threadIdx.x ^ distance].offered[turn];
+  return fibers[threadIdx.x ^ static_cast<unsigned>(distance)].offered[turn];
 }
 
 void __pipeline_memcpy_async(void* shared, const void* global, std::size_t bytes) {

@@ -18,7 +18,7 @@
 
 struct dim3 {
   unsigned x;
-  dim3(unsigned size = 1) : x(size) {}  // NOLINT(google-explicit-constructor): as CUDA's
+  dim3(unsigned size = 1) noexcept : x(size) {}  // NOLINT(google-explicit-constructor): as CUDA's
 };
 
 extern dim3 threadIdx, blockIdx, blockDim, gridDim;
