@@ -1,6 +1,7 @@
 // What the walks over a tensor share. C is the compute type.
 #pragma once
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 
@@ -13,7 +14,7 @@
 namespace ortnorm::cpu {
 
 // What is read for its statistics and then again to be written stays in the first-level cache at this size.
-inline constexpr std::int64_t kTileBytes = 8 << 10;
+inline constexpr std::int64_t kTileBytes = 16 << 10;
 // An output this large would only push its own input out of the last-level cache.
 inline constexpr std::int64_t kStreamBytes = 16 << 20;
 
@@ -35,6 +36,15 @@ class Coefficients {
     array(0)[at] = center;
     array(1)[at] = inv_std * scale;
     array(2)[at] = bias - rest * (inv_std * scale);
+  }
+
+  // The same for `count` entries in a row. `bias` may be null.
+  void set(std::int64_t at, std::int64_t count, Statistics<C> statistics, const C* scale, const C* bias) {
+    C* __restrict gains = array(1) + at;
+    C* __restrict offsets = array(2) + at;
+    std::copy_n(statistics.center, count, array(0) + at);
+    for (std::int64_t i = 0; i < count; ++i) gains[i] = statistics.inv_std[i] * scale[i];
+    for (std::int64_t i = 0; i < count; ++i) offsets[i] = (bias ? bias[i] : C{0}) - statistics.rest[i] * gains[i];
   }
 
  private:

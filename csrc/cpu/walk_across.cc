@@ -29,11 +29,8 @@ template <class C>
 void weigh_each(const Job<C>& job, const Tile& tile, std::int64_t begin, Statistics<C> statistics, Weights<C> weights) {
   Coefficients<C> room(tile.width);
   for (std::int64_t row = 0; row < tile.rows; ++row) {
-    for (std::int64_t column = 0; column < tile.width; ++column) {
-      const std::int64_t at = row * weights.step + column;
-      room.set(column, statistics.center[column], statistics.rest[column], statistics.inv_std[column],
-               weights.scale[at], weights.bias ? weights.bias[at] : C{0});
-    }
+    const std::int64_t at = row * weights.step;
+    room.set(0, tile.width, statistics, weights.scale + at, weights.bias ? weights.bias + at : nullptr);
     job.map_columns({advance(tile.x, row * tile.stride * job.element), 1, tile.width, tile.stride},
                     begin + row * tile.stride, 0, room.affine());
   }

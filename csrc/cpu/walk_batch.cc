@@ -98,12 +98,7 @@ class Walk {
     const Table<C> table(plan_, job_.isa, {variants_, channels_, 1});
     const std::int64_t channels = channels_;
     for (std::int64_t first = 0; first < variants_ * channels; first += channels) {
-      const C* scale = table.scale() + first;
-      const C* bias = table.bias() + first;
-#pragma GCC ivdep
-      for (std::int64_t c = 0; c < channels; ++c) {
-        affine_.set(first + c, statistics.center[c], statistics.rest[c], statistics.inv_std[c], scale[c], bias[c]);
-      }
+      affine_.set(first, channels, statistics, table.scale() + first, table.bias() + first);
     }
   }
 
@@ -118,7 +113,7 @@ class Walk {
         const std::int64_t channel = plane % channels_;
         const std::int64_t room = std::min(end - at, job_.source.extent(at));
         const std::int64_t width = std::min(spatial_ - at % spatial_, room);
-        const std::int64_t most = std::max<std::int64_t>(2 * kTileBytes / (spatial_ * job_.element), 1);
+        const std::int64_t most = std::max<std::int64_t>(kTileBytes / (spatial_ * job_.element), 1);
         const std::int64_t rows = width < spatial_ ? 1 : std::min({room / spatial_, channels_ - channel, most});
         const Region region = Region::dense(at, rows, width);
         job_.map_rows(plan_.config.training ? job_.source.view(region) : job_.source.stage(region), at, 2048,

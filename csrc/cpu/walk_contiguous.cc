@@ -10,6 +10,8 @@ namespace ortnorm::cpu {
 namespace {
 
 constexpr std::int64_t kMaxSets = 256;  // in one tile
+// Long rows are weighed this many columns at a time, so that their weights stay in the first-level cache.
+constexpr std::int64_t kStrip = 1024;
 
 struct Layout {
   std::int64_t sets;
@@ -61,7 +63,8 @@ class Walk {
   // A few sets at a time: their statistics, then their results while the next few are prefetched.
   void whole(std::int64_t first, std::int64_t count) const {
     const std::int64_t bytes = length_ * job_.element;
-    const std::int64_t most = length_ > kMaxRow ? 1 : std::clamp<std::int64_t>(kTileBytes / bytes & ~3, 4, kMaxSets);
+    const bool alone = length_ > kMaxRow && (layout_.run > 1 || bytes > 2 * kTileBytes);
+    const std::int64_t most = alone ? 1 : std::clamp<std::int64_t>(kTileBytes / bytes & ~3, 4, kMaxSets);
     Coefficients<C> room(most);
     const Statistics<C> statistics = room.statistics();
     for (std::int64_t set = first; set < first + count;) {
@@ -135,9 +138,9 @@ class Walk {
   void set_runs(Coefficients<C>& room, std::int64_t first, std::int64_t sets, Statistics<C> statistics) const {
     const std::int64_t step = layout_.table_row.step(0);
     layout_.table_row.for_each_run(first, sets, [&](std::int64_t done, std::int64_t count, const auto& at) {
-      if (row_size_ == 1) {
-        for (std::int64_t i = 0; i < count; ++i) set_run(room, done + i, statistics, done + i, at[0] + i * step);
-        return;
+      if (row_size_ == 1 && step == 1) {
+        const C* bias = table_.bias() ? table_.bias() + at[0] : nullptr;
+        return room.set(done, count, statistics + done, table_.scale() + at[0], bias);
       }
       for (std::int64_t i = 0; i < count; ++i) {
         for (std::int64_t run = 0; run < row_size_; ++run) {
@@ -149,6 +152,14 @@ class Walk {
 
   void weigh(const Tile& tile, std::int64_t set, std::int64_t begin, Statistics<C> statistics,
              std::int64_t ahead) const {
+    if (tile.rows > 1 && tile.width > kMaxRow) {
+      for (std::int64_t column = 0; column < tile.width; column += kStrip) {
+        const Tile strip{advance(tile.x, column * job_.element), tile.rows, std::min(kStrip, tile.width - column),
+                         tile.stride};
+        weigh(strip, set, begin + column, statistics, ahead);
+      }
+      return;
+    }
     layout_.table_row.for_each_run(set, tile.rows, [&](std::int64_t done, std::int64_t rows, const auto& at) {
       const std::int64_t weight = at[0] * length_ + begin;
       const Weights<C> weights{table_.scale() + weight, table_.bias() ? table_.bias() + weight : nullptr,

@@ -112,8 +112,9 @@ def _reorder_for_others(graph: ir.Graph, node: ir.Node, result: ir.Value, channe
 def _block_size() -> int | None:
     """The b of a layout [N, C/b, H, W, b], if that is what onnxruntime's reorder writes on this machine."""
     x = np.arange(2 * 32 * 3 * 5, dtype=np.float32).reshape(2, 32, 3, 5)
-    declared = [[onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, x.shape)] for name in "xy"]
-    graph = onnx.helper.make_graph([onnx.helper.make_node("ReorderInput", "x", "y", domain=_NCHWC)], "probe", *declared)
+    declared = [onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, x.shape) for name in "xy"]
+    reorder = onnx.helper.make_node("ReorderInput", ["x"], ["y"], domain=_NCHWC)
+    graph = onnx.helper.make_graph([reorder], "probe", declared[:1], declared[1:])
     opsets = [onnx.helper.make_opsetid("", 17), onnx.helper.make_opsetid(_NCHWC, 1)]
     probe = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=8)
     try:

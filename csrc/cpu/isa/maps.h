@@ -24,35 +24,70 @@ struct Part {
   }
 };
 
-// y[i] = f(place i) for i < count, which is at least a vector. f may read y's own elements: the last vector, which
-// overlaps the one before it, is computed before anything is stored. Memory from `next` on is prefetched in step.
+// The loops below set y[i] = f(place i) for i < count, which is at least a vector, and prefetch from `next` on in step.
+// The last vector overlaps the one before it. It is read before that one is stored, so f may read y's own elements.
+
+// Two vectors a turn, for an f so cheap that the loop itself counts.
 template <class T, class F>
-ORTNORM_INLINE void fill_long(T* y, Index count, const T* next, bool streaming, F f) {
+ORTNORM_INLINE void fill_paired(T* y, Index count, const T* next, F f) {
   constexpr Index kStep = kLanes<T>;
   const Index last = count - kStep;
   const Vec<T> tail = f(Whole{last});
-  if (__builtin_expect(streaming, 0)) {  // f does not read y
-    auto i = static_cast<Index>((0 - reinterpret_cast<std::uintptr_t>(y)) / sizeof(T) % kStep);
-    if (i != 0) store(y, f(Whole{0}));
-    for (; i <= last; i += kStep) {
-      prefetch(next, i);
-      stream(y + i, f(Whole{i}));
-    }
-    if (i == count) return;
-  } else {
-    for (Index i = 0; i < last; i += kStep) {
-      prefetch(next, i);
-      store(y + i, f(Whole{i}));
-    }
-    prefetch(next, last);
+  Index i = 0;
+  for (; i + kStep < last; i += 2 * kStep) {
+    prefetch(next, i);
+    if constexpr (kStep * sizeof(T) == 64) prefetch(next, i + kStep);
+    const Vec<T> first = f(Whole{i});
+    const Vec<T> second = f(Whole{i + kStep});
+    store(y + i, first);
+    store(y + i + kStep, second);
   }
+  prefetch(next, i);
+  if (i < last) store(y + i, f(Whole{i}));
   store(y + last, tail);
 }
 
+// For a costly activation after f. Each turn reads one vector, activates the one before and stores the one before
+// that: a single chain from load to store is longer than the processor can look ahead.
+template <class T, class F, class Activate>
+ORTNORM_INLINE void fill_staggered(T* y, Index count, const T* next, F f, Activate activate) {
+  constexpr Index kStep = kLanes<T>;
+  const Index last = count - kStep;
+  Vec<T> read = f(Whole{least(kStep, last)});
+  Vec<T> result = activate(f(Whole{0}));
+  Index i = kStep;
+  const auto turn = [&](Index upcoming) ORTNORM_LAMBDA {
+    prefetch(next, i - kStep);
+    store(y + i - kStep, result);
+    result = activate(read);
+    read = f(Whole{upcoming});
+    i += kStep;
+  };
+  while (i + kStep <= last) turn(i + kStep);
+  if (i < last) turn(last);
+  prefetch(next, last);
+  store(y + i - kStep, result);
+  store(y + last, activate(read));
+}
+
+// Around the cache, for at least two vectors. Here f must not read y.
+template <class T, class F>
+ORTNORM_INLINE void fill_streaming(T* y, Index count, const T* next, F f) {
+  constexpr Index kStep = kLanes<T>;
+  auto i = static_cast<Index>((0 - reinterpret_cast<std::uintptr_t>(y)) / sizeof(T) % kStep);
+  if (i != 0) store(y, f(Whole{0}));
+  for (; i + kStep <= count; i += kStep) {
+    prefetch(next, i);
+    stream(y + i, f(Whole{i}));
+  }
+  if (i < count) store(y + count - kStep, f(Whole{count - kStep}));
+}
+
+// For any count above 0.
 template <class T, class F>
 ORTNORM_INLINE void fill(T* y, Index count, F f) {
   if (count < kLanes<T>) return store_part(y, count, f(Part{count}));
-  fill_long(y, count, y, false, f);
+  fill_paired(y, count, y, f);
 }
 
 // y = activation(g(x, place)) over a tile, where g = row_map(row).
@@ -73,10 +108,18 @@ ORTNORM_INLINE void map_tile(const Tile& whole_tile, const Target& whole_target,
     });
   }
   const bool streaming = target.stream && target.y != tile.x && tile.width * Index{sizeof(T)} >= 1024;
-  with_activation<Compute<T>>(target.activation, target.alpha, [&](auto activate) ORTNORM_LAMBDA {
+  with_activation<Compute<T>>(target.activation, target.alpha, [&](auto activate, auto cheap) ORTNORM_LAMBDA {
     for_rows([&](const T* x, T* y, auto g) ORTNORM_LAMBDA {
-      fill_long(y, tile.width, displaced(x, target.ahead), streaming,
-                [&](Whole place) ORTNORM_LAMBDA { return activate(g(place(x), place)); });
+      const T* next = displaced(x, target.ahead);
+      const auto affine = [&](Whole place) ORTNORM_LAMBDA { return g(place(x), place); };
+      const auto both = [&](Whole place) ORTNORM_LAMBDA { return activate(affine(place)); };
+      if (__builtin_expect(streaming, 0)) {
+        fill_streaming(y, tile.width, next, both);
+      } else if constexpr (decltype(cheap)::value) {
+        fill_paired(y, tile.width, next, both);
+      } else {
+        fill_staggered(y, tile.width, next, affine, activate);
+      }
     });
   });
   if (streaming) stream_fence();

@@ -181,11 +181,14 @@ Moments moments(const void* data, Index count, Spread spread) {
 // elements are `along` apart; sets are `across` apart.
 template <class T, class C = Compute<T>>
 void finish(const T* x, Index sets, Index across, Index count, Index along, Spread spread, Statistics<C> out) {
-  fill(out.inv_std, sets,
-       [=](auto place) ORTNORM_LAMBDA { return C{1} / root(place(out.inv_std) + static_cast<C>(spread.epsilon)); });
-  int failed = 0;
-  for (Index set = 0; set < sets; ++set) failed |= static_cast<int>(__builtin_isnan(out.inv_std[set]) != 0);
-  for (Index set = 0; failed != 0 && set < sets; ++set) {
+  decltype(Vec<T>{} < Vec<T>{}) failed{};
+  fill(out.inv_std, sets, [&](auto place) ORTNORM_LAMBDA {
+    const Vec<T> variance = place(out.inv_std);
+    failed |= variance != variance;  // NOLINT(misc-redundant-expression)
+    return C{1} / root(variance + static_cast<C>(spread.epsilon));
+  });
+  if (!any(failed)) return;
+  for (Index set = 0; set < sets; ++set) {
     if (__builtin_isnan(out.inv_std[set]))
       put(out, set, careful_moments(x + set * across, count, along, spread), spread);
   }
