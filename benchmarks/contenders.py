@@ -14,9 +14,9 @@ import numpy as np
 import onnx
 import onnxruntime
 import torch
-from cases import Eager, Graph
 
 import ortnorm
+from cases import Eager, Graph
 from ortnorm import _timing
 
 

@@ -17,9 +17,9 @@ from pathlib import Path
 import contenders
 import numpy as np
 import torch
-from cases import SETS, Case, Graph
 from contenders import Contender
 
+from cases import SETS, Case, Graph
 from ortnorm import _core, _timing
 
 PEERS = ("stock", "openvino", "torch")

@@ -87,7 +87,8 @@ struct Job {
     const Config& config = plan.config;
     if (plan.y_type == plan.in.x.type) {
       return map(kernels, tile,
-                 Target{advance(outputs[Out::kY], begin * element), config.activation, config.alpha, stream, ahead});
+                 Target{advance(outputs[Out::kY], begin * element), config.activation, config.alpha, spread.centered,
+                        stream, ahead});
     }
     Scratch<C> room(tile.rows * tile.width);
     C* wide = room.data();
@@ -95,7 +96,7 @@ struct Job {
       kernels.widen(advance(tile.x, row * tile.stride * element), wide + row * tile.width, tile.width);
     }
     map(kernels_for<C>(isa, kTypeOf<C>), Tile{wide, tile.rows, tile.width, tile.width},
-        Target{wide, config.activation, config.alpha, false, 0});
+        Target{wide, config.activation, config.alpha, spread.centered, false, 0});
     for (std::int64_t row = 0; row < tile.rows; ++row) {
       void* y = advance(outputs[Out::kY], (begin + row * tile.stride) * size_of(plan.y_type));
       write_as(isa, wide + row * tile.width, y, plan.y_type, tile.width);

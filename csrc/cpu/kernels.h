@@ -27,6 +27,7 @@ struct Target {
   void* y;
   Activation activation;
   double alpha;
+  bool centered;       // false: every center and rest is 0
   bool stream;         // write around the cache
   std::int64_t ahead;  // bytes from each element read to one worth prefetching
 };

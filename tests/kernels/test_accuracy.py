@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-import reference
-from reference import BFLOAT16
 
 import ortnorm
+import reference
+from reference import BFLOAT16
 
 # Each takes sets as the rows of a matrix, and lays them out as the walk needs them.
 WALKS = {

@@ -6,10 +6,10 @@ import tracemalloc
 
 import numpy as np
 import pytest
-import reference
-from reference import FLOATS
 
 import ortnorm
+import reference
+from reference import FLOATS
 
 X = np.random.default_rng(0).standard_normal((4, 6, 10), np.float32)
 SIX, TEN = np.linspace(1, 2, 6, dtype=np.float32), np.linspace(1, 2, 10, dtype=np.float32)

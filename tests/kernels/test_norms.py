@@ -4,13 +4,13 @@ import itertools
 
 import numpy as np
 import pytest
+
 import reference
+from ortnorm import _core
+from ortnorm._ops import ACTIVATIONS, OPS
 from reference import BFLOAT16, FLOATS
 from support.calls import NORMS, random_call
 from support.nodes import run_op, slots
-
-from ortnorm import _core
-from ortnorm._ops import ACTIVATIONS, OPS
 
 
 def run_directly(op, inputs, outputs=("Y",), threads=1, out=None, **attributes):

@@ -2,13 +2,13 @@ import itertools
 
 import numpy as np
 import pytest
-import reference
 from hypothesis import given
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
-from reference import FLOATS
-from support.nodes import run_op
 
 import ortnorm
+import reference
+from reference import FLOATS
+from support.nodes import run_op
 
 INTEGERS = [np.dtype(f"{sign}int{bits}") for sign in ("", "u") for bits in (8, 16, 32, 64)]
 BASES = [*FLOATS, np.dtype(np.int32), np.dtype(np.int64)]

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 from onnx import helper
-from support.nodes import load, make_model, run, run_op
 
 from ortnorm._ops import DOMAIN
+from support.nodes import load, make_model, run, run_op
 
 
 def ones(*shape, dtype=np.float32):

@@ -12,10 +12,10 @@ import numpy as np
 import onnxruntime
 import pytest
 from onnx import helper
-from support.nodes import load, make_model
 
 import ortnorm
 from ortnorm._ops import DOMAIN
+from support.nodes import load, make_model
 
 
 def model():

@@ -9,9 +9,9 @@ import onnx
 import onnx.backend.test.case.node as node_cases
 import onnxruntime
 import pytest
-from support.nodes import RUNTIME, load
 
 from ortnorm._ops import DOMAIN
+from support.nodes import RUNTIME, load
 
 _MODULES = (
     "batch_normalization",

@@ -7,11 +7,11 @@ import numpy as np
 import onnxruntime
 import pytest
 from onnx import helper
-from support.nodes import load, make_model, run
 
 import ortnorm
 from ortnorm import _core
 from ortnorm._ops import DOMAIN
+from support.nodes import load, make_model, run
 
 
 def pow_model(domain):

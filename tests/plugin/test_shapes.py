@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 from onnx import TensorProto, helper
-from reference import BFLOAT16, FLOATS
-from support.nodes import RUNTIME, load, make_model, run, run_op
 
 from ortnorm._ops import DOMAIN
+from reference import BFLOAT16, FLOATS
+from support.nodes import RUNTIME, load, make_model, run, run_op
 
 recent = pytest.mark.skipif(RUNTIME < (1, 28), reason="needs onnxruntime 1.28")
 

@@ -5,8 +5,9 @@ import itertools
 import numpy as np
 import onnxruntime
 import pytest
-import reference
 from onnx import helper
+
+import reference
 from reference import BFLOAT16, FLOATS
 from support.nodes import load, make_model, run, run_node
 

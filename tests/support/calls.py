@@ -3,9 +3,9 @@
 import math
 
 import numpy as np
-from reference import FLOATS
 
 from ortnorm._ops import ACTIVATIONS, OPS
+from reference import FLOATS
 
 NORMS = [op for op in OPS if op.endswith("Norm")]
 # Around the vector widths, and the sizes at which the walks change their ways.

@@ -9,10 +9,10 @@ import onnx
 import onnxruntime
 import pytest
 from onnx import helper, numpy_helper
-from support.nodes import make_model, run_op
 
 import ortnorm
 from ortnorm import _blocked
+from support.nodes import make_model, run_op
 
 needs_layout = pytest.mark.skipif(_blocked._block_size() is None, reason="onnxruntime has no blocked layout here")
 

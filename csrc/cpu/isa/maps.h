@@ -143,6 +143,14 @@ void map_columns(const Tile& tile, const Target& target, Affine<C> affine) {
 
 template <class T, class C = Compute<T>>
 void weigh_rows(const Tile& tile, const Target& target, Statistics<C> statistics, Weights<C> weights) {
+  if (weights.bias == nullptr && target.activation == Activation::kNone && !target.centered) {
+    Target plain = target;
+    plain.activation = Activation::kNone;  // as a constant, so that only this loop is compiled
+    return map_tile<T>(tile, plain, [=](Index row) ORTNORM_LAMBDA {
+      return [gain = splat(statistics.inv_std[row]), scale = weights.scale + row * weights.step](Vec<T> x, auto place)
+                 ORTNORM_LAMBDA { return x * gain * place(scale); };
+    });
+  }
   static constexpr C kZeros[kLanes<T>] = {};
   const Index biased = weights.bias != nullptr ? 1 : 0;
   map_tile<T>(tile, target, [=](Index row) ORTNORM_LAMBDA {
