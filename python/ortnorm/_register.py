@@ -40,9 +40,8 @@ def register(
         extensions: Also load onnxruntime-extensions.
     """
     if not hasattr(session_options, "register_custom_ops_library"):
-        raise TypeError(
-            f"register: session_options is a {type(session_options).__name__}, but it must be an onnxruntime.SessionOptions"
-        )
+        kind = type(session_options).__name__
+        raise TypeError(f"register: session_options is a {kind}, but it must be an onnxruntime.SessionOptions")
     if extensions and config_entry(session_options, _EXTENSIONS_KEY) is None:
         session_options.register_custom_ops_library(_extensions_path())
         session_options.add_session_config_entry(_EXTENSIONS_KEY, "1")
