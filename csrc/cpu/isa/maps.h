@@ -61,10 +61,12 @@ ORTNORM_INLINE void fill_staggered(T* y, Index count, const T* next, F f, Activa
     store(y + i - kStep, result);
     result = activate(read);
     read = f(Whole{upcoming});
-    i += kStep;
   };
-  while (i + kStep <= last) turn(i + kStep);
-  if (i < last) turn(last);
+  for (; i + kStep <= last; i += kStep) turn(i + kStep);
+  if (i < last) {
+    turn(last);
+    i += kStep;
+  }
   prefetch(next, last);
   store(y + i - kStep, result);
   store(y + last, activate(read));
