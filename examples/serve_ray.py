@@ -79,6 +79,9 @@ def local_ray(cpus: int) -> Iterator[None]:
         os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
         # On Linux too, this takes 127.0.0.1 as the node's address, instead of the route to a public DNS server.
         os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"
+        # On a busy machine, Ray's low priority for workers keeps its proxy from starting in the time that it allows.
+        os.environ.setdefault("RAY_worker_niceness", "0")
+        os.environ.setdefault("RAY_SERVE_PROXY_READY_CHECK_TIMEOUT_S", "30")
         import ray  # It reads the environment as it is imported.
 
         ray.init(
