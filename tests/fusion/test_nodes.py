@@ -163,3 +163,28 @@ def test_names_metadata_and_unrelated_dead_code_survive():
     assert (result.doc_string, result.graph.node[1].doc_string) == ("text", "text")
     assert result.metadata_props == model.metadata_props
     assert [tensor.name for tensor in result.graph.initializer] == list(BATCH)
+
+
+@pytest.mark.parametrize("opset", [9, 10, 11])
+def test_named_sizes_do_not_outlive_a_slice_in_the_function_body(opset):
+    body = "n = InstanceNormalization(x, g, b) y = Relu(n)"
+    result = check(parse(f"(float[B,4,H,W] x) => (float[B,4,H,W] y) {{ {body} }}", opset, g=(4,), b=(4,)))
+    assert result.ops == ["InstanceNorm"]
+
+
+@pytest.mark.parametrize("node", ["InstanceNormalization(c, g, g)", "Pow(c, four)"])
+@pytest.mark.parametrize(("opset", "axis", "fused"), [(10, 2, 0), (10, -1, 0), (10, 1, 1), (11, 2, 1)])
+def test_a_size_that_a_slice_of_opset_10_cuts_gets_no_name(node, opset, axis, fused):
+    text = f"""(float[1,4,H,W] x) => (float[] y) {{
+        c = Conv(x, w)
+        n = {node}
+        s = Slice(n, start, end, axes)
+        p = Neg(s)
+        q = Softplus(p)
+        top = ReduceMax(q)
+        r = Add(n, top)
+        u = Softplus(r)
+        y = Neg(u)
+    }}"""
+    model = parse(text, opset, w=(4, 4, 3, 3), g=(4,), four=4.0, start=[0], end=[1], axes=[axis])
+    assert len(check(model).report.fused) == fused

@@ -1,4 +1,4 @@
-"""Finds the look-alikes of a norm that onnxruntime's own fusions turn into something else."""
+"""Finds what onnxruntime gets wrong: look-alikes of a norm that it fuses, and sizes that it takes for equal."""
 
 from __future__ import annotations
 
@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
+from ortnorm.dims._sizes import Size
 from ortnorm.fusion import _spelled
-from ortnorm.fusion._view import RefusalError, View, attribute, operand
+from ortnorm.fusion._view import RefusalError, View, attribute, operand, optional_operand
 
 
 class Hazard(NamedTuple):
@@ -46,3 +47,21 @@ def find(view: View, node: ir.Node) -> Hazard | None:
             warning = f"onnxruntime may fuse the norm {name!r} with the Add before it, and so lose its axis {axis}"
             return Hazard(node, ("SkipLayerNormFusion",), warning)
     return None
+
+
+def unnameable_sizes(view: View, graph: ir.Graph) -> set[Size]:
+    """The dynamic sizes that a Slice of opset 10 cuts.
+
+    Its shape inference leaves a sliced axis its name, and onnxruntime shares buffers by those names. Our nodes name
+    every size of their results, so one that has such a size could break a model in which it had no name.
+    """
+    sizes: set[Size] = set()
+    for node in graph.all_nodes() if view.opset == 10 else ():
+        if view.op(node) == "Slice":
+            shape, given = view.strict.shape(operand(node)) or (), optional_operand(node, 3)
+            axes = None if given is None else view.entries(given)
+            is_known = axes is not None and all(isinstance(axis, int) for axis in axes)
+            for axis, size in enumerate(shape):
+                if not isinstance(size, int) and (not is_known or {axis, axis - len(shape)}.intersection(axes or ())):
+                    sizes.add(size)
+    return sizes

@@ -100,6 +100,7 @@ class _Rewriter:
         self._view = View(model)
         self._editor = Editor(model, self._view)
         self._report = Report()
+        self._unnameable = _hazards.unnameable_sizes(self._view, model.graph)
 
     def run(self, progress: Progress | None) -> Report:
         view, removed = self._view, self._editor.removed
@@ -128,6 +129,9 @@ class _Rewriter:
     def _accepts(self, op: str, value: ir.Value) -> bool:
         dtype = self._view.dtype(value)
         return self._accept is None or (dtype is not None and self._accept(op, dtype))
+
+    def _can_name(self, *values: ir.Value) -> bool:
+        return all(self._unnameable.isdisjoint(self._view.strict.shape(value) or ()) for value in values)
 
     def _skip(self, node: ir.Node, refusal: RefusalError, scope: str) -> None:
         self._report.skipped.append(Skipped(node.op_type, node.outputs[0].name or "", str(refusal), scope))
@@ -161,6 +165,8 @@ class _Rewriter:
             raise RefusalError("its result has no name")
         chosen = plan(view, core, lambda v: not core.outputs or editor.hoistable([v], core.node) is not None)
         _policy.check_worthwhile(view, chosen)
+        if not self._can_name(chosen.x, chosen.y):
+            raise RefusalError("a Slice of opset 10 cuts one of its dynamic sizes, which onnxruntime infers wrongly")
         if not self._accepts(chosen.form.op, chosen.x if view.dtype(chosen.x) else core.y):
             raise RefusalError(f"the execution provider has no kernel for our {chosen.form.op} of this type")
         count = len(editor.removed)
@@ -171,7 +177,8 @@ class _Rewriter:
 
     def _replace_pow(self, node: ir.Node, scope: str) -> None:
         result = node.outputs[0]
-        if is_used(result) and _pow.should_replace(self._view, node) and self._accepts("Pow", result):
+        is_allowed = is_used(result) and self._accepts("Pow", result) and self._can_name(result)
+        if is_allowed and _pow.should_replace(self._view, node):
             new = Replacement("Pow", {"X": operand(node, 0), "Y": operand(node, 1)}, {"Z": result})
             self._editor.replace(new, node, heir_of=node)
             self._report.fused.append(Fused("Pow", result.name or "", "Pow", scope=scope))

@@ -86,7 +86,14 @@ class OnnxWriter:
 
     def end(self, x: ir.Value, axes: Sequence[int], last: bool) -> ir.Value:
         start, end = (-1, _END) if last else (0, 1)
-        return self._slice(x, [start] * len(axes), [end] * len(axes), axes) if axes else x
+        starts, ends = [start] * len(axes), [end] * len(axes)
+        if self._opset != 10 or not axes:
+            return self._slice(x, starts, ends, axes) if axes else x
+        # Slice-10's shape inference leaves a sliced axis its name, and onnxruntime shares buffers by those names.
+        # It infers nothing from bounds that are computed, so they are made to depend on x.
+        size = self._node("Size", [x], ir.DataType.INT64)
+        computed = self.op("Add", self.constant(starts), self.op("Sub", size, size))
+        return self.op("Slice", x, computed, self.constant(ends), self.constant(axes))
 
     def fill_empty(self, x: ir.Value, rank: int, axes: Sequence[int]) -> ir.Value:
         pads = [0] * rank + [int(axis in axes) for axis in range(rank)]
