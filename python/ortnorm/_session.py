@@ -138,9 +138,12 @@ def _rewrite(source: _files.Loaded, fuse: bool) -> tuple[Report, bool]:
     with about(source.label):
         if fuse:
             report = fusion.fuse(source.model)
-            if report.changed:
+            # onnxruntime cannot infer types through a function that holds one of our nodes; attaching inlines it.
+            nodes = (node for function in source.model.functions.values() for node in function.all_nodes())
+            changed = report.changed or any(node.domain == DOMAIN for node in nodes)
+            if changed:
                 lowering.attach_functions(source.model)
-            return report, report.changed
+            return report, changed
         has_our_nodes = DOMAIN in source.model.opset_imports
         if has_our_nodes:
             lowering.to_onnx(source.model)

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 
+import ortnorm
 from support.fusion import STANDARDIZE, check, parse, rewrite
 
 GROUPS = """g = Reshape(x, split)  i = InstanceNormalization(g, one, zero)
@@ -105,3 +106,14 @@ def test_nodes_out_of_order():
     del model.graph.node[:]
     model.graph.node.extend(nodes)
     assert check(model).ops == ["LayerNorm"]
+
+
+@pytest.mark.parametrize("epsilon", ["epsilon: float = @e", "epsilon = 0.5"])
+def test_a_session_loads_our_node_inside_a_function(epsilon):
+    function = f"""<domain: "local", opset_import: ["" : 17, "ai.ortnorm" : 1]>
+        Norm<e>(x) => (y) {{ y = ai.ortnorm.RMSNorm<{epsilon}>(x) }}"""
+    model = parse("(float[B,8] x) => (float[B,8] y) { n = local.Norm<e=0.5>(x) y = Neg(n) }", functions=function)
+    model.opset_import.add(domain="ai.ortnorm", version=1)
+    x = np.arange(16, dtype=np.float32).reshape(2, 8)
+    (y,) = ortnorm.InferenceSession(model.SerializeToString()).run(None, {"x": x})
+    np.testing.assert_allclose(y, -x / np.sqrt(np.mean(x * x, -1, keepdims=True) + 0.5), rtol=1e-5)
