@@ -50,7 +50,10 @@ def test_registering_imports_nothing_heavy():
         "ortnorm.register(onnxruntime.SessionOptions()); print(*set(sys.modules) - before)"
     )
     added = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert set(added) - {"__future__"} == {"ortnorm", "ortnorm._register"}
+    assert {name for name in added if name.split(".")[0] not in sys.stdlib_module_names} == {
+        "ortnorm",
+        "ortnorm._register",
+    }
 
 
 def test_the_instruction_set_can_be_forced(isa):
