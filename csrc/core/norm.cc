@@ -202,10 +202,8 @@ void check_blocks(const NormPlan& plan) {
   const auto whole = [&](const Tensor& part) {
     return part.shape.rank() > 2 && part.shape[1] % plan.config.block == 0;
   };
-  if (!whole(in.x) || !std::all_of(in.more.begin(), in.more.end(), whole) || plan.has_addend() || in.mod_scale ||
-      in.mod_bias) {
-    fail(plan.config.op(), "__block is ", plan.config.block,
-         ", but that needs whole blocks of channels and no fused inputs");
+  if (!whole(in.x) || !std::all_of(in.more.begin(), in.more.end(), whole) || plan.has_addend()) {
+    fail(plan.config.op(), "__block is ", plan.config.block, ", but that needs whole blocks of channels and no addend");
   }
 }
 

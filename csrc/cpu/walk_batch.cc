@@ -132,7 +132,7 @@ class Walk {
                            const Pool serial;
                            const Matrix<C> matrix(job_, serial, spatial_, block, 1);
                            for (std::int64_t index = first; index < first + count; ++index) {
-                             matrix.write(index * size, affine_.affine(index * block % channels_), false);
+                             matrix.write(index * size, affine_.affine(index * block % (variants_ * channels_)), false);
                            }
                          });
   }

@@ -23,7 +23,8 @@ __all__ = ["applies", "rewrite"]
 
 _NCHWC = "com.microsoft.nchwc"
 _BATCH_NORMS = ("BatchNorm", "ConcatBatchNorm")
-_FUSED = slice(OPS["BatchNorm"].inputs.index("skip"), len(OPS["BatchNorm"].inputs))
+_SLOTS = OPS["ConcatBatchNorm"].inputs
+_ADDENDS = slice(_SLOTS.index("skip"), _SLOTS.index("skip_bias") + 1)
 
 
 def applies(model: ir.Model, options: onnxruntime.SessionOptions) -> bool:
@@ -57,7 +58,7 @@ def _is_plain_batch_norm(node: ir.Node) -> bool:
     return (
         node.domain == DOMAIN
         and node.op_type in _BATCH_NORMS
-        and not any(value is not None for value in node.inputs[_FUSED])
+        and not any(value is not None for value in node.inputs[_ADDENDS])
         and not node.attributes.get_int("training_mode", 0)
         and not node.attributes.get_int("channels_last", 0)
     )
@@ -80,7 +81,7 @@ def _drop_reorders(graph: ir.Graph, block: int) -> bool:
     for node in list(graph):
         if not _is_plain_batch_norm(node):
             continue
-        sources = {slot: source(node.inputs[slot]) for slot in (0, *range(_FUSED.stop, len(node.inputs)))}
+        sources = {slot: source(node.inputs[slot]) for slot in (0, *range(_SLOTS.index("more"), len(node.inputs)))}
         if any(blocked is None for blocked, _ in sources.values()):
             continue
         for slot, (blocked, _) in sources.items():

@@ -34,9 +34,11 @@ def dense_block(growth, outputs):
         channels = 32 + layer * growth
         add("Concat", [f"joined{layer - 1}", f"new{layer - 1}"], f"joined{layer}", axis=1)
         add("BatchNormalization", [f"joined{layer}"], f"norm{layer}", *[(channels,)] * 4)
-        add("Relu", [f"norm{layer}"], f"relu{layer}")
+        if layer > 1:  # A scale for each channel, as Caffe models have, or for each sample too.
+            add("Mul", [f"norm{layer}"], f"scaled{layer}", (layer - 1, channels, 1, 1))
+        add("Relu", [nodes[-1].output[0]], f"relu{layer}")
         add("Conv", [f"relu{layer}"], f"new{layer}", (growth, channels, 1, 1))
-    return make_model(nodes, {"x": (np.float32, ["n", 3, "h", "w"])}, outputs, 15, weights).SerializeToString()
+    return make_model(nodes, {"x": (np.float32, [2, 3, "h", "w"])}, outputs, 15, weights).SerializeToString()
 
 
 def run_and_count(model, folder):
@@ -44,7 +46,7 @@ def run_and_count(model, folder):
     options = onnxruntime.SessionOptions()
     options.enable_profiling, options.profile_file_prefix = True, str(folder / "profile")
     session, stock = ortnorm.InferenceSession(model, options), onnxruntime.InferenceSession(model)
-    shapes = [(2, 3, 7, 7), (1, 3, 1, 1), (1, 3, 40, 33)]
+    shapes = [(2, 3, 7, 7), (2, 3, 1, 1), (2, 3, 40, 33)]
     for shape in shapes:
         feeds = {"x": np.random.default_rng(1).standard_normal(shape, np.float32)}
         for got, want in zip(session.run(None, feeds), stock.run(None, feeds), strict=True):
@@ -60,7 +62,7 @@ def run_and_count(model, folder):
 def test_only_the_model_s_outputs_are_reordered(tmp_path, outputs):
     counts = run_and_count(dense_block(16, outputs), tmp_path)
     assert counts["ConcatBatchNorm"] == 3
-    assert counts["ReorderInput"] == 0
+    assert counts["ReorderInput"] == counts["Mul"] == 0
     assert counts["ReorderOutput"] == len(outputs)
 
 
