@@ -20,15 +20,15 @@ find_package(Threads REQUIRED)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off;-fno-math-errno>"
                     "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${ORTNORM_WERROR}>>:-Werror>")
 
-add_library(ortnorm_core STATIC csrc/core/config.cc csrc/core/norm.cc csrc/core/pow.cc csrc/core/schema.cc
+add_library(ortnorm_core STATIC csrc/ops/norm/config.cc csrc/ops/norm/plan.cc csrc/ops/pow/plan.cc csrc/core/schema.cc
                                 csrc/core/tensor.cc csrc/core/types.cc)
 target_include_directories(ortnorm_core PUBLIC csrc)
 
 add_library(
   ortnorm_cpu STATIC
-  csrc/cpu/dispatch.cc csrc/cpu/matrix.cc csrc/cpu/norm.cc csrc/cpu/pow.cc csrc/cpu/running.cc csrc/cpu/source.cc
-  csrc/cpu/table.cc csrc/cpu/threads.cc csrc/cpu/walk_across.cc csrc/cpu/walk_batch.cc csrc/cpu/walk_contiguous.cc
-  csrc/cpu/walk_interleaved.cc)
+  csrc/cpu/runtime/dispatch.cc csrc/cpu/norm/matrix.cc csrc/cpu/norm/run.cc csrc/cpu/pow/run.cc csrc/cpu/norm/running.cc csrc/cpu/norm/source.cc
+  csrc/cpu/norm/table.cc csrc/cpu/runtime/threads.cc csrc/cpu/norm/walk_across.cc csrc/cpu/norm/walk_batch.cc csrc/cpu/norm/walk_contiguous.cc
+  csrc/cpu/norm/walk_interleaved.cc)
 target_link_libraries(ortnorm_cpu PUBLIC ortnorm_core Threads::Threads)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
@@ -38,14 +38,14 @@ endif()
 set(flags_avx2 -mavx2 -mfma -mf16c -mtune=skylake)
 set(flags_avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mtune=skylake-avx512)
 foreach(isa baseline ${ORTNORM_EXTRA_ISAS})
-  add_library(ortnorm_${isa} OBJECT csrc/cpu/isa/kernels.cc)
+  add_library(ortnorm_${isa} OBJECT csrc/cpu/norm/loops.isa.cc)
   target_include_directories(ortnorm_${isa} PRIVATE csrc)
   target_compile_definitions(ortnorm_${isa} PRIVATE ORTNORM_ISA=${isa})
   # The loops are unrolled by hand; -O3 would only make them larger.
   target_compile_options(ortnorm_${isa} PRIVATE ${flags_${isa}} "$<$<CONFIG:Release>:-O2;-ftree-vectorize>")
   target_sources(ortnorm_cpu PRIVATE $<TARGET_OBJECTS:ortnorm_${isa}>)
   string(TOUPPER "ORTNORM_WITH_${isa}" built)
-  set_property(SOURCE csrc/cpu/dispatch.cc APPEND PROPERTY COMPILE_DEFINITIONS ${built})
+  set_property(SOURCE csrc/cpu/runtime/dispatch.cc APPEND PROPERTY COMPILE_DEFINITIONS ${built})
 endforeach()
 
 add_library(ortnorm SHARED csrc/ort/api.cc csrc/ort/cpu_provider.cc csrc/ort/kernel.cc csrc/ort/op.cc

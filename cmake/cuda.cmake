@@ -30,8 +30,8 @@ endif()
 
 add_library(
   ortnorm_cuda STATIC
-  csrc/cuda/gather.cu csrc/cuda/norm.cc csrc/cuda/norm_kernels.cu csrc/cuda/operands.cc csrc/cuda/pow.cu
-  csrc/cuda/runtime.cc csrc/cuda/tiling.cc)
+  csrc/cuda/norm/gather.cu csrc/cuda/norm/run.cc csrc/cuda/norm/kernels.cu csrc/cuda/norm/operands.cc csrc/cuda/pow/run.cu
+  csrc/cuda/runtime/launch.cc csrc/cuda/norm/tiling.cc)
 set_target_properties(ortnorm_cuda PROPERTIES CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden)
 target_include_directories(ortnorm_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 target_link_libraries(ortnorm_cuda PUBLIC ortnorm_core)

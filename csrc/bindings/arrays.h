@@ -5,7 +5,7 @@
 
 #include <vector>
 
-#include "core/norm.h"
+#include "ops/norm/plan.h"
 
 namespace ortnorm::bindings {
 

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "core/error.h"
-#include "core/norm.h"
-#include "core/pow.h"
+#include "ops/norm/plan.h"
+#include "ops/pow/plan.h"
 
 namespace ortnorm::bindings {
 

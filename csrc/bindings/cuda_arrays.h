@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "core/norm.h"
+#include "ops/norm/plan.h"
 
 namespace ortnorm::bindings {
 

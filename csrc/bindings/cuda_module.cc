@@ -4,7 +4,7 @@
 
 #include "bindings/call.h"
 #include "bindings/cuda_arrays.h"
-#include "cuda/kernels.h"
+#include "cuda/runtime/device.h"
 
 namespace py = pybind11;
 

@@ -9,8 +9,8 @@
 #include "bindings/arrays.h"
 #include "bindings/call.h"
 #include "bindings/cuda_module.h"
-#include "cpu/run.h"
-#include "cpu/threads.h"
+#include "cpu/norm/run.h"
+#include "cpu/runtime/threads.h"
 
 namespace py = pybind11;
 

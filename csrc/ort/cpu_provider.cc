@@ -1,6 +1,6 @@
 #include <algorithm>
 
-#include "cpu/run.h"
+#include "cpu/norm/run.h"
 #include "ort/api.h"
 #include "ort/provider.h"
 

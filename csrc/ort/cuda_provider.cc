@@ -2,7 +2,7 @@
 #include <memory>
 #include <vector>
 
-#include "cuda/kernels.h"
+#include "cuda/runtime/device.h"
 #include "ort/api.h"
 #include "ort/provider.h"
 

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "core/pow.h"
-#include "cpu/dispatch.h"
+#include "cpu/runtime/dispatch.h"
+#include "ops/pow/plan.h"
 #include "ort/api.h"
 
 namespace ortnorm::ort {

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "core/config.h"
+#include "ops/norm/config.h"
 #include "ort/provider.h"
 
 namespace ortnorm::ort {

@@ -7,7 +7,7 @@
 #include <mutex>
 #include <string>
 
-#include "cpu/dispatch.h"
+#include "cpu/runtime/dispatch.h"
 #include "ort/api.h"
 #include "ort/op.h"
 

@@ -1,8 +1,8 @@
 // Where kernels run.
 #pragma once
 
-#include "core/norm.h"
-#include "cpu/kernels.h"
+#include "cpu/norm/loops.h"
+#include "ops/norm/plan.h"
 #include "ort/c_api.h"
 
 namespace ortnorm::ort {

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "core/config.h"
+#include "ops/norm/config.h"
 #include "ort/api.h"
 
 namespace ortnorm::ort {

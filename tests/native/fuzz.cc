@@ -10,9 +10,9 @@
 #include <string>
 
 #include "core/error.h"
-#include "core/pow.h"
-#include "cpu/run.h"
-#include "cpu/threads.h"
+#include "cpu/norm/run.h"
+#include "cpu/runtime/threads.h"
+#include "ops/pow/plan.h"
 #include "reference.h"
 
 namespace ortnorm::test {

@@ -3,7 +3,7 @@
 
 #include <vector>
 
-#include "core/norm.h"
+#include "ops/norm/plan.h"
 
 namespace ortnorm::test {
 

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <random>
 
-#include "cpu/dispatch.h"
+#include "cpu/runtime/dispatch.h"
 #include "fuzz.h"
 
 int main(int argc, char** argv) {

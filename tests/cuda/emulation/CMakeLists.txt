@@ -13,10 +13,10 @@ add_compile_options(-g1 -Wall -Wextra -Werror -Wno-unknown-pragmas -fno-strict-a
 add_link_options(${sanitize})
 include_directories(include ${csrc})
 
-file(GLOB kernels CONFIGURE_DEPENDS ${csrc}/cuda/*.cu)
+file(GLOB_RECURSE kernels CONFIGURE_DEPENDS ${csrc}/cuda/*.cu)
 set_source_files_properties(${kernels} PROPERTIES LANGUAGE CXX)
 set_source_files_properties(${kernels} device.cc PROPERTIES COMPILE_OPTIONS "-O1;-fno-sanitize-address-use-after-scope")
-file(GLOB planning CONFIGURE_DEPENDS ${csrc}/core/*.cc ${csrc}/cuda/*.cc)
+file(GLOB_RECURSE planning CONFIGURE_DEPENDS ${csrc}/ops/*.cc ${csrc}/core/*.cc ${csrc}/cuda/*.cc)
 add_library(emulated STATIC ${kernels} ${planning} device.cc)
 
 set(PYBIND11_FINDPYTHON ON)

@@ -1,7 +1,7 @@
 // Puts the CUDA provider's adapter in the CPU provider's place, where any onnxruntime will call it.
 #include "ort/provider.h"
 
-#include "cpu/dispatch.h"
+#include "cpu/runtime/dispatch.h"
 #include "device.h"
 #include "ort/api.h"
 

@@ -1,0 +1,147 @@
+// What the walks over a tensor share. C is the compute type.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+
+#include "cpu/norm/source.h"
+#include "cpu/runtime/convert.h"
+#include "cpu/runtime/pool.h"
+#include "cpu/runtime/scratch.h"
+#include "ops/norm/plan.h"
+
+namespace ortnorm::cpu {
+
+// What is read for its statistics and then again to be written stays in the first-level cache at this size.
+inline constexpr std::int64_t kTileBytes = 16 << 10;
+// An output this large would only push its own input out of the last-level cache.
+inline constexpr std::int64_t kStreamBytes = 16 << 20;
+
+// Three arrays of coefficients, which serve as Statistics or as an Affine.
+template <class C>
+class Coefficients {
+ public:
+  explicit Coefficients(std::int64_t count) : pitch_(ceil_div(count, 16) * 16), room_(3 * pitch_) {}
+
+  Statistics<C> statistics(std::int64_t at = 0) { return {array(0) + at, array(1) + at, array(2) + at}; }
+  Affine<C> affine(std::int64_t at = 0) { return {array(0) + at, array(1) + at, array(2) + at}; }
+  C* center() { return array(0); }
+  C* gain() { return array(1); }
+  C* offset() { return array(2); }
+
+  // Entry `at` of the affine map for ((x - center) - rest) * inv_std * scale + bias. The mean is subtracted before
+  // anything is scaled; folding it into the offset would cost as many digits as it has above the spread.
+  void set(std::int64_t at, C center, C rest, C inv_std, C scale, C bias) {
+    array(0)[at] = center;
+    array(1)[at] = inv_std * scale;
+    array(2)[at] = bias - rest * (inv_std * scale);
+  }
+
+  // The same for `count` entries in a row. `bias` may be null.
+  void set(std::int64_t at, std::int64_t count, Statistics<C> statistics, const C* scale, const C* bias) {
+    C* __restrict gains = array(1) + at;
+    C* __restrict offsets = array(2) + at;
+    std::copy_n(statistics.center, count, array(0) + at);
+    for (std::int64_t i = 0; i < count; ++i) gains[i] = statistics.inv_std[i] * scale[i];
+    for (std::int64_t i = 0; i < count; ++i) offsets[i] = (bias ? bias[i] : C{0}) - statistics.rest[i] * gains[i];
+  }
+
+ private:
+  C* array(int index) { return data_ + index * pitch_; }
+
+  std::int64_t pitch_;
+  Scratch<C, 6144> room_;
+  C* data_ = room_.data();
+};
+
+template <class C>
+Statistics<C> operator+(Statistics<C> statistics, std::int64_t by) {
+  return {statistics.center + by, statistics.rest + by, statistics.inv_std + by};
+}
+
+template <class C>
+struct Job {
+  Job(const NormPlan& its_plan, const Outputs& its_outputs, const Isa& its_isa, const Pool& its_pool)
+      : plan(its_plan), outputs(its_outputs), isa(its_isa), pool(its_pool) {}
+
+  const NormPlan& plan;
+  const Outputs& outputs;
+  const Isa& isa;
+  const Pool& pool;
+  const Kernels<C>& kernels = kernels_for<C>(isa, plan.in.x.type);
+  const Source source{plan, outputs, isa};
+  const Spread spread{plan.config.kind() != Kind::kRms, plan.config.epsilon};
+  const std::int64_t element = size_of(plan.in.x.type);
+  const bool stream = plan.shape.count() * element >= kStreamBytes;
+
+  void put(Statistics<C> out, const Moments& moments) const {
+    *out.center = static_cast<C>(moments.mean);
+    *out.rest = static_cast<C>(moments.mean - *out.center);
+    *out.inv_std = static_cast<C>(1 / std::sqrt(moments.variance() + spread.epsilon));
+  }
+
+  // Has map(kernels, tile, target) write the tile's results to Y from index `begin` on.
+  template <class Map>
+  void write(const Tile& tile, std::int64_t begin, std::int64_t ahead, const Map& map) const {
+    const Config& config = plan.config;
+    if (plan.y_type == plan.in.x.type) {
+      return map(kernels, tile,
+                 Target{advance(outputs[Out::kY], begin * element), config.activation, config.alpha, spread.centered,
+                        stream, ahead});
+    }
+    Scratch<C> room(tile.rows * tile.width);
+    C* wide = room.data();
+    for (std::int64_t row = 0; row < tile.rows; ++row) {
+      kernels.widen(advance(tile.x, row * tile.stride * element), wide + row * tile.width, tile.width);
+    }
+    map(kernels_for<C>(isa, kTypeOf<C>), Tile{wide, tile.rows, tile.width, tile.width},
+        Target{wide, config.activation, config.alpha, spread.centered, false, 0});
+    for (std::int64_t row = 0; row < tile.rows; ++row) {
+      void* y = advance(outputs[Out::kY], (begin + row * tile.stride) * size_of(plan.y_type));
+      write_as(isa, wide + row * tile.width, y, plan.y_type, tile.width);
+    }
+  }
+
+  void map_rows(const Tile& tile, std::int64_t begin, std::int64_t ahead, Affine<C> affine) const {
+    write(tile, begin, ahead,
+          [&](const Kernels<C>& k, const Tile& in, const Target& out) { k.map_rows(in, out, affine); });
+  }
+
+  void map_columns(const Tile& tile, std::int64_t begin, std::int64_t ahead, Affine<C> affine) const {
+    write(tile, begin, ahead,
+          [&](const Kernels<C>& k, const Tile& in, const Target& out) { k.map_columns(in, out, affine); });
+  }
+
+  // LayerNorm's Mean and InvStdDev for the sets [first, first + count).
+  void report(Statistics<C> statistics, std::int64_t first, std::int64_t count) const {
+    const DType type = plan.config.stash_type;
+    if (void* out = outputs[Out::kInvStdDev]) {
+      write_as(isa, statistics.inv_std, advance(out, first * size_of(type)), type, count);
+    }
+    if (void* out = outputs[Out::kMean]) {
+      Scratch<C> mean(count);
+      for (std::int64_t i = 0; i < count; ++i) mean[i] = statistics.center[i] + statistics.rest[i];
+      write_as(isa, mean.data(), advance(out, first * size_of(type)), type, count);
+    }
+  }
+};
+
+// The walks. Each is instantiated for float and double.
+
+// Each set is contiguous: layer and RMS norms over the last axes, group and instance norms with channels first.
+template <class C>
+void walk_contiguous(const Job<C>& job);
+
+// Each set runs across rows: layer and RMS norms over one inner axis.
+template <class C>
+void walk_across(const Job<C>& job);
+
+// Group and instance norms with channels last.
+template <class C>
+void walk_interleaved(const Job<C>& job);
+
+template <class C>
+void walk_batch(const Job<C>& job);
+
+}  // namespace ortnorm::cpu

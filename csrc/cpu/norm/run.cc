@@ -1,0 +1,44 @@
+#include <algorithm>
+#include <limits>
+#include <vector>
+
+#include "cpu/norm/job.h"
+#include "cpu/norm/run.h"
+#include "cpu/norm/running.h"
+
+namespace ortnorm::cpu {
+namespace {
+
+// Y has no elements, but there may still be sets, all empty. Their statistics are 0 / 0.
+void report_empty(const NormPlan& plan, const Outputs& outputs, const Isa& isa) {
+  constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+  if (plan.config.training) {
+    const std::vector<Moments> batch(plan.channels(), Moments{0, kNan, 0});
+    return write_running_statistics(plan, outputs, isa, batch.data());
+  }
+  for (const Out role : {Out::kMean, Out::kInvStdDev}) {
+    if (outputs[role] == nullptr) continue;
+    visit_float(plan.config.stash_type, [&](auto tag) {
+      using T = decltype(tag);
+      std::fill_n(static_cast<T*>(outputs[role]), plan.outer * plan.inner, narrow<T>(kNan));
+    });
+  }
+}
+
+template <class C>
+void walk(const NormPlan& plan, const Outputs& outputs, const Isa& isa, const Pool& pool) {
+  const Job<C> job(plan, outputs, isa, pool);
+  if (plan.config.kind() == Kind::kBatch) return walk_batch(job);
+  if (plan.channels_last) return walk_interleaved(job);
+  if (!plan.by_channel() && plan.inner != 1) return walk_across(job);
+  walk_contiguous(job);
+}
+
+}  // namespace
+
+void run_norm(const NormPlan& plan, const Outputs& outputs, const Isa& isa, const Pool& pool) {
+  if (plan.shape.count() == 0) return report_empty(plan, outputs, isa);
+  (plan.in.x.type == DType::kFloat64 ? walk<double> : walk<float>)(plan, outputs, isa, pool);
+}
+
+}  // namespace ortnorm::cpu

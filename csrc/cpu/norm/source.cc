@@ -1,0 +1,99 @@
+#include "cpu/norm/source.h"
+
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "cpu/runtime/convert.h"
+
+namespace ortnorm::cpu {
+
+Source::Source(const NormPlan& plan, const Outputs& outputs, const Isa& isa)
+    : element_(size_of(plan.in.x.type)),
+      count_(plan.shape.count()),
+      x_(plan.in.x.data),
+      add_(plan.in.x.type == DType::kFloat64 ? isa.float64.add : kernels_for<float>(isa, plan.in.x.type).add),
+      staged_(outputs[Out::kSum] != nullptr ? outputs[Out::kSum] : outputs[Out::kY]),
+      // Parts that interleave finely are not worth reading where they are.
+      always_staged_(plan.has_addend() || outputs[Out::kSum] != nullptr ||
+                     (!plan.in.more.empty() && (plan.channels_last || plan.inner < kMinRun))) {
+  const auto join = [&](const Tensor& part) {
+    const std::int64_t size = part.shape.count(plan.axis, part.shape.rank());
+    if (size > 0) parts_.push_back({part.data, period_, size});
+    period_ += size;
+  };
+  if (!plan.in.more.empty()) {
+    join(plan.in.x);
+    for (const Tensor& part : plan.in.more) join(part);
+  }
+  if (plan.has_addend()) {
+    const Tensor* first = &plan.in.skip;
+    const Tensor* second = &plan.in.skip_bias;
+    if (!*first) std::swap(first, second);
+    addends_[0] = first->data;
+    addends_[1] = *second ? second->data : nullptr;
+    map_ = Broadcast<3>::of(plan.shape, {&plan.joined, &first->shape, *second ? &second->shape : &first->shape});
+    if (outputs[Out::kSum] == nullptr && plan.y_type != plan.in.x.type) staged_ = spare_.reserve(count_ * element_);
+  }
+}
+
+Source::Place Source::locate(std::int64_t index) const {
+  if (parts_.empty()) return {advance(x_, index * element_), count_ - index};
+  const std::int64_t within = index % period_;
+  const Part& part = *std::partition_point(parts_.begin(), parts_.end(),
+                                           [within](const Part& p) { return p.begin + p.size <= within; });
+  const std::int64_t offset = within - part.begin;
+  return {advance(part.data, (index / period_ * part.size + offset) * element_), part.size - offset};
+}
+
+void Source::copy_joined(std::int64_t begin, std::int64_t count, void* to) const {
+  for (std::int64_t done = 0; done < count;) {
+    const Place place = locate(begin + done);
+    const std::int64_t length = std::min(place.extent, count - done);
+    std::memmove(advance(to, done * element_), place.data, length * element_);
+    done += length;
+  }
+}
+
+void Source::add(std::int64_t begin, std::int64_t count, void* to) const {
+  map_.for_each_run(begin, count, [&](std::int64_t done, std::int64_t length, const auto& at) {
+    void* sum = advance(to, done * element_);
+    const auto addend = [&](int k) {
+      return Addend{addends_[k - 1] ? advance(addends_[k - 1], at[k] * element_) : nullptr, map_.step(k)};
+    };
+    const Place place = locate(at[0]);
+    const bool straddles = map_.step(0) != 0 && place.extent < length;
+    if (straddles) copy_joined(at[0], length, sum);
+    add_({straddles ? sum : place.data, map_.step(0)}, addend(1), addend(2), sum, length);
+  });
+}
+
+const void* Source::in_place(std::int64_t begin, std::int64_t span) const {
+  if (always_staged_) return nullptr;
+  const Place place = locate(begin);
+  return place.extent >= span ? place.data : nullptr;
+}
+
+Tile Source::stage(const Region& region) const {
+  if (const void* x = in_place(region.begin, region.span())) return {x, region.rows, region.width, region.stride};
+  const bool dense = region.width == region.stride;
+  for (std::int64_t row = 0; row < (dense ? 1 : region.rows); ++row) {
+    const std::int64_t begin = region.begin + row * region.stride;
+    const std::int64_t count = dense ? region.span() : region.width;
+    if (addends_[0] != nullptr) {
+      add(begin, count, advance(staged_, begin * element_));
+    } else {
+      copy_joined(begin, count, advance(staged_, begin * element_));
+    }
+  }
+  return {advance(staged_, region.begin * element_), region.rows, region.width, region.stride};
+}
+
+Tile Source::view(const Region& region) const {
+  const void* x = in_place(region.begin, region.span());
+  return {x != nullptr ? x : advance(staged_, region.begin * element_), region.rows, region.width, region.stride};
+}
+
+std::int64_t Source::extent(std::int64_t begin) const { return always_staged_ ? count_ - begin : locate(begin).extent; }
+
+}  // namespace ortnorm::cpu

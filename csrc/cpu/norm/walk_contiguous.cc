@@ -1,0 +1,191 @@
+// Norms whose sets are contiguous. GroupNorm is one: a LayerNorm over the last two axes of
+// [samples, groups, channels per group, spatial] whose weights do not vary along the last.
+#include <algorithm>
+
+#include "core/broadcast.h"
+#include "cpu/norm/job.h"
+#include "cpu/norm/table.h"
+
+namespace ortnorm::cpu {
+namespace {
+
+constexpr std::int64_t kMaxSets = 256;  // in one tile
+// Long rows are weighed this many columns at a time, so that their weights stay in the first-level cache.
+constexpr std::int64_t kStrip = 1024;
+
+struct Layout {
+  std::int64_t sets;
+  std::int64_t length;  // of a set
+  std::int64_t run;     // this many elements in a row share their weights; 1 if each has its own
+  Dims table;
+  Broadcast<1> table_row;  // of each set
+};
+
+Layout lay_out(const NormPlan& plan) {
+  Dims frame = plan.frame;
+  Layout layout;
+  layout.table = joint_shape(plan);
+  int axis = plan.axis;
+  if (plan.by_channel()) {
+    frame = {frame[0], frame[1], frame[2], plan.spatial()};
+    layout.table = {layout.table[0], layout.table[1], layout.table[2], 1};
+    axis = 2;
+  }
+  int constant = frame.rank();  // the weights do not vary from this axis on
+  while (constant > axis && layout.table[constant - 1] == 1) --constant;
+  if (constant > axis && frame.count(constant, frame.rank()) < kMinRun) constant = frame.rank();
+  for (int index = axis; index < constant; ++index) layout.table[index] = frame[index];
+  layout.sets = frame.count(0, axis);
+  layout.length = frame.count(axis, frame.rank());
+  layout.run = frame.count(constant, frame.rank());
+  const Dims rows = layout.table.slice(0, axis);
+  layout.table_row = Broadcast<1>::of(frame.slice(0, axis), {&rows});
+  return layout;
+}
+
+template <class C>
+class Walk {
+ public:
+  explicit Walk(const Job<C>& job) : job_(job) {}
+
+  void run() const {
+    const std::int64_t bytes = length_ * job_.element;
+    // Splitting costs a second hand-off, which pays once a set outgrows a core's cache or there are few to share out.
+    if (bytes > (1 << 20) || (bytes > (64 << 10) && layout_.sets < 16 && layout_.sets * bytes > (256 << 10))) {
+      const std::int64_t wave = std::max<std::int64_t>((4 << 20) / bytes, 1);
+      for (std::int64_t set = 0; set < layout_.sets; set += wave) split(set, std::min(wave, layout_.sets - set));
+    } else {
+      job_.pool.for_ranges(layout_.sets, bytes, [&](std::int64_t first, std::int64_t count) { whole(first, count); });
+    }
+  }
+
+ private:
+  // A few sets at a time: their statistics, then their results while the next few are prefetched.
+  void whole(std::int64_t first, std::int64_t count) const {
+    const std::int64_t bytes = length_ * job_.element;
+    const bool alone = length_ > kMaxRow && (layout_.run > 1 || bytes > 2 * kTileBytes);
+    const std::int64_t most = alone ? 1 : std::clamp<std::int64_t>(kTileBytes / bytes & ~3, 4, kMaxSets);
+    Coefficients<C> room(most);
+    const Statistics<C> statistics = room.statistics();
+    for (std::int64_t set = first; set < first + count;) {
+      const std::int64_t unbroken = std::max<std::int64_t>(job_.source.extent(set * length_) / length_, 1);
+      const std::int64_t sets = std::min({most, first + count - set, unbroken});
+      const Tile tile = job_.source.stage(Region::dense(set * length_, sets, length_));
+      job_.kernels.row_statistics(tile, job_.spread, statistics);
+      job_.report(statistics, set, sets);
+      write(tile, set, 0, statistics, sets * bytes);
+      set += sets;
+    }
+  }
+
+  // Sets cut into pieces: the moments of all pieces, then the results of all pieces.
+  void split(std::int64_t first, std::int64_t count) const {
+    const std::int64_t size = ceil_div(Pool::items_per_task(count * length_, job_.element), 64) * 64;
+    const std::int64_t pieces = ceil_div(length_, size);
+    const auto region = [&](std::int64_t task) {
+      const std::int64_t begin = task % pieces * size;
+      return Region::dense((first + task / pieces) * length_ + begin, 1, std::min(size, length_ - begin));
+    };
+    Scratch<Moments> moments(count * pieces);
+    job_.pool.for_each(count * pieces, [&](std::int64_t task) {
+      const Tile tile = job_.source.stage(region(task));
+      moments[task] = job_.kernels.moments(tile.x, tile.width, job_.spread);
+    });
+    Coefficients<C> room(count);
+    for (std::int64_t set = 0; set < count; ++set) {
+      Moments all = moments[set * pieces];
+      for (std::int64_t piece = 1; piece < pieces; ++piece) all.merge(moments[set * pieces + piece]);
+      job_.put(room.statistics(set), all);
+    }
+    job_.report(room.statistics(), first, count);
+    job_.pool.for_each(count * pieces, [&](std::int64_t task) {
+      const std::int64_t set = task / pieces;
+      write(job_.source.view(region(task)), first + set, task % pieces * size, room.statistics(set), 2048);
+    });
+  }
+
+  // The tile holds whole sets from `set` on, or one piece of it that starts at its element `begin`.
+  void write(const Tile& tile, std::int64_t set, std::int64_t begin, Statistics<C> statistics,
+             std::int64_t ahead) const {
+    if (layout_.run == 1 && length_ > 1) return weigh(tile, set, begin, statistics, ahead);
+    const std::int64_t run = layout_.run;
+    Coefficients<C> room(kMaxSets);
+    if (tile.width == length_ && tile.rows * row_size_ <= kMaxSets) {
+      set_runs(room, set, tile.rows, statistics);
+      return job_.map_rows({tile.x, tile.rows * row_size_, run, run}, set * length_, ahead, room.affine());
+    }
+    for (std::int64_t row = 0; row < tile.rows; ++row) {
+      const std::int64_t weights = layout_.table_row.offset(0, set + row) * row_size_;
+      for (std::int64_t done = 0; done < tile.width;) {
+        const std::int64_t at = begin + done;
+        const std::int64_t width = std::min(run - at % run, tile.width - done);
+        const std::int64_t runs = width < run ? 1 : std::min((tile.width - done) / run, kMaxSets);
+        for (std::int64_t i = 0; i < runs; ++i) set_run(room, i, statistics, row, weights + at / run + i);
+        const void* x = advance(tile.x, (row * length_ + done) * job_.element);
+        job_.map_rows({x, runs, width, width}, (set + row) * length_ + at, ahead, room.affine());
+        done += runs * width;
+      }
+    }
+  }
+
+  void set_run(Coefficients<C>& room, std::int64_t at, Statistics<C> statistics, std::int64_t set,
+               std::int64_t weight) const {
+    room.set(at, statistics.center[set], statistics.rest[set], statistics.inv_std[set], table_.scale()[weight],
+             table_.bias() ? table_.bias()[weight] : C{0});
+  }
+
+  // The coefficients of every run of `sets` whole sets.
+  void set_runs(Coefficients<C>& room, std::int64_t first, std::int64_t sets, Statistics<C> statistics) const {
+    const std::int64_t step = layout_.table_row.step(0);
+    layout_.table_row.for_each_run(first, sets, [&](std::int64_t done, std::int64_t count, const auto& at) {
+      if (row_size_ == 1 && step == 1) {
+        const C* bias = table_.bias() ? table_.bias() + at[0] : nullptr;
+        return room.set(done, count, statistics + done, table_.scale() + at[0], bias);
+      }
+      for (std::int64_t i = 0; i < count; ++i) {
+        for (std::int64_t run = 0; run < row_size_; ++run) {
+          set_run(room, (done + i) * row_size_ + run, statistics, done + i, (at[0] + i * step) * row_size_ + run);
+        }
+      }
+    });
+  }
+
+  void weigh(const Tile& tile, std::int64_t set, std::int64_t begin, Statistics<C> statistics,
+             std::int64_t ahead) const {
+    if (tile.rows > 1 && tile.width > kMaxRow) {
+      for (std::int64_t column = 0; column < tile.width; column += kStrip) {
+        const Tile strip{advance(tile.x, column * job_.element), tile.rows, std::min(kStrip, tile.width - column),
+                         tile.stride};
+        weigh(strip, set, begin + column, statistics, ahead);
+      }
+      return;
+    }
+    layout_.table_row.for_each_run(set, tile.rows, [&](std::int64_t done, std::int64_t rows, const auto& at) {
+      const std::int64_t weight = at[0] * length_ + begin;
+      const Weights<C> weights{table_.scale() + weight, table_.bias() ? table_.bias() + weight : nullptr,
+                               layout_.table_row.step(0) * length_};
+      job_.write({advance(tile.x, done * length_ * job_.element), rows, tile.width, tile.stride},
+                 (set + done) * length_ + begin, ahead, [&](const Kernels<C>& k, const Tile& in, const Target& out) {
+                   k.weigh_rows(in, out, statistics + done, weights);
+                 });
+    });
+  }
+
+  const Job<C>& job_;
+  const Layout layout_ = lay_out(job_.plan);
+  const std::int64_t length_ = layout_.length;
+  const std::int64_t row_size_ = length_ / layout_.run;  // a set's entries in the table
+  const Table<C> table_{job_.plan, job_.isa, layout_.table};
+};
+
+}  // namespace
+
+template <class C>
+void walk_contiguous(const Job<C>& job) {
+  Walk<C>(job).run();
+}
+
+template void walk_contiguous(const Job<float>&);
+template void walk_contiguous(const Job<double>&);
+
+}  // namespace ortnorm::cpu

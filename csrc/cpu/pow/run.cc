@@ -1,0 +1,73 @@
+#include "ops/pow/plan.h"
+
+#include <optional>
+#include <utility>
+
+#include "core/broadcast.h"
+#include "cpu/norm/run.h"
+#include "cpu/runtime/convert.h"
+
+namespace ortnorm::cpu {
+namespace {
+
+std::optional<Power> common_power(const Tensor& exponent) {
+  static constexpr std::pair<double, Power> kPowers[] = {
+      {1, Power::kOne},    {2, Power::kSquare},         {3, Power::kCube},     {4, Power::kFourth},
+      {0.5, Power::kRoot}, {-0.5, Power::kInverseRoot}, {-1, Power::kInverse}, {-2, Power::kInverseSquare}};
+  if (exponent.shape.count() != 1) return std::nullopt;
+  const double value = visit_number(exponent.type, [&](auto tag) {
+    return static_cast<double>(widen(*static_cast<const decltype(tag)*>(exponent.data)));
+  });
+  for (const auto& [known, power] : kPowers) {
+    if (value == known) return power;
+  }
+  return std::nullopt;
+}
+
+using Loop = void (*)(const void* base, std::int64_t base_step, const void* exponent, std::int64_t exponent_step,
+                      void* result, std::int64_t count);
+
+template <class B, class T>
+void loop(const void* base, std::int64_t base_step, const void* exponent, std::int64_t exponent_step, void* result,
+          std::int64_t count) {
+  for (std::int64_t i = 0; i < count; ++i) {
+    const auto e = static_cast<Exponent<T>>(widen(static_cast<const T*>(exponent)[i * exponent_step]));  // NOLINT
+    static_cast<B*>(result)[i] = power(static_cast<const B*>(base)[i * base_step], e);
+  }
+}
+
+Loop loop_for(DType base, DType exponent) {
+  return visit_number(exponent, [base](auto tag) -> Loop {
+    using T = decltype(tag);
+    if (base == DType::kInt32) return loop<std::int32_t, T>;
+    if (base == DType::kInt64) return loop<std::int64_t, T>;
+    return visit_float(base, [](auto base_tag) -> Loop { return loop<decltype(base_tag), T>; });
+  });
+}
+
+}  // namespace
+
+void run_pow(const Tensor& base, const Tensor& exponent, const Dims& shape, void* result, const Isa& isa,
+             const Pool& pool) {
+  const std::int64_t count = shape.count();
+  if (count == 0) return;
+  const std::int64_t element = size_of(base.type);
+  if (const std::optional<Power> known = common_power(exponent); known && is_float(base.type)) {
+    const auto kernel = base.type == DType::kFloat64 ? isa.float64.power : kernels_for<float>(isa, base.type).power;
+    return pool.for_ranges(count, element, [&, power = *known](std::int64_t first, std::int64_t length) {
+      kernel(advance(base.data, first * element), power, advance(result, first * element), length);
+    });
+  }
+  constexpr std::int64_t kCost = 32;  // a call of pow takes as long as copying this many bytes, at the least
+  const Loop elements = loop_for(base.type, exponent.type);
+  const std::int64_t exponent_size = size_of(exponent.type);
+  const auto map = Broadcast<2>::of(shape, {&base.shape, &exponent.shape});
+  pool.for_ranges(count, kCost, [&](std::int64_t first, std::int64_t length) {
+    map.for_each_run(first, length, [&](std::int64_t done, std::int64_t run, const auto& at) {
+      elements(advance(base.data, at[0] * element), map.step(0), advance(exponent.data, at[1] * exponent_size),
+               map.step(1), advance(result, (first + done) * element), run);
+    });
+  });
+}
+
+}  // namespace ortnorm::cpu

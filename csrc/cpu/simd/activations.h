@@ -1,0 +1,89 @@
+// The activations on vectors.
+#pragma once
+
+#include "cpu/simd/simd.h"
+#include "ops/activation.h"
+
+namespace ortnorm::cpu::ORTNORM_ISA {
+
+// y / (1 + e^-t), with e^-t = 2^n * e^-r and |r| <= ln(2) / 2.
+//
+// e^-r is taken as (r^2 + c - a r) / (r^2 + c + a r), with a and c fitted for the least relative error (4.4e-7).
+// Its division merges with the sigmoid's own, and the error reaches the result damped to below 1e-7.
+ORTNORM_INLINE Floats gate(Floats y, Floats t) {
+  constexpr float kRound = 0x1.8p23F + 127;  // leaves n, with the exponent's bias, in the low bits
+  t = clamp(t, -88.7F, 32.0F);               // n is at most 128, where 2^n is infinite and the result 0
+  const Floats rounded = mul_add(t, splat(-1.44269504F), splat(kRound));
+  const Floats r = mul_add(rounded - kRound, splat(0.693147181F), t);
+  const Floats even = mul_add(r, r, splat(12.0301203F));
+  const Floats above = mul_add(-r, splat(6.01502253F), even);
+  const Floats below = mul_add(r, splat(6.01502253F), even);
+  return y * (below / mul_add(bits_as<Floats>(bits_as<Words>(rounded) << 23), above, below));
+}
+
+// The same with the [6/6] Pade approximant, and ln(2) in two parts.
+ORTNORM_INLINE Doubles gate(Doubles y, Doubles t) {
+  constexpr double kRound = 0x1.8p52 + 1023;
+  t = t < -709.7 ? splat(-709.7) : (t > 64.0 ? splat(64.0) : t);
+  const Doubles rounded = mul_add(t, splat(-1.4426950408889634), splat(kRound));
+  const Doubles n = rounded - kRound;
+  const Doubles r = mul_add(n, splat(1.9082149292705877e-10), mul_add(n, splat(0.6931471803691238), t));
+  const Doubles s = r * r;
+  const Doubles even = mul_add(mul_add(s + 840.0, s, splat(75600.0)), s, splat(665280.0));
+  const Doubles odd = r * mul_add(mul_add(splat(42.0), s, splat(10080.0)), s, splat(332640.0));
+  const auto scale = bits_as<Doubles>(bits_as<Vector<std::uint64_t>>(rounded) << 52);
+  return y * ((even + odd) / mul_add(scale, even - odd, even + odd));
+}
+
+// The normal distribution function is taken as sigmoid(y * P(y^2)). P is fitted to keep the result within 7e-8,
+// and grows without bound, so that large inputs saturate.
+ORTNORM_INLINE Floats gelu(Floats y) {
+  const Floats s = y * y;
+  Floats p = mul_add(splat(3.611232341e-09F), s, splat(-2.668927964e-07F));
+  p = mul_add(p, s, splat(7.938218558e-06F));
+  p = mul_add(p, s, splat(-1.104803142e-04F));
+  p = mul_add(p, s, splat(-6.625999757e-05F));
+  p = mul_add(p, s, splat(7.266856704e-02F));
+  return gate(y, y * mul_add(p, s, splat(1.595768432F)));
+}
+
+__attribute__((noinline)) inline Doubles gelu(Doubles y) {
+  for (int lane = 0; lane < kLanes<double>; ++lane) y[lane] *= 0.5 * __builtin_erfc(y[lane] * -0.7071067811865476);
+  return y;
+}
+
+// Calls body(f, cheap), where f applies the activation to a vector of C, in an instruction or three if `cheap`.
+template <class C, class Body>
+ORTNORM_INLINE void with_activation(Activation activation, double alpha, Body&& body) {
+  using V = Vector<C>;
+  switch (activation) {
+    case Activation::kNone:
+      return body([](V y) ORTNORM_LAMBDA { return y; }, std::true_type{});
+    case Activation::kRelu:
+      return body([](V y) ORTNORM_LAMBDA { return positive_part(y); }, std::true_type{});
+    case Activation::kLeakyRelu:
+      return body([slope = static_cast<C>(alpha)](V y) ORTNORM_LAMBDA -> V { return y < V{} ? y * slope : y; },
+                  std::true_type{});
+    case Activation::kSilu:
+      return body([](V y) ORTNORM_LAMBDA { return gate(y, y); }, std::false_type{});
+    case Activation::kGelu:
+      return body([](V y) ORTNORM_LAMBDA { return gelu(y); }, std::false_type{});
+    case Activation::kGeluTanh:
+      // (1 + tanh(u)) / 2 = sigmoid(2u), with u = sqrt(2 / pi) * (y + 0.044715 y^3)
+      return body(
+          [](V y) ORTNORM_LAMBDA {
+            constexpr double kLinear = 1.5957691216057308;
+            return gate(y, y * mul_add(y * y, splat<C>(kLinear * 0.044715), splat<C>(kLinear)));
+          },
+          std::false_type{});
+  }
+}
+
+// For paths too rare to be compiled once for each activation.
+template <class C>
+__attribute__((noinline)) Vector<C> activated(Activation activation, double alpha, Vector<C> y) {
+  with_activation<C>(activation, alpha, [&](auto activate, auto) ORTNORM_LAMBDA { y = activate(y); });
+  return y;
+}
+
+}  // namespace ortnorm::cpu::ORTNORM_ISA

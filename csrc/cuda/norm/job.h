@@ -1,0 +1,132 @@
+// A norm as the kernels see it.
+//
+// The tensor is [planes, lines, width], and each set of elements that shares statistics is a rectangle in a plane:
+//
+//                       planes        lines         width         a set
+//   layer, RMS          rows          1             the row       a line
+//   one inner axis      axes before   that axis     axes after    a column
+//   channels first      samples       channels      spatial       a group's lines
+//   channels last       samples       spatial       channels      a group's columns
+//
+// BatchNorm's sets also run through all the planes. A team of threads brings one tile, a rectangle too, into shared
+// memory. A tile holds one set, or several narrow ones side by side, or a piece of those when they are too large.
+#pragma once
+
+#include <cstdint>
+
+#include "core/types.h"
+#include "ops/activation.h"
+#include "ops/norm/moments.h"
+
+namespace ortnorm::cuda {
+
+inline constexpr int kPackBytes = 16;
+// Two blocks of these sizes fit on a multiprocessor with 64 and with 80 registers to a thread. With sets side by side a
+// thread holds a scaling for each element of a pack.
+inline constexpr int kMaxThreads = 512;
+inline constexpr int kMaxSideBySideThreads = 384;
+inline constexpr int kMaxParts = 8;
+
+struct View {
+  std::int64_t planes, lines, width;
+  std::int64_t set_lines, set_width;  // each divides the plane's, and at least one equals it
+  bool across_planes;
+
+  std::int64_t sets_in_plane() const { return (lines / set_lines) * (width / set_width); }
+  std::int64_t sets() const { return sets_in_plane() * (across_planes ? 1 : planes); }
+  std::int64_t set_size() const { return set_lines * set_width * (across_planes ? planes : 1); }
+};
+
+// Element (plane, line, position) is at data + (plane / repeat % period) * plane_bytes + line * line_bytes +
+// position * step_bytes. Absent when data is null.
+struct Operand {
+  char* data;
+  std::int64_t repeat, period;  // a period of 0 never wraps
+  std::int64_t plane_bytes, line_bytes;
+  int step_bytes;  // the element size, or 0
+  DType type;
+  bool plain;  // repeat is 1 and period is 0
+};
+
+// One of the joined inputs: the rectangle of each plane that it fills. Its coordinates start at that corner.
+struct Part {
+  Operand operand;
+  std::int64_t top, bottom, left, right;
+};
+
+// Divides numbers below 2^31 by a multiplication, as Granlund and Montgomery do: each thread finds its tile with four
+// divisions, and has only a few dozen elements to spread them over.
+struct Divisor {
+  std::uint32_t value, multiplier, shift;
+
+  static Divisor of(std::int64_t value) {
+    std::uint32_t shift = 0;
+    const auto divisor = static_cast<std::uint64_t>(value);
+    while ((std::uint64_t{1} << shift) < divisor) ++shift;
+    const std::uint64_t multiplier = (((std::uint64_t{1} << shift) - divisor) << 32U) / divisor + 1;
+    return {static_cast<std::uint32_t>(divisor), static_cast<std::uint32_t>(multiplier), shift};
+  }
+
+  ORTNORM_HOST_DEVICE std::uint32_t divide(std::uint32_t number) const {
+    return (static_cast<std::uint32_t>(std::uint64_t{number} * multiplier >> 32U) + number) >> shift;
+  }
+};
+
+// A plane is cut into bands, as high as a set, and strips, as wide as a set or as the sets of one tile together. Where
+// a band meets a strip is one tile, or several pieces.
+struct Tiling {
+  int pack;                     // elements in one access: 16 bytes' worth, or 1
+  bool side_by_side;            // a tile holds several sets
+  int height, width;            // of a full tile
+  int last_height, last_width;  // of the tiles that end a band, and a strip (with sets side by side, the plane)
+  int sets;                     // in a full tile
+  std::int64_t strip_width, sets_in_plane, tiles_in_plane;
+  Divisor bands, strips, pieces_down, pieces_across;
+  Divisor team;        // threads to a tile: a power of two within a warp, or the whole block
+  int set_team;        // threads that pool the moments of one set
+  int teams, threads;  // in a block
+  // Shared memory holds the tiles, then moments on their way to being pooled, then each column's scaling.
+  int moments_at, scaling_at, shared_bytes;
+};
+
+// Where a launch gets the moments of a set.
+enum class Statistics : std::uint8_t {
+  kMeasured,  // from the tile
+  kPartials,  // pooled from those that an earlier launch stored
+  kGiven,     // from the inputs mean and var
+};
+
+// Moments of the pieces of each set, as [sets, pieces].
+struct Partials {
+  Moments* data;
+  std::int64_t pieces;
+};
+
+// One value for each set.
+struct PerSet {
+  void* data;
+  DType type;
+};
+
+struct Job {
+  View view;
+  Tiling tiling;
+  std::int64_t first_plane;  // of this launch
+  std::uint32_t tiles;       // in this launch
+
+  Part parts[kMaxParts];
+  int part_count;
+  Operand skip, skip_bias, scale, bias, mod_scale, mod_bias;
+  Operand sum, y;  // without y, the launch stores partials instead
+
+  Statistics statistics;
+  Partials partials;
+  PerSet given_mean, given_var, mean, inv_std_dev, running_mean, running_var;
+
+  bool centered;  // false for RMS statistics
+  Activation activation;
+  double set_size, set_share;  // elements in a set, and the reciprocal
+  double epsilon, alpha, momentum;
+};
+
+}  // namespace ortnorm::cuda

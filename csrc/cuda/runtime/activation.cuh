@@ -1,0 +1,32 @@
+// The activations, on a pack.
+#pragma once
+
+#include "cuda/runtime/pack.cuh"
+#include "ops/activation.h"
+
+namespace ortnorm::cuda {
+
+// x * sigmoid(t). The fast exponential is off by about |t| units in the last place, but the result depends on it
+// less and less as |t| grows.
+ORTNORM_DEVICE float gate(float x, float t) { return __fdividef(x, 1 + __expf(-t)); }
+ORTNORM_DEVICE double gate(double x, double t) { return x / (1 + ::exp(-t)); }
+
+ORTNORM_DEVICE float error_function(float x) { return ::erff(x); }
+ORTNORM_DEVICE double error_function(double x) { return ::erf(x); }
+
+// A NaN stays a NaN in all of them.
+template <class R, int N>
+ORTNORM_DEVICE void activate(Pack<R, N>& pack, Activation activation, R alpha) {
+  const auto map = [&](auto f) { each<N>([&](int i) { pack.at[i] = f(pack.at[i]); }); };
+  if (activation == Activation::kNone) return;
+  if (activation == Activation::kSilu) return map([](R x) { return gate(x, x); });
+  if (activation == Activation::kRelu) return map([](R x) { return x < 0 ? R(0) : x; });
+  if (activation == Activation::kLeakyRelu) return map([&](R x) { return x < 0 ? x * alpha : x; });
+  if (activation == Activation::kGelu) {
+    return map([](R x) { return R(0.5) * x * (1 + error_function(x * R(0.70710678118654752))); });
+  }
+  // (1 + tanh(u)) / 2 = sigmoid(2u), with u = sqrt(2 / pi) * (x + 0.044715 x^3)
+  map([](R x) { return gate(x, R(1.5957691216057308) * x * (1 + R(0.044715) * x * x)); });
+}
+
+}  // namespace ortnorm::cuda

@@ -1,0 +1,69 @@
+// One call of a norm: its inputs validated, and reduced to the sizes that kernels work with.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/tensor.h"
+#include "ops/norm/config.h"
+
+namespace ortnorm {
+
+struct Inputs {
+  Tensor x, scale, bias, mean, var, skip, skip_bias, mod_scale, mod_bias, exponent;
+  std::vector<Tensor> more;
+
+  // The place for an input of that role; a new one each time for In::kMore.
+  Tensor& slot(In role);
+};
+
+// Dense buffers by role; null for those that nobody wants. Y may be X itself; nothing else overlaps.
+struct Outputs {
+  void* buffers[kOutRoles] = {};
+
+  void*& operator[](Out role) { return buffers[static_cast<int>(role)]; }
+  void* operator[](Out role) const { return buffers[static_cast<int>(role)]; }
+};
+
+struct OutputSpec {
+  DType type;
+  Dims shape;
+};
+
+// Sum is seen as [outer, middle, inner]:
+//
+//   layer and RMS norms     [axes before, normalized axes, axes after (1 unless single_axis)]
+//   channels first          [samples, channels, spatial]
+//   channels last           [samples, spatial, channels]
+//
+// scale, bias, mod_scale and mod_bias in `in` are reshaped to the rank of `frame` and broadcast to it. The frame is
+// Sum's shape for layer and RMS norms, and [samples, groups, channels per group] for the others.
+struct NormPlan {
+  Config config;
+  Inputs in;
+  Dims joined;  // X and `more` concatenated along `axis`
+  Dims shape;   // Sum and Y: `joined` broadcast with the addends
+  Dims frame;
+  DType y_type = DType::kUndefined;
+  std::int64_t outer = 0;
+  std::int64_t middle = 0;
+  std::int64_t inner = 0;
+  // The normalized axes [axis, axis_end) of `shape`, or the channel axis (none at rank 1).
+  int axis = 0;
+  int axis_end = 0;
+  bool channels_last = false;  // false when both layouts are the same in memory
+  std::int64_t groups = 0;     // the channel count for instance and batch norms
+
+  bool by_channel() const { return config.kind() != Kind::kLayer && config.kind() != Kind::kRms; }
+  std::int64_t channels() const { return channels_last ? inner : middle; }
+  std::int64_t spatial() const { return channels_last ? middle : inner; }
+  bool has_addend() const { return in.skip || in.skip_bias; }
+
+  // Refuses an output that this call does not have.
+  OutputSpec output(Out role) const;
+};
+
+// Checks plan.in against plan.config and fills in the rest. The caller builds the plan in place because it is large.
+void plan_norm(NormPlan& plan);
+
+}  // namespace ortnorm
