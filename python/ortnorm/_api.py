@@ -123,7 +123,7 @@ def _to_stablehlo(
     with about(source.label):
         fusion.fuse(source.model)  # So that every spelling of a norm reaches the writer as one node.
         lowered = _count_norms(source.model, standard=False)
-        text, custom_calls = lowering.to_stablehlo(source.model, strict=strict, shapes=shapes)
+        text, custom_calls = lowering.to_stablehlo(source.model, strict=strict, shapes=shapes, prepare=fusion.fuse)
     if target is not None:
         _files.save_text(text, target, source)
     return Lowered(text, LoweringReport(lowered, custom_calls))

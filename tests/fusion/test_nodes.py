@@ -119,11 +119,6 @@ def test_refusal_gives_its_reason(node, opset, reason):
     assert reason in result.reasons
 
 
-def test_accept_vetoes_an_op():
-    model = parse(f"{IMAGE} {{ y = InstanceNormalization(x, s, b) }}", **BATCH)
-    assert "has no kernel" in rewrite(model, accept=lambda op, dtype: op != "InstanceNorm").reasons
-
-
 @pytest.mark.parametrize(
     ("base", "exponent", "ours"),
     [("float", "float", False), ("double", "int32", False), ("float", "uint8", True), ("int64", "int64", True)],

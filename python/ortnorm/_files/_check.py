@@ -19,7 +19,7 @@ from onnx.defs import OpSchema
 
 from ortnorm._errors import ModelError
 from ortnorm._files import _protos
-from ortnorm.dims._limits import MAX_NESTING, MAX_RANK
+from ortnorm._graph import MAX_NESTING, MAX_RANK
 
 _ELEMENT_TYPES = frozenset(ir.DataType) - {ir.DataType.UNDEFINED}
 # Attributes that are 0 or 1. Runtimes disagree on whether another value is true, so such a node has no one meaning.

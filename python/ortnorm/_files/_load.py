@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 
 from ortnorm._errors import ModelError, about
 from ortnorm._files import _check, _external, _protos, _sparse
-from ortnorm.dims._limits import check_limits
+from ortnorm._graph import check_limits, sort_nodes
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto | ir.Model
 
@@ -80,7 +80,7 @@ def load(source: Source, *, data_folder: Path | None = None) -> Loaded:
         map_types = _take_map_types(proto)
         model = to_ir(proto, None if data is None else data.folder)
         if not in_order:
-            _sort(model)
+            sort_nodes(model)
         check_limits(model)
     return Loaded(model, label, path, data, map_types)
 
@@ -193,14 +193,6 @@ def _take_map_types(proto: onnx.ModelProto) -> dict[str, onnx.TypeProto]:
             taken[info.name] = onnx.TypeProto.FromString(info.type.SerializeToString())
             info.ClearField("type")
     return taken
-
-
-def _sort(model: ir.Model) -> None:
-    try:
-        for body in (model.graph, *(function.graph for function in model.functions.values())):
-            body.sort()
-    except ValueError:
-        raise ModelError("its nodes form a cycle") from None
 
 
 def _root_cause(error: BaseException) -> BaseException:

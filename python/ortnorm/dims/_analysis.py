@@ -10,38 +10,23 @@ from collections.abc import Collection, Mapping, Sequence
 
 import onnx_ir as ir
 
-from ortnorm.dims import _layout_rules, _math_rules, _schemas  # noqa: F401 (importing registers the rules)
-from ortnorm.dims._facts import (
-    RULES,
-    UNKNOWN,
-    Call,
-    Fact,
-    NotKnownError,
+from ortnorm._graph import (
+    MAX_RANK,
+    called_function,
+    check_limits,
     constant_tensor,
-    normalize_axis,
+    dimension_names,
     qualified_name,
     read_tensor,
-    tensor_fact,
+    standard_opset,
+    subgraphs,
 )
-from ortnorm.dims._limits import MAX_RANK, called_function, check_limits, subgraphs
+from ortnorm.dims import _layout_rules, _math_rules, _schemas  # noqa: F401 (importing registers the rules)
+from ortnorm.dims._facts import RULES, UNKNOWN, Call, Fact, NotKnownError, normalize_axis, tensor_fact
 from ortnorm.dims._sizes import Size, Symbols
-
-# What converters write for "any size". Two of these are not the same size.
-_PLACEHOLDERS = frozenset(("", "?", "*", "-1", "none", "null", "unk", "unknown", "dynamic"))
 
 # A malformed node makes a rule trip over a list or a number. Its outputs are then unknown.
 _RULE_FAILURES = (NotKnownError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
-
-
-def dimension_names(value: ir.Value) -> list[str | None]:
-    """The dim_param of each declared axis."""
-    names = [None if isinstance(dim, int) else dim.value for dim in value.shape or ()]
-    return [name if isinstance(name, str) and name.lower() not in _PLACEHOLDERS else None for name in names]
-
-
-def standard_opset(model: ir.Model) -> int:
-    """0 if the model imports none."""
-    return model.opset_imports.get("") or model.opset_imports.get("ai.onnx", 0)
 
 
 def _declared_type(value: ir.Value) -> ir.DataType | None:

@@ -8,9 +8,10 @@ from collections.abc import Iterator
 import onnx
 import onnx_ir as ir
 
+from ortnorm import _files
 from ortnorm._errors import ModelError
-from ortnorm.dims._analysis import Analysis, dimension_names
-from ortnorm.dims._limits import subgraphs
+from ortnorm._graph import dimension_names, subgraphs
+from ortnorm.dims._analysis import Analysis
 from ortnorm.dims._sizes import Product, Shape, Size
 
 
@@ -18,8 +19,6 @@ def analyze(model: ir.Model | onnx.ModelProto | bytes | str | os.PathLike[str]) 
     """Proves which sizes in `model` are equal. The model is not changed, and large weights are not read."""
     if isinstance(model, ir.Model):
         return Dimensions(model)
-    from ortnorm import _files  # It imports this package for the limits.
-
     return Dimensions(_files.load(model).model)
 
 

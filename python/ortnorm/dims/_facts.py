@@ -6,11 +6,9 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-import numpy as np
-import numpy.typing as npt
 import onnx_ir as ir
 
-from ortnorm.dims._limits import MAX_CONSTANT_ELEMENTS, MAX_RANK
+from ortnorm._graph import MAX_RANK, read_tensor
 from ortnorm.dims._sizes import Shape, Size, Symbols
 
 Entries = tuple[Size | None, ...]
@@ -34,21 +32,6 @@ class NotKnownError(Exception):
     """A rule needs something that is not known."""
 
 
-def read_tensor(tensor: ir.TensorProtocol) -> npt.NDArray[Any] | None:
-    """The contents of a tensor, or None if it is too large to read or damaged."""
-    if tensor.size > MAX_CONSTANT_ELEMENTS:
-        return None
-    try:
-        if not isinstance(tensor, ir.ExternalTensor):
-            return np.asarray(tensor.numpy())
-        # Each external tensor maps the file anew, and each mapping holds a file descriptor.
-        array = np.array(tensor.numpy())
-        tensor.release()
-    except (OSError, ValueError, TypeError, AssertionError, BufferError):
-        return None
-    return array
-
-
 def tensor_fact(tensor: ir.TensorProtocol) -> Fact:
     shape = tuple(tensor.shape.numpy())
     if len(shape) > MAX_RANK or any(size < 0 for size in shape):
@@ -58,18 +41,6 @@ def tensor_fact(tensor: ir.TensorProtocol) -> Fact:
     if countable and len(shape) <= 1 and tensor.size <= 2 * MAX_RANK and (array := read_tensor(tensor)) is not None:
         entries = tuple(int(entry) for entry in array.flat)
     return Fact(shape, entries, tensor.dtype, constant=True)
-
-
-def constant_tensor(attributes: Mapping[str, ir.Attr]) -> ir.TensorProtocol | None:
-    """The tensor in a Constant node's attributes."""
-    for name, attribute in attributes.items():
-        if attribute.type == ir.AttributeType.TENSOR:
-            return attribute.as_tensor()
-        if name in ("value_int", "value_ints"):
-            return ir.Tensor(np.array(attribute.value, np.int64))
-        if name in ("value_float", "value_floats"):
-            return ir.Tensor(np.array(attribute.value, np.float32))
-    return None
 
 
 def normalize_axis(axis: int, rank: int) -> int:
@@ -161,7 +132,3 @@ def rule(ops: str) -> Callable[[Rule], Rule]:
         return function
 
     return register
-
-
-def qualified_name(node: ir.Node) -> str:
-    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from ortnorm.dims._facts import Call, Fact, NotKnownError, constant_tensor, normalize_axis, rule, tensor_fact
-from ortnorm.dims._limits import MAX_RANK
+from ortnorm._graph import MAX_RANK, constant_tensor
+from ortnorm.dims._facts import Call, Fact, NotKnownError, normalize_axis, rule, tensor_fact
 from ortnorm.dims._sizes import Product, Shape, Size, product, ratio
 
 # Exporters write "to the end" as the largest int32 or int64.

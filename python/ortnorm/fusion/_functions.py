@@ -6,19 +6,13 @@ fused for itself. onnxruntime inlines them all in any case.
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator
-
 import onnx.defs
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
+from ortnorm._graph import function_calls, qualified_name, subgraphs
 from ortnorm._ops import DOMAIN
-from ortnorm.dims._facts import qualified_name
-from ortnorm.dims._limits import called_function, subgraphs
-from ortnorm.fusion._nodes import READERS
-from ortnorm.fusion._statistics import REDUCTIONS
-from ortnorm.fusion._view import CASTS, RESHAPES
+from ortnorm.fusion.common import CASTS, RESHAPES
+from ortnorm.fusion.norm import READERS, REDUCTIONS
 
 _ANCHORS = frozenset((*READERS, *REDUCTIONS, "Sqrt", "Pow"))
 # A function of nothing but these may be a piece of a norm, or its activation.
@@ -39,10 +33,6 @@ _PIECES = frozenset(
         "Relu",
     )
 )
-
-
-def _calls(model: ir.Model, graph: ir.Graph) -> Iterator[tuple[ir.Node, ir.Function]]:
-    return ((node, function) for node in graph.all_nodes() if (function := called_function(model, node)) is not None)
 
 
 def _means_the_same(node: ir.Node, opset: int, other: int) -> bool:
@@ -78,7 +68,7 @@ def select(model: ir.Model) -> tuple[set[ir.OperatorIdentifier], list[tuple[ir.F
 
     def visit(graph: ir.Graph) -> bool:
         found = any(qualified_name(node) in _ANCHORS for node in graph.all_nodes())
-        for node, function in _calls(model, graph):
+        for node, function in function_calls(model, graph):
             callers.setdefault(function, []).append(node)
             if function not in has_anchor:
                 has_anchor[function] = visit(function.graph)
@@ -95,39 +85,3 @@ def select(model: ir.Model) -> tuple[set[ir.OperatorIdentifier], list[tuple[ir.F
             elif anchored:
                 refused.append((function, obstacle))
     return chosen, refused
-
-
-def inline(model: ir.Model, chosen: set[ir.OperatorIdentifier]) -> None:
-    # A function that stays may call one that goes. Its body is left as it is, so the callee is kept for it.
-    everything = dict(model.functions)
-    for identifier, function in everything.items():
-        if identifier not in chosen:
-            del model.functions[identifier]
-            continue
-        model.functions[identifier] = copy = function.clone()
-        for domain in copy.opset_imports.keys() & model.opset_imports.keys():
-            copy.opset_imports[domain] = model.opset_imports[domain]
-        for node in copy.all_nodes():
-            # The inliner does not see the names in subgraphs that it has yet to enter.
-            inner = [v for _, graph in subgraphs(node) for v in (*graph.inputs, *graph.initializers.values())]
-            for value in (*node.outputs, *inner):
-                value.name = value.name and f"{function.name}/{value.name}"
-    serial = itertools.count()
-    for graph in (model.graph, *(function.graph for function in model.functions.values())):
-        for node, function in _calls(model, graph):
-            node.resize_outputs(len(function.outputs))
-            for value in node.outputs:
-                value.name = value.name or f"{function.name}/unused_{next(serial)}"
-    InlinePass()(model)
-
-    model.functions.clear()
-    model.functions.update(everything)
-    needed = [function for identifier, function in everything.items() if identifier not in chosen]
-    kept = set(needed)
-    for function in needed:
-        callees = {callee for _, callee in _calls(model, function.graph)} - kept
-        kept |= callees
-        needed += callees
-    for identifier, function in everything.items():
-        if function not in kept:
-            del model.functions[identifier]

@@ -1,0 +1,46 @@
+"""Graph plumbing that knows no op: walking, sorting, inlining, names, versions, stored tensors and limits."""
+
+from ortnorm._graph._constants import constant_tensor, read_tensor
+from ortnorm._graph._functions import drop_our_functions, inline
+from ortnorm._graph._limits import MAX_CONSTANT_ELEMENTS, MAX_NESTING, MAX_RANK, check_limits
+from ortnorm._graph._names import Names, dimension_names
+from ortnorm._graph._versions import OLDEST_OPSET, default_opset, raise_ir_version, standard_opset
+from ortnorm._graph._walk import (
+    Scope,
+    attribute,
+    called_function,
+    function_calls,
+    is_standard,
+    qualified_name,
+    scopes,
+    sort_nodes,
+    subgraphs,
+    walk,
+)
+
+__all__ = [
+    "MAX_CONSTANT_ELEMENTS",
+    "MAX_NESTING",
+    "MAX_RANK",
+    "OLDEST_OPSET",
+    "Names",
+    "Scope",
+    "attribute",
+    "called_function",
+    "check_limits",
+    "constant_tensor",
+    "default_opset",
+    "dimension_names",
+    "drop_our_functions",
+    "function_calls",
+    "inline",
+    "is_standard",
+    "qualified_name",
+    "raise_ir_version",
+    "read_tensor",
+    "scopes",
+    "sort_nodes",
+    "standard_opset",
+    "subgraphs",
+    "walk",
+]

@@ -1,0 +1,39 @@
+"""Reading the tensors that a model stores."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import numpy.typing as npt
+import onnx_ir as ir
+
+from ortnorm._graph._limits import MAX_CONSTANT_ELEMENTS
+
+
+def read_tensor(tensor: ir.TensorProtocol) -> npt.NDArray[Any] | None:
+    """The contents of a tensor, or None if it is too large to read or damaged."""
+    if tensor.size > MAX_CONSTANT_ELEMENTS:
+        return None
+    try:
+        if not isinstance(tensor, ir.ExternalTensor):
+            return np.asarray(tensor.numpy())
+        # Each external tensor maps the file anew, and each mapping holds a file descriptor.
+        array = np.array(tensor.numpy())
+        tensor.release()
+    except (OSError, ValueError, TypeError, AssertionError, BufferError):
+        return None
+    return array
+
+
+def constant_tensor(attributes: Mapping[str, ir.Attr]) -> ir.TensorProtocol | None:
+    """The tensor in a Constant node's attributes."""
+    for name, attribute in attributes.items():
+        if attribute.type == ir.AttributeType.TENSOR:
+            return attribute.as_tensor()
+        if name in ("value_int", "value_ints"):
+            return ir.Tensor(np.array(attribute.value, np.int64))
+        if name in ("value_float", "value_floats"):
+            return ir.Tensor(np.array(attribute.value, np.float32))
+    return None

@@ -1,0 +1,166 @@
+"""Recognises an activation by multiplying out its formula, so that order and grouping do not matter."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from ortnorm._graph import attribute
+from ortnorm.fusion.common._constants import is_rounding_of, scalar
+from ortnorm.fusion.common._view import FLOATS, MAX_STEPS, View, optional_operand, use_count
+
+# A sum of terms c * v**n * f, where f is 1 or a function of such a sum. Each is keyed (n, f).
+_Function = tuple[str, "_Formula"]
+_Formula = tuple[tuple[tuple[int, "_Function | None"], float], ...]
+
+
+class Activation(NamedTuple):
+    name: str
+    alpha: float | None
+    output: ir.Value
+
+
+def _number(value: float) -> _Formula:
+    return (((0, None), value),)
+
+
+def _apply(name: str, argument: _Formula) -> _Formula:
+    return (((0, (name, argument)), 1.0),)
+
+
+def _add(*formulas: _Formula) -> _Formula:
+    terms: dict[tuple[int, _Function | None], float] = {}
+    for key, coefficient in (term for formula in formulas for term in formula):
+        terms[key] = terms.get(key, 0.0) + coefficient
+    return tuple(sorted(terms.items(), key=lambda term: (term[0][0], term[0][1] is not None)))
+
+
+def _multiply(a: _Formula, b: _Formula) -> _Formula | None:
+    if len(a) * len(b) > 8 or (any(f for (_, f), _ in a) and any(f for (_, f), _ in b)):
+        return None
+    return _add(tuple(((m + n, f or g), c * d) for (m, f), c in a for (n, g), d in b))
+
+
+def _in_v(*coefficients: float) -> _Formula:
+    return tuple(((degree, None), c) for degree, c in enumerate(coefficients) if c)
+
+
+def _gated(base: float, weight: float, name: str, argument: _Formula) -> _Formula:
+    """v * (base + weight * name(argument))"""
+    return _add(_in_v(0, base), (((1, (name, argument)), weight),))
+
+
+_V = _in_v(0, 1)
+_CUBIC = math.sqrt(2 / math.pi), 0, 0.044715 * math.sqrt(2 / math.pi)
+_FORMULAS = (
+    ("silu", _gated(0, 1, "Sigmoid", _V)),
+    ("silu", _gated(0, 1, "Reciprocal", _add(_number(1), _apply("Exp", _in_v(0, -1))))),
+    ("gelu", _gated(0.5, 0.5, "Erf", _in_v(0, math.sqrt(0.5)))),
+    ("gelu_tanh", _gated(0.5, 0.5, "Tanh", _in_v(0, *_CUBIC))),
+)
+
+
+def _same(a: _Formula, b: _Formula, dtype: ir.DataType) -> bool:
+    return len(a) == len(b) and all(
+        m == n
+        and is_rounding_of(c, d, dtype)
+        and (f == g or bool(f and g and f[0] == g[0] and _same(f[1], g[1], dtype)))
+        for ((m, f), c), ((n, g), d) in zip(a, b, strict=False)
+    )
+
+
+def _step(op: str, operands: list[_Formula]) -> _Formula | None:
+    a, b = operands[0], operands[-1]
+    number = b[0][1] if len(b) == 1 and b[0][0] == (0, None) else None
+    if op in ("Sigmoid", "Erf", "Tanh", "Exp", "Reciprocal"):
+        return _apply(op, a)
+    if op == "Add":
+        return _add(a, b)
+    if op in ("Sub", "Neg"):
+        return _add(a if op == "Sub" else (), tuple((key, -c) for key, c in b))
+    if op == "Mul":
+        return _multiply(a, b)
+    if op == "Div":
+        return _multiply(a, _number(1 / number) if number else _apply("Reciprocal", b))
+    if op == "Pow" and a == _V and number in (2, 3):
+        return (((int(number), None), 1.0),)
+    return None
+
+
+def _constant(view: View, value: ir.Value | None, v: ir.Value) -> float | None:
+    """A number that leaves the shape of `v` as it is."""
+    shape = view.shape(v)
+    if value is None or len(view.shape(value) or ()) > (1 if shape is None else len(shape)):
+        return None
+    return scalar(view, value, beside=v)
+
+
+def _spelled(view: View, v: ir.Value, dtype: ir.DataType) -> Activation | None:
+    """Follows all that is computed from `v` and numbers, until one value is left that has readers."""
+    formulas: dict[ir.Value | None, _Formula] = {v: _V}
+    waiting = dict.fromkeys(view.readers(v))
+
+    def read(value: ir.Value | None) -> _Formula | None:
+        if value in formulas:
+            return formulas[value]
+        number = _constant(view, value, v)
+        return None if number is None else _number(number)
+
+    for _ in range(MAX_STEPS):
+        for node in waiting:
+            operands = [known for value in node.inputs if (known := read(value)) is not None]
+            if len(operands) == len(node.inputs):
+                break
+        else:
+            return None
+        formula = _step(view.op(node), operands) if node.graph is v.graph else None
+        if formula is None:
+            return None
+        del waiting[node]
+        output = node.outputs[0]
+        if not waiting and (name := next((n for n, known in _FORMULAS if _same(formula, known, dtype)), None)):
+            return Activation(name, None, output)
+        if output.is_graph_output() or use_count(output) > 4:
+            return None
+        formulas[output] = formula
+        waiting |= dict.fromkeys(use.node for use in output.uses())
+    return None
+
+
+def _single(view: View, node: ir.Node, v: ir.Value) -> tuple[str, float | None] | None:
+    op = view.op(node)
+    others = [value for value in node.inputs if value is not None and value is not v]
+    if op == "Max" and len(others) == 1 and _constant(view, others[0], v) == 0:
+        return "relu", None
+    if node.inputs[0] is not v:
+        return None
+    if op == "Clip" and optional_operand(node, 2) is None and "max" not in node.attributes:
+        low = _constant(view, others[0], v) if others else attribute(node, "min")
+        return ("relu", None) if low == 0 else None
+    if op == "PRelu" and (slope := _constant(view, others[0], v)) is not None:
+        return ("leaky_relu", slope) if view.dtype(v) != ir.DataType.DOUBLE and math.isfinite(slope) else None
+    if others:
+        return None
+    if op == "LeakyRelu":
+        alpha = attribute(node, "alpha", 0.01)
+        return ("leaky_relu", alpha) if math.isfinite(alpha) else None
+    if op == "Gelu":
+        name = {"none": "gelu", "tanh": "gelu_tanh"}.get(attribute(node, "approximate", "none"))
+    elif op in ("Swish", "com.microsoft.QuickGelu"):
+        name = "silu" if attribute(node, "alpha", 1.0 if op == "Swish" else 1.702) == 1 else None
+    else:
+        name = {"Relu": "relu", "com.microsoft.Gelu": "gelu", "com.microsoft.FastGelu": "gelu_tanh"}.get(op)
+    return None if name is None else (name, None)
+
+
+def find_activation(view: View, v: ir.Value) -> Activation | None:
+    """The activation that is the only use of `v`."""
+    dtype = view.dtype(v)
+    if dtype is None or dtype not in FLOATS or v.is_graph_output() or use_count(v) > MAX_STEPS:
+        return None
+    if (node := view.sole_reader(v)) is not None and (found := _single(view, node, v)) is not None:
+        return Activation(*found, node.outputs[0])
+    # Every formula reads v twice at least.
+    return _spelled(view, v, dtype) if node is None else None

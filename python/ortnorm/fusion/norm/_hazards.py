@@ -1,0 +1,64 @@
+"""Finds what onnxruntime gets wrong: look-alikes of a norm that it fuses."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable
+from typing import NamedTuple
+
+import onnx_ir as ir
+
+from ortnorm._graph import attribute
+from ortnorm._report import Report
+from ortnorm.fusion.common import RefusalError, View, operand
+from ortnorm.fusion.norm.recognise import match_spelled
+
+
+class Hazard(NamedTuple):
+    node: ir.Node
+    optimizers: tuple[str, ...]
+    warning: str
+
+
+def _inputs_made_by(view: View, node: ir.Node, op: str) -> list[ir.Node]:
+    values = (view.upstream(value, reshapes=False, rounding=True)[-1] for value in node.inputs if value is not None)
+    return [producer for value in values if (producer := view.made_by(value, op))]
+
+
+def _false_layer_norm(view: View, node: ir.Node) -> str | None:
+    """onnxruntime matches this chain by its op types, and checks little else."""
+    nodes = roots = _inputs_made_by(view, node, "Sqrt")
+    for op in ("Add", "ReduceMean", "Pow"):
+        nodes = [producer for later in nodes for producer in _inputs_made_by(view, later, op)]
+    if not nodes or view.is_constant(operand(node)):
+        return None
+    try:
+        match_spelled(view, node, {roots[0].outputs[0], operand(node, 1)})
+    except RefusalError as refusal:
+        return str(refusal)
+    return None
+
+
+def _find(view: View, node: ir.Node) -> Hazard | None:
+    op, name = view.op(node), node.outputs[0].name if node.outputs else None
+    if op == "Div" and (reason := _false_layer_norm(view, node)):
+        optimizers = ("LayerNormFusion", "LayerNormFusionL1", "LayerNormFusionL2", "SimplifiedLayerNormFusion")
+        return Hazard(node, optimizers, f"onnxruntime may wrongly fuse {name!r} into a norm, which it is not: {reason}")
+    if op == "LayerNormalization" and _inputs_made_by(view, node, "Add"):
+        axis, shape = attribute(node, "axis", -1), view.shape(operand(node))
+        if axis != -1 and (shape is None or (len(shape) <= 3 and axis != len(shape) - 1)):
+            warning = f"onnxruntime may fuse the norm {name!r} with the Add before it, and so lose its axis {axis}"
+            return Hazard(node, ("SkipLayerNormFusion",), warning)
+    return None
+
+
+def find_hazards(view: View, nodes: Iterable[ir.Node]) -> list[Hazard]:
+    return [hazard for node in nodes if (hazard := _find(view, node))]
+
+
+def report_hazards(report: Report, hazards: Iterable[Hazard], removed: Collection[ir.Node]) -> None:
+    for hazard in hazards:
+        if hazard.node in removed:
+            report.warnings.append(f"{hazard.warning}. The optimized model is safe from that.")
+        else:
+            report.warnings.append(f"{hazard.warning}. ortnorm.InferenceSession turns that fusion off.")
+            report.disabled_optimizers += [name for name in hazard.optimizers if name not in report.disabled_optimizers]

@@ -1,0 +1,57 @@
+"""Norms that could be fused, but that onnxruntime does better."""
+
+from __future__ import annotations
+
+import onnx_ir as ir
+
+from ortnorm.fusion.common import RefusalError, View, either_order, operand
+from ortnorm.fusion.norm.absorb._plan import Plan
+
+# onnxruntime keeps tensors between convolutions in blocks of this many channels, or of half as many.
+_CHANNEL_BLOCK = 16
+
+
+def check_worthwhile(view: View, plan: Plan) -> None:
+    core = plan.core
+    readers = {view.op(node) for node in view.readers(plan.y)}
+    if view.made_by(plan.x, "DequantizeLinear") and readers == {"QuantizeLinear"}:
+        raise RefusalError("it lies in a quantized region")
+    has_fixed_weights = all(view.is_constant(p.value) for p in (*core.parameters, *core.inputs.values()))
+    if has_fixed_weights and view.dtype(core.x) == ir.DataType.FLOAT and view.is_constant(core.x):
+        raise RefusalError("its data is constant, so onnxruntime computes it once, on loading")
+    if core.source != "BatchNormalization" or core.family != "batch" or "training_mode" in core.attributes:
+        return
+    if has_fixed_weights and (op := _folds_into(view, core.node)):
+        raise RefusalError(f"onnxruntime folds it into the {op} before it")
+    if has_fixed_weights and readers == {"Conv"} and _stays_blocked(view, plan):
+        raise RefusalError("onnxruntime runs it between convolutions without leaving their blocked layout")
+
+
+def _folds_into(view: View, node: ir.Node) -> str | None:
+    """The op before a BatchNormalization into whose weights onnxruntime folds it."""
+    value = operand(node)
+    dtypes = {view.dtype(operand(node, index)) for index in range(5)}
+    for _ in range(4 if len(dtypes) == 1 and ir.DataType.BFLOAT16 not in dtypes else 0):
+        producer = view.made_by(value, "Conv", "MatMul", "Add", "Mul")
+        if producer is None or view.sole_reader(value) is None or not view.is_constant(operand(producer, 1)):
+            return None
+        if producer.op_type == "Conv":
+            return "Conv"
+        if producer.op_type == "MatMul":
+            return "MatMul" if value is operand(node) and len(view.shape(value) or ()) == 2 else None
+        value = operand(producer)
+    return None
+
+
+def _stays_blocked(view: View, plan: Plan) -> bool:
+    """A pre-activation ResNet's norm. A node of ours there would need a reorder on each side, and measures slower."""
+    total, shape = view.made_by(plan.core.x, "Add"), plan.core.frame or ()
+    return (
+        total is not None
+        and any(view.made_by(addend, "Conv") for addend, _ in either_order(total))
+        and view.dtype(plan.x) == ir.DataType.FLOAT
+        and len(shape) == 4
+        and isinstance(shape[1], int)
+        and shape[1] % _CHANNEL_BLOCK == 0
+        and all(step.activation and step.activation.name == "relu" for step in plan.steps)
+    )

@@ -1,0 +1,13 @@
+"""Finds a norm, as one node or spelled out in primitives."""
+
+from ortnorm.fusion.norm.recognise._nodes import READERS
+from ortnorm.fusion.norm.recognise._spelled import (
+    explain_root,
+    is_root,
+    looks_like_norm,
+    match_spelled,
+    recognise_spelled,
+)
+from ortnorm.fusion.norm.recognise._statistics import REDUCTIONS
+
+__all__ = ["READERS", "REDUCTIONS", "explain_root", "is_root", "looks_like_norm", "match_spelled", "recognise_spelled"]

@@ -1,0 +1,66 @@
+"""What a decomposition may ask of a target language."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Protocol, TypeVar
+
+import onnx_ir as ir
+
+from ortnorm.lowering.common._call import Call
+
+T = TypeVar("T")
+
+
+class Writer(Protocol[T]):
+    """Appends operations on tensors of type T. Axes count from zero unless a method says otherwise."""
+
+    def dtype(self, x: T) -> ir.DataType: ...
+
+    def scalar(self, value: float, like: T) -> T:
+        """A constant of rank 0 with the element type of `like`."""
+
+    def cast(self, x: T, dtype: ir.DataType) -> T: ...
+
+    def op(self, name: str, *operands: T) -> T:
+        """ONNX's elementwise operator of that name, with its broadcasting."""
+
+    def has_erf(self, dtype: ir.DataType) -> bool:
+        """Whether `op("Erf", x)` may be used."""
+
+    def concat(self, parts: Sequence[T], axis: int) -> T:
+        """`axis` may be negative."""
+
+    def shape(self, x: T, start: int, end: int | None) -> T:
+        """As Shape-15."""
+
+    def end(self, x: T, axes: Sequence[int], last: bool) -> T:
+        """The first or last element along `axes`, in an order of the writer's choice. Keeps the axes."""
+
+    def fill_empty(self, x: T, rank: int, axes: Sequence[int]) -> T:
+        """A result of `end` with size 1 on `axes`, even where there was no element to take."""
+
+    def mean(self, x: T, axes: Sequence[int]) -> T:
+        """Keeps the axes, with size 1."""
+
+    def unsqueeze(self, x: T, axes: Sequence[int]) -> T: ...
+
+    def squeeze(self, x: T, axes: Sequence[int]) -> T: ...
+
+    def split_axis(self, x: T, rank: int, axis: int, groups: int) -> T:
+        """[..., C, ...] as [..., groups, C / groups, ...]."""
+
+    def merge_axes(self, x: T, rank: int, axis: int, like: T) -> T:
+        """Undoes `split_axis(like, rank, axis, ...)`."""
+
+    def collapse(self, x: T, first: int, second: int | None) -> T:
+        """A tensor of unknown rank as rank 3.
+
+        Its shape is cut at `first`, and what follows at `second`, as Python slices it; each run becomes one axis.
+        """
+
+    def restore(self, x: T, like: T, reduced: tuple[int, int | None] | None = None) -> T:
+        """Undoes `collapse(like, ...)`. Given its cuts as `reduced`, the middle run's sizes become 1."""
+
+    def native(self, call: Call, x: T, inputs: Mapping[str, T]) -> T | None:
+        """N * scale + bias of the sum `x` by the target's own norm, or None where it has no sound one."""

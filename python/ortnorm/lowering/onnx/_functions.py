@@ -1,0 +1,102 @@
+"""Model-local functions that let our nodes run without the plugin."""
+
+from __future__ import annotations
+
+import collections
+import hashlib
+from collections.abc import Sequence
+
+import onnx_ir as ir
+
+from ortnorm._graph import Names, Scope, default_opset, drop_our_functions, inline, raise_ir_version, scopes
+from ortnorm._ops import DOMAIN, OPS, VERSION
+from ortnorm.lowering.common import Call, find_calls
+from ortnorm.lowering.onnx._writer import OnnxWriter
+from ortnorm.lowering.ops import decompose
+
+_IR_WITH_OVERLOADS = 10
+
+
+def attach_functions(model: ir.Model) -> None:
+    """Gives every `ai.ortnorm` node a function that holds its decomposition in the model's own opset.
+
+    Nodes that agree in types, rank and attributes share an overload. Earlier `ai.ortnorm` functions are replaced,
+    so a second call changes nothing. A model without our nodes keeps its IR version and imports.
+    """
+    calls, nested = _find_calls(model)
+    drop_our_functions(model)
+    if not calls:
+        return
+    opset = model.opset_imports[""] = default_opset(*scopes(model))
+    model.opset_imports[DOMAIN] = VERSION
+    raise_ir_version(model, _IR_WITH_OVERLOADS)
+
+    functions: dict[Call, ir.Function] = {}
+    for scope, node, call in calls:
+        if call not in functions:
+            overload = "" if call in nested else hashlib.sha256(repr((call, opset)).encode()).hexdigest()[:12]
+            functions[call] = _function(call, overload, opset)
+        node.overload = functions[call].overload
+        scope.opset_imports[DOMAIN] = VERSION
+    counts = collections.Counter(call.op for call in functions)
+    guards = [_guard(op, [call for call in functions if call.op == op], opset) for op in counts if counts[op] > 1]
+    model.functions.update((function.identifier(), function) for function in (*functions.values(), *guards))
+
+
+def _find_calls(model: ir.Model) -> tuple[list[tuple[Scope, ir.Node, Call]], set[Call]]:
+    """Our nodes, and the calls among them that are made from the user's functions.
+
+    onnxruntime drops the overload of a node inside a function, so only one variant of each op can be called from
+    there. A function that needs another variant is inlined.
+    """
+    while True:
+        calls = find_calls(model, lambda node: node.domain == DOMAIN)
+        nested: dict[str, Call] = {}
+        clashing = {
+            scope.identifier()
+            for scope, _, call in calls
+            if isinstance(scope, ir.Function) and nested.setdefault(call.op, call) != call
+        }
+        if not clashing:
+            return calls, set(nested.values())
+        inline(model, clashing, everywhere=True)
+
+
+def _function(call: Call, overload: str, opset: int) -> ir.Function:
+    inputs = [ir.Value(name=name) for name in call.input_names]
+    present = {value: dtype for value, dtype in zip(inputs, call.dtypes, strict=True) if dtype is not None}
+    w = OnnxWriter(opset, present)
+    results = decompose(w, call, [value if value in present else None for value in inputs])
+    # A function cannot leave a gap among its outputs, so a slot that the node skips gets a placeholder.
+    results = w.fresh([w.constant(0.0, ir.DataType.FLOAT) if value is None else value for value in results])
+    outputs = [value for value in results if value is not None]
+    for value, name in zip(outputs, call.output_names, strict=True):
+        value.name = name
+    return _assemble(call.op, overload, inputs, w.nodes, outputs, opset)
+
+
+def _guard(op: str, calls: Sequence[Call], opset: int) -> ir.Function:
+    """A function that no node calls, and that fails shape inference.
+
+    onnxruntime before 1.27 ignores overloads and runs the last function of a name for all its nodes. With this one
+    last, it refuses the model and shows the failing node's name, instead of computing something else.
+    """
+    inputs = [ir.Value(name=name) for name in max((call.input_names for call in calls), key=len)]
+    vector = ir.node("Constant", [], {"value": ir.tensor([0.0])})
+    failing = ir.node("Transpose", vector.outputs, {"perm": [1]})
+    outputs = [ir.Value(name=name) for name in OPS[op].outputs]
+    copies = [ir.node("Identity", failing.outputs, outputs=[value]) for value in outputs]
+    function = _assemble(op, "guard", inputs, [vector, failing, *copies], outputs, opset)
+    failing.name = "register ortnorm, or run `ortnorm lower`, or use onnxruntime 1.27 or later"
+    return function
+
+
+def _assemble(
+    op: str, overload: str, inputs: list[ir.Value], nodes: list[ir.Node], outputs: list[ir.Value], opset: int
+) -> ir.Function:
+    body = ir.Graph(inputs, [], nodes=[], opset_imports={"": opset})
+    Names(body).give(nodes, "")
+    body.extend(nodes)
+    body.outputs.extend(outputs)
+    attributes = [ir.Attr(name, ir.AttributeType.UNDEFINED, None) for name in OPS[op].attributes]
+    return ir.Function(DOMAIN, op, overload, graph=body, attributes=attributes)

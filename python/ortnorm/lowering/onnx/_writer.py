@@ -1,0 +1,205 @@
+"""Spells decompositions as standard ONNX nodes of one opset, 7 or later."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from ortnorm._graph import is_standard
+from ortnorm.lowering.common import Call
+
+_END = np.iinfo(np.int64).max
+_PREDICATES = ("Less", "And", "Not")
+_STANDARD_SINCE = {"LayerNorm": 17, "RMSNorm": 23}
+
+
+def _has_standard_node(call: Call, opset: int, inputs: Mapping[str, ir.Value]) -> bool:
+    """Whether LayerNormalization or RMSNormalization means the same, and runs in onnxruntime.
+
+    The other norms never qualify: onnxruntime's lose their digits on flat or offset data.
+    """
+    if call.op not in _STANDARD_SINCE or opset < _STANDARD_SINCE[call.op] or call.rank is None:
+        return False
+    count = call.rank - call.axis % call.rank
+    if "scale" not in inputs or (call.single_axis and count > 1) or (call.op == "RMSNorm" and "bias" in inputs):
+        return False
+    dtype = call.dtypes[0]
+    rounded_twice = call.activation != "none" or "mod_scale" in inputs or "mod_bias" in inputs
+    if dtype != ir.DataType.FLOAT and (dtype != ir.DataType.FLOAT16 or rounded_twice):
+        return False
+    return set(call.dtypes[1:3]) <= {dtype, None} and all(
+        value.shape is not None
+        and len(value.shape) == count
+        and all(isinstance(size, int) and size > 1 for size in value.shape)
+        for name, value in inputs.items()
+        if name in ("scale", "bias")
+    )
+
+
+class OnnxWriter:
+    """A `Writer` that collects unnamed nodes in `nodes`. It relies on no size, so one result serves every shape.
+
+    With `native`, a standard norm node is written where there is a sound one.
+    """
+
+    def __init__(self, opset: int, inputs: Mapping[ir.Value, ir.DataType], *, native: bool = False) -> None:
+        self.nodes: list[ir.Node] = []
+        self._opset = opset
+        self._native = native
+        self._inputs = inputs
+        self._dtypes = dict(inputs)
+        self._constants: dict[tuple[ir.DataType, tuple[int, ...], bytes], ir.Value] = {}
+
+    def dtype(self, x: ir.Value) -> ir.DataType:
+        return self._dtypes[x]
+
+    def scalar(self, value: float, like: ir.Value) -> ir.Value:
+        return self.constant(value, self.dtype(like))
+
+    def constant(self, value: float | Sequence[int], dtype: ir.DataType = ir.DataType.INT64) -> ir.Value:
+        array = np.array(value, dtype.numpy())
+        key = (dtype, array.shape, array.tobytes())
+        if key not in self._constants:
+            stored = ir.DataType.DOUBLE if self._opset < 9 and dtype.is_integer() else dtype  # Constant-1: floats
+            tensor = ir.tensor(array.astype(stored.numpy()))
+            self._constants[key] = self.cast(self._node("Constant", [], stored, value=tensor), dtype)
+        return self._constants[key]
+
+    def cast(self, x: ir.Value, dtype: ir.DataType) -> ir.Value:
+        return x if self.dtype(x) == dtype else self._node("Cast", [x], dtype, to=int(dtype))
+
+    def op(self, name: str, *operands: ir.Value) -> ir.Value:
+        return self._node(name, operands, ir.DataType.BOOL if name in _PREDICATES else None)
+
+    def has_erf(self, dtype: ir.DataType) -> bool:
+        return self._opset >= 9 and dtype == ir.DataType.FLOAT  # onnxruntime has no float64 Erf
+
+    def concat(self, parts: Sequence[ir.Value], axis: int) -> ir.Value:
+        return self._node("Concat", parts, axis=axis)
+
+    def shape(self, x: ir.Value, start: int = 0, end: int | None = None) -> ir.Value:
+        if self._opset >= 15:
+            return self._node("Shape", [x], ir.DataType.INT64, start=start or None, end=end)
+        return self._cut(self._node("Shape", [x], ir.DataType.INT64), start, end)
+
+    def end(self, x: ir.Value, axes: Sequence[int], last: bool) -> ir.Value:
+        start, end = (-1, _END) if last else (0, 1)
+        starts, ends = [start] * len(axes), [end] * len(axes)
+        if self._opset != 10 or not axes:
+            return self._slice(x, starts, ends, axes) if axes else x
+        # Slice-10's shape inference leaves a sliced axis its name, and onnxruntime shares buffers by those names.
+        # It infers nothing from bounds that are computed, so they are made to depend on x.
+        size = self._node("Size", [x], ir.DataType.INT64)
+        computed = self.op("Add", self.constant(starts), self.op("Sub", size, size))
+        return self.op("Slice", x, computed, self.constant(ends), self.constant(axes))
+
+    def fill_empty(self, x: ir.Value, rank: int, axes: Sequence[int]) -> ir.Value:
+        pads = [0] * rank + [int(axis in axes) for axis in range(rank)]
+        padded = self._node("Pad", [x], pads=pads) if self._opset < 11 else self.op("Pad", x, self.constant(pads))
+        return self.end(padded, axes, last=False)
+
+    def mean(self, x: ir.Value, axes: Sequence[int]) -> ir.Value:
+        return self._along("ReduceMean", x, axes, input_since=18)
+
+    def unsqueeze(self, x: ir.Value, axes: Sequence[int]) -> ir.Value:
+        return self._along("Unsqueeze", x, axes, input_since=13)
+
+    def squeeze(self, x: ir.Value, axes: Sequence[int]) -> ir.Value:
+        return self._along("Squeeze", x, axes, input_since=13)
+
+    # Reshape reads 0 as "keep this size" and cannot solve -1 for an empty tensor. So these two reshape between
+    # [..., 1, C, ...] and [..., G, C/G, ...], where every other size keeps its place.
+
+    def split_axis(self, x: ir.Value, rank: int, axis: int, groups: int) -> ir.Value:
+        size = self.op("Div", self.shape(x, axis, axis + 1), self.constant([groups]))
+        return self._reshape_pair(self.unsqueeze(x, [axis]), rank, axis, groups, size)
+
+    def merge_axes(self, x: ir.Value, rank: int, axis: int, like: ir.Value) -> ir.Value:
+        return self.squeeze(self._reshape_pair(x, rank, axis, 1, self.shape(like, axis, axis + 1)), [axis])
+
+    def _reshape_pair(self, x: ir.Value, rank: int, axis: int, outer: int, inner: ir.Value) -> ir.Value:
+        # Not Concat: onnxruntime would replace its one computed size by -1.
+        fixed = self.constant([outer * (i == axis) for i in range(rank + 1)])
+        computed = self.op("Mul", inner, self.constant([int(i == axis + 1) for i in range(rank + 1)]))
+        return self.op("Reshape", x, self.op("Add", fixed, computed))
+
+    def collapse(self, x: ir.Value, first: int, second: int | None) -> ir.Value:
+        padded = (self.concat([run, self.constant([1])], 0) for run in self._runs(x, first, second))
+        return self._reshape(x, self.concat([self.op("ReduceProd", run) for run in padded], 0))
+
+    def restore(self, x: ir.Value, like: ir.Value, reduced: tuple[int, int | None] | None = None) -> ir.Value:
+        if reduced is None:
+            return self._reshape(x, self.shape(like))
+        before, middle, after = self._runs(like, *reduced)
+        return self._reshape(x, self.concat([before, self._fill(middle, self.constant(1)), after], 0))
+
+    def native(self, call: Call, x: ir.Value, inputs: Mapping[str, ir.Value]) -> ir.Value | None:
+        if not self._native or not _has_standard_node(call, self._opset, inputs):
+            return None
+        # onnxruntime merges an Add into the norm after it, with a one-pass variance and whatever the axis.
+        source = x.producer()
+        while source is not None and is_standard(source, "Cast", "Dropout", "Identity") and source.inputs[0]:
+            source = source.inputs[0].producer()
+        if source is not None and is_standard(source, "Add"):
+            if source.graph is not None:
+                return None
+            source.op_type = "Sum"  # the fused skip, which this writer has just made
+        operands = [x, *(inputs[name] for name in ("scale", "bias") if name in inputs)]
+        return self._node(f"{call.op}alization", operands, axis=call.axis, epsilon=call.epsilon)
+
+    def _runs(self, x: ir.Value, first: int, second: int | None) -> tuple[ir.Value, ir.Value, ir.Value]:
+        sizes = self.shape(x)
+        rest = self._cut(sizes, first, None)
+        after = self._cut(rest, 0, 0) if second is None else self._cut(rest, second, None)
+        return self._cut(sizes, 0, first), self._cut(rest, 0, second), after
+
+    def _reshape(self, x: ir.Value, shape: ir.Value) -> ir.Value:
+        """Reshape in which 0 means 0."""
+        if self._opset >= 14:
+            return self._node("Reshape", [x, shape], allowzero=1)
+        if self._opset >= 8:  # give an empty tensor the shape [0, ..., 0], so that every size kept is 0
+            filled = self.cast(
+                self.cast(self._node("Size", [x], ir.DataType.INT64), ir.DataType.BOOL), ir.DataType.INT64
+            )
+            x = self.op("Expand", self.op("Reshape", x, self.constant([-1])), self._fill(shape, filled))
+        return self.op("Reshape", x, shape)
+
+    def _fill(self, vector: ir.Value, value: ir.Value) -> ir.Value:
+        return self.op("Add", self.op("Sub", vector, vector), value)
+
+    def _cut(self, vector: ir.Value, start: int, end: int | None) -> ir.Value:
+        if start == 0 and end is None:
+            return vector
+        return self._slice(vector, [start], [_END if end is None else end], [0])
+
+    def _slice(self, x: ir.Value, starts: Sequence[int], ends: Sequence[int], axes: Sequence[int]) -> ir.Value:
+        if self._opset < 10:
+            return self._node("Slice", [x], starts=list(starts), ends=list(ends), axes=list(axes))
+        return self.op("Slice", x, self.constant(starts), self.constant(ends), self.constant(axes))
+
+    def _along(self, op_type: str, x: ir.Value, axes: Sequence[int], input_since: int) -> ir.Value:
+        if not axes:
+            return x
+        if self._opset < input_since:
+            return self._node(op_type, [x], axes=list(axes))
+        return self.op(op_type, x, self.constant(axes))
+
+    def _node(
+        self, op_type: str, inputs: Sequence[ir.Value], dtype: ir.DataType | None = None, **attributes: Any
+    ) -> ir.Value:
+        """The result has the first input's type unless `dtype` is given. Attributes that are None are left out."""
+        node = ir.Node("", op_type, inputs, ir.convenience.convert_attributes(attributes))
+        self.nodes.append(node)
+        self._dtypes[node.outputs[0]] = dtype or self.dtype(inputs[0])
+        return node.outputs[0]
+
+    def fresh(self, results: Sequence[ir.Value | None]) -> list[ir.Value | None]:
+        """The results as distinct values that this writer made, so that each can take an output's name."""
+        distinct: list[ir.Value | None] = []
+        for value in results:
+            reused = value is not None and (value in self._inputs or value in distinct)
+            distinct.append(self.op("Identity", value) if value is not None and reused else value)
+        return distinct

@@ -1,0 +1,57 @@
+"""Means and variances that survive float32, in two reductions."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Generic
+
+import onnx_ir as ir
+
+from ortnorm.lowering.common import Call, T, Writer
+
+
+@dataclass(frozen=True)
+class Sets(Generic[T]):
+    """The sets of elements that differ only along `axes`. Statistics keep those axes, with size 1."""
+
+    w: Writer[T]
+    call: Call
+    rank: int
+    axes: Sequence[int]
+
+    def mean(self, x: T) -> T:
+        if not self.call.stepwise:
+            return self.w.mean(x, self.axes)
+        # Runtimes add a whole set into a few accumulators, which drift. An axis at a time keeps each sum short.
+        for axis in self.axes if self.call.channels_last else reversed(self.axes):
+            x = self.w.mean(x, [axis])
+        return x
+
+    def mean_square(self, x: T) -> T:
+        # Mul rather than Pow: onnxruntime's LayerNorm fusions, which are wrong for some shapes, look for Pow.
+        return self.mean(self.w.op("Mul", x, x))
+
+    def centre(self, x: T) -> tuple[T, tuple[T, T]]:
+        """x - mean, and the mean in two parts for `join`: a pivot and the mean distance from it.
+
+        Differences of nearby floats are exact. So a constant set centres to exact zeros, and a mean far above the
+        standard deviation is never rounded to one float.
+        """
+        pivot = self._pivot(x)
+        shifted = self.w.op("Sub", x, pivot)
+        rest = self.mean(shifted)
+        return self.w.op("Sub", shifted, rest), (pivot, rest)
+
+    def join(self, pivot: T, rest: T) -> T:
+        return self.w.op("Add", self.w.fill_empty(pivot, self.rank, self.axes), rest)
+
+    def _pivot(self, x: T) -> T:
+        """The median of a set's first element, its last and zero: no worse than zero if one is an outlier."""
+        w = self.w
+        first = w.end(x, self.axes, last=False)
+        if w.dtype(x) == ir.DataType.DOUBLE:  # has digits to spare, and no Min in onnxruntime at opset 7
+            return first
+        last = w.end(x, self.axes, last=True)
+        zero = w.op("Sub", first, first)  # Min does not broadcast at opset 7
+        return w.op("Max", w.op("Min", first, last), w.op("Min", w.op("Max", first, last), zero))

@@ -1,0 +1,5 @@
+"""Pow, decomposed."""
+
+from ortnorm.lowering.ops.pow._pow import power
+
+__all__ = ["power"]

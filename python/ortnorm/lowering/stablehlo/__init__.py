@@ -1,0 +1,5 @@
+"""Writes a model as a StableHLO module."""
+
+from ortnorm.lowering.stablehlo._module import CustomCall, StableHLO, to_stablehlo
+
+__all__ = ["CustomCall", "StableHLO", "to_stablehlo"]
