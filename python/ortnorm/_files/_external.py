@@ -74,6 +74,18 @@ def _read(file: BinaryIO, length: int) -> bytes:
     return data
 
 
+Version = tuple[int, int, int] | None
+
+
+def version(path: Path) -> Version:
+    """What changes when a file is replaced or rewritten. None if there is no such file."""
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
 class Data(NamedTuple):
     """A model's external data."""
 
@@ -81,6 +93,8 @@ class Data(NamedTuple):
     """What the tensors' locations are relative to."""
     files: frozenset[Path]
     """Each file, both as the model names it and with links followed."""
+    versions: dict[Path, Version]
+    """Each real file, as it was when the model was read."""
 
 
 def resolve(
@@ -110,6 +124,7 @@ def resolve(
         found.append((tensor, real, where))
 
     common = Path(os.path.commonpath([root for root, _, _ in files.values()]))
+    versions = {real: version(real) for _, real, _ in files.values()}
     budget = _INLINE_IN_ALL
     for tensor, real, where in sorted(found, key=lambda entry: entry[2].length):
         point_to(tensor, where._replace(location=real.relative_to(common).as_posix()))
@@ -117,7 +132,7 @@ def resolve(
             budget -= where.length
             read_in(tensor, common)
     named = (entry_of(folder / location) for folder, location in files)
-    return Data(common, frozenset({*named, *(real for _, real, _ in files.values())}))
+    return Data(common, frozenset({*named, *versions}), versions)
 
 
 def entry_of(path: Path) -> Path:

@@ -46,6 +46,18 @@ class Loaded:
     map_types: dict[str, onnx.TypeProto]
     """Types of the main graph's values that onnx_ir cannot hold, by name."""
 
+    @property
+    def files(self) -> frozenset[Path]:
+        """The model's file and its data, both as they are named and with links followed."""
+        own = () if self.path is None else (_external.entry_of(self.path), self.path.resolve())
+        return frozenset((*own, *(self.data.files if self.data else ())))
+
+    def check_data(self) -> None:
+        """Call this after reading weights: another writer may have put other weights under the same name."""
+        for path, version in self.data.versions.items() if self.data else ():
+            if _external.version(path) != version:
+                raise ModelError(f"external data {str(path)!r} was replaced while it was being read; try again")
+
     def to_proto(self) -> onnx.ModelProto:
         """The model as it now is. External tensors stay where they are, relative to `data.folder`."""
         with about(self.label):
@@ -64,6 +76,7 @@ def load(source: Source, *, data_folder: Path | None = None) -> Loaded:
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     label = "model" if path is None else str(path)
     with about(label):
+        version = None if path is None else _external.version(path)
         proto = _to_proto(source)
         _sparse.densify(proto)
         in_order = _check.check_model(proto)
@@ -77,6 +90,8 @@ def load(source: Source, *, data_folder: Path | None = None) -> Loaded:
             real_folder = None if path is None else Path(os.path.realpath(path)).parent
             folder = data_folder if data_folder is not None or path is None else path.parent
             data = _external.resolve(external, _folder_finder(source, folder), real_folder)
+            if path is not None and path.is_file() and _external.version(path) != version:
+                return load(source, data_folder=data_folder)  # The data may be that of the graph's successor.
         map_types = _take_map_types(proto)
         model = to_ir(proto, None if data is None else data.folder)
         if not in_order:

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
-import os
-import secrets
-import shutil
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import BinaryIO
 
@@ -15,6 +11,7 @@ import onnx
 
 from ortnorm._errors import ModelError, about
 from ortnorm._files import _external, _protos
+from ortnorm._files._drafts import Drafts
 from ortnorm._files._load import Loaded
 
 MAX_INLINE = 2**31 - 2**27  # Protobuf's limit, less room for the graph.
@@ -32,6 +29,7 @@ def read_weights(proto: onnx.ModelProto, source: Loaded) -> None:
         with about(source.label):
             for tensor in filter(_protos.is_external, _protos.tensors(proto)):
                 _external.read_in(tensor, source.data.folder)
+            source.check_data()
 
 
 def save(
@@ -42,29 +40,36 @@ def save(
     The weights go to OUTPUT.data if the source had external data, or if they pass protobuf's limit. A model that
     replaces its own file keeps the data files that it has.
     """
-    with about(output), _Drafts() as drafts:
+    with about(output):
         output = _prepare(output, source)
         in_place = source.path is not None and output == _external.entry_of(source.path)
         keeps_data = in_place and source.data is not None and source.data.folder == output.parent
-        if not keeps_data and (source.data is not None or not fits_in_one_file(proto)):
-            tensors = [tensor for tensor in _protos.tensors(proto) if _goes_outside(tensor)]
-            if tensors:
-                data_path = _data_path(output, source)
-                with drafts.open(data_path) as file:
-                    _write_data(tensors, source, file, data_path.name, progress)
-        with drafts.open(output) as file:
-            file.write(proto.SerializeToString())
-        drafts.commit()
+        has_data = not keeps_data and (source.data is not None or not fits_in_one_file(proto))
+        tensors = [tensor for tensor in _protos.tensors(proto) if _goes_outside(tensor)] if has_data else []
+
+        def graph(location: str) -> bytes:
+            for tensor in tensors:
+                _external.point_to(tensor, _external.span(tensor)._replace(location=location))
+            return bytes(proto.SerializeToString())
+
+        with Drafts(output.parent, source.files) as drafts:
+            if not tensors:
+                drafts.publish(output, proto.SerializeToString(), source.check_data)
+                return
+            data = _data_path(output, source)
+            with drafts.write(data, weights_of=output) as file:
+                _write_data(tensors, source, file, data.name, progress)
+            source.check_data()
+            drafts.publish_pair(output, graph, Path(file.name), data)
 
 
 def save_text(text: str, output: Path, source: Loaded) -> None:
-    with about(output), _Drafts() as drafts:
+    with about(output):
         output = _prepare(output, source)
-        if source.path is not None and output in (_external.entry_of(source.path), source.path.resolve()):
+        if output in source.files:
             raise ModelError("is the input, and text would take the model's place; choose another output")
-        with drafts.open(output) as file:
-            file.write(text.encode())
-        drafts.commit()
+        with Drafts(output.parent, source.files) as drafts:
+            drafts.publish(output, text.encode(), source.check_data)
 
 
 def _prepare(output: Path, source: Loaded) -> Path:
@@ -81,9 +86,7 @@ def _prepare(output: Path, source: Loaded) -> Path:
 
 def _data_path(output: Path, source: Loaded) -> Path:
     """OUTPUT.data, or OUTPUT.1.data and so on while the input needs that name."""
-    taken = set() if source.data is None else set(source.data.files)
-    if source.path is not None:
-        taken |= {_external.entry_of(source.path), source.path.resolve()}
+    taken = source.files
     names = (f"{output.name}.{number}.data" if number else f"{output.name}.data" for number in itertools.count())
     return next(path for name in names if (path := output.with_name(name)) not in taken and not path.is_dir())
 
@@ -129,49 +132,3 @@ def _take_bytes(tensor: onnx.TensorProto) -> bytes:
     content = bytes(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor)).raw_data)
     tensor.ClearField(onnx.helper.tensor_dtype_to_field(tensor.data_type))
     return content
-
-
-class _Drafts(contextlib.AbstractContextManager["_Drafts"]):
-    """Files written under hidden names, which `commit` puts in place in the order they were opened."""
-
-    def __init__(self) -> None:
-        self._drafts: dict[Path, Path] = {}
-
-    def __exit__(self, *_: object) -> None:
-        for draft in self._drafts.values():
-            with contextlib.suppress(OSError):
-                draft.unlink()
-
-    @contextlib.contextmanager
-    def open(self, target: Path) -> Iterator[BinaryIO]:
-        draft = self._drafts[target] = hidden_in(target.parent)
-        with open(draft, "xb") as file:
-            if target.exists():
-                shutil.copymode(target, draft)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-
-    def commit(self) -> None:
-        *data, model = self._drafts
-        # Two files cannot be replaced at once. The old model steps aside before the old data does, so that no
-        # moment pairs a model with another's weights.
-        old = [model, *data] if any(map(os.path.lexists, data)) else []
-        aside = {path: hidden_in(path.parent) for path in old if os.path.lexists(path)}
-        moves = [*aside.items(), *((self._drafts[path], path) for path in data)]
-        try:
-            for origin, target in (*moves, (self._drafts[model], model)):
-                os.replace(origin, target)
-        finally:
-            # An interrupt can come between any two lines, so the files themselves say how far this got.
-            if self._drafts[model].exists():
-                for origin, target in reversed(moves):
-                    if os.path.lexists(target) and not os.path.lexists(origin):
-                        os.replace(target, origin)
-            else:
-                for path in aside.values():
-                    path.unlink()
-
-
-def hidden_in(folder: Path) -> Path:
-    return folder / f".ortnorm-{secrets.token_hex(8)}.tmp"

@@ -10,7 +10,9 @@ from pathlib import Path
 
 import onnx
 
+from ortnorm._errors import about
 from ortnorm._files import _protos, _save
+from ortnorm._files._drafts import Drafts
 from ortnorm._files._load import Loaded
 
 
@@ -30,18 +32,18 @@ def staged(proto: onnx.ModelProto, source: Loaded, data_folder: Path | None = No
                 model = proto.SerializeToString()
             else:
                 with contextlib.suppress(OSError):
-                    model = _write_beside_data(proto, source.data.folder, cleanup)
+                    model = _write_beside_data(proto, cleanup.enter_context(Drafts(source.data.folder, source.files)))
         if model is None:
             scratch = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="ortnorm-", ignore_cleanup_errors=True))
             model = os.path.join(scratch, "model.onnx")
             _save.save(proto, Path(model), source)
         del proto, inline  # onnxruntime is about to make copies of its own.
         yield model
+        with about(source.label):
+            source.check_data()
 
 
-def _write_beside_data(proto: onnx.ModelProto, folder: Path, cleanup: contextlib.ExitStack) -> str:
-    path = _save.hidden_in(folder)
-    with open(path, "xb") as file:
-        cleanup.callback(path.unlink)
+def _write_beside_data(proto: onnx.ModelProto, drafts: Drafts) -> str:
+    with drafts.write() as file:
         file.write(proto.SerializeToString())
-    return str(path)
+    return file.name
