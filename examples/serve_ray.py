@@ -1,4 +1,4 @@
-"""A model behind Ray Serve: two replicas on this machine's loopback interface, until Ctrl-C.
+"""A model behind Ray Serve: two replicas on this machine's loopback interface, until Ctrl-C or SIGTERM.
 
     pip install ".[serve]"
     python examples/serve_ray.py model.onnx
@@ -13,6 +13,7 @@ import contextlib
 import os
 import signal
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -68,6 +69,12 @@ def bind_grpc_to_loopback() -> None:
     grpc.aio.server = make_local_server
 
 
+def interrupt_on_signals() -> None:
+    """Makes SIGINT and SIGTERM raise KeyboardInterrupt. A shell's background job starts with SIGINT ignored."""
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+
+
 @contextlib.contextmanager
 def local_ray(cpus: int) -> Iterator[None]:
     """A Ray instance that listens on loopback and contacts nobody. On a cluster, call `ray.init()` instead."""
@@ -107,7 +114,9 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1, help="for each replica")
     arguments = parser.parse_args()
 
-    with local_ray(arguments.replicas * arguments.threads), contextlib.suppress(KeyboardInterrupt):
+    interrupt_on_signals()
+    with contextlib.suppress(KeyboardInterrupt), local_ray(arguments.replicas * arguments.threads):
+        interrupt_on_signals()  # Ray has put in a handler of its own, which exits with an error.
         from ray import serve
 
         serve.start(http_options={"host": "127.0.0.1", "port": arguments.port})
@@ -117,7 +126,7 @@ def main() -> None:
         serve.run(deployment.bind(str(arguments.model.absolute()), arguments.threads))
         print(f"Serving on http://127.0.0.1:{arguments.port}", flush=True)
         while True:
-            signal.pause()
+            time.sleep(1)  # signal.pause() would sleep through a signal that one of Ray's threads receives.
 
 
 if __name__ == "__main__":

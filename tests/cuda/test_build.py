@@ -11,7 +11,7 @@ pytestmark = pytest.mark.skipif(not _core.cuda_built(), reason="ortnorm was buil
 
 
 def output_of(*command):
-    return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    return subprocess.run(command, check=True, capture_output=True, text=True, timeout=300).stdout
 
 
 def exports(path):

@@ -49,7 +49,7 @@ def test_registering_imports_nothing_heavy():
         "import sys, onnxruntime; before = set(sys.modules); import ortnorm;"
         "ortnorm.register(onnxruntime.SessionOptions()); print(*set(sys.modules) - before)"
     )
-    added = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    added = subprocess.check_output([sys.executable, "-c", code], text=True, timeout=300).split()
     assert {name for name in added if name.split(".")[0] not in sys.stdlib_module_names} == {
         "ortnorm",
         "ortnorm._register",
@@ -83,10 +83,12 @@ def test_an_older_runtime_gets_a_clear_message():
 @pytest.mark.skipif(not shutil.which("readelf"), reason="needs binutils")
 def test_the_library_stands_alone():
     path = ortnorm.get_library_path()
-    assert subprocess.check_output(["nm", "-D", "--defined-only", "-j", path], text=True).split() == [
+    assert subprocess.check_output(["nm", "-D", "--defined-only", "-j", path], text=True, timeout=300).split() == [
         "RegisterCustomOps"
     ]
     needed = [
-        line for line in subprocess.check_output(["readelf", "-d", path], text=True).splitlines() if "NEEDED" in line
+        line
+        for line in subprocess.check_output(["readelf", "-d", path], text=True, timeout=300).splitlines()
+        if "NEEDED" in line
     ]
     assert not [line for line in needed if "python" in line or "onnxruntime" in line or "cuda" in line]

@@ -1,5 +1,6 @@
 """Each example, run as a user would run it."""
 
+import contextlib
 import importlib
 import json
 import os
@@ -9,6 +10,7 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from http.client import HTTPConnection
 from importlib.util import find_spec
@@ -30,7 +32,7 @@ def needs(*modules):
 
 
 def run_example(name, *arguments) -> str:
-    return subprocess.check_output([sys.executable, EXAMPLES / name, *arguments], text=True)
+    return subprocess.check_output([sys.executable, EXAMPLES / name, *arguments], text=True, timeout=900)
 
 
 def test_the_c_program(tmp_path):
@@ -45,16 +47,17 @@ def test_the_c_program(tmp_path):
         pytest.skip("needs a C compiler, and a libonnxruntime.so as new as the headers")
     (tmp_path / "libonnxruntime.so.1").symlink_to(library)  # The name that the loader looks for.
     flags = ["-std=c99", "-Wall", "-Wextra", "-Werror", "-isystem", header.parent, f"-Wl,-rpath,{tmp_path}"]
-    subprocess.run([compiler, *flags, EXAMPLES / "run_model.c", library, "-o", tmp_path / "run_model"], check=True)
+    build = [compiler, *flags, EXAMPLES / "run_model.c", library, "-o", tmp_path / "run_model"]
+    subprocess.run(build, check=True, timeout=300)
 
     model = ortnorm.optimize(norm_model()).model
     for function in model.functions:  # Only the plugin's kernel can now give the right answer.
         function.node[-1].CopyFrom(type(function.node[-1])(op_type="Neg", input=["X"], output=function.node[-1].output))
     command = [tmp_path / "run_model", ortnorm.get_library_path(), save(model, tmp_path / "m.onnx"), "3"]
-    output = subprocess.check_output([*command, str(WIDTH)], input=X.tobytes())
+    output = subprocess.check_output([*command, str(WIDTH)], input=X.tobytes(), timeout=300)
     assert_is_norm_model(np.frombuffer(output, np.float32).reshape(X.shape))
 
-    wrong = subprocess.run([*command, "7"], input=X.tobytes(), capture_output=True)
+    wrong = subprocess.run([*command, "7"], input=X.tobytes(), capture_output=True, timeout=300)
     assert wrong.returncode == 1
     assert b"invalid dimensions" in wrong.stderr
 
@@ -79,35 +82,47 @@ def test_sampling_an_image(tmp_path):
     assert (tmp_path / "sample.png").read_bytes().startswith(b"\x89PNG")
 
 
-def listening_addresses(pid: int) -> set[str]:
-    """Of a process and its descendants, which include all of Ray's."""
+def rays_psutil():
     importlib.import_module("ray")  # It puts its own psutil on the path.
-    psutil = importlib.import_module("psutil")
+    return importlib.import_module("psutil")
 
-    processes = [psutil.Process(pid), *psutil.Process(pid).children(recursive=True)]
+
+def listening_addresses(processes) -> set[str]:
+    psutil = rays_psutil()
     pids = {process.pid for process in processes}
     sockets = (s for s in psutil.net_connections("tcp") if s.pid in pids and s.status == psutil.CONN_LISTEN)
     return {s.laddr.ip.removeprefix("::ffff:") for s in sockets}
 
 
-@pytest.fixture
-def ray_port(tmp_path):
+@pytest.fixture(params=[signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.slow)], ids=lambda s: s.name)
+def ray_port(request, tmp_path):
+    """The example's port. At the end it must stop cleanly on the signal."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     command = [sys.executable, EXAMPLES / "serve_ray.py", save(norm_model(), tmp_path / "m.onnx"), "--port", str(port)]
-    with open(tmp_path / "log", "w") as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
-        try:
-            for _ in range(300):
-                if "Serving on" in (tmp_path / "log").read_text():
-                    break
-                with pytest.raises(subprocess.TimeoutExpired):
-                    server.wait(1)
-            assert listening_addresses(server.pid) == {"127.0.0.1"}
-            yield port
-        finally:
-            server.send_signal(signal.SIGINT)
-            print((tmp_path / "log").read_text())
-    assert server.returncode == 0
+    psutil = rays_psutil()
+    as_background_job = ["sh", "-c", 'trap "" INT; exec "$@"', "sh"]
+    with open(tmp_path / "log", "w") as log:
+        server = psutil.Popen([*as_background_job, *command], stdout=log, stderr=log)
+    processes = [server]
+    try:
+        deadline = time.monotonic() + 300
+        while "Serving on" not in (tmp_path / "log").read_text():
+            assert server.poll() is None
+            assert time.monotonic() < deadline
+            time.sleep(0.5)
+        processes += server.children(recursive=True)  # These include all of Ray's.
+        assert listening_addresses(processes) == {"127.0.0.1"}
+        yield port
+        server.send_signal(request.param)
+        assert server.wait(120) == 0
+    finally:
+        print((tmp_path / "log").read_text())
+        with contextlib.suppress(psutil.NoSuchProcess):
+            processes += server.children(recursive=True)
+        for process in processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
 
 
 @needs("ray", "starlette")

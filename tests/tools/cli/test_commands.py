@@ -30,7 +30,7 @@ def model(tmp_path):
 
 def in_subprocess(*arguments) -> str:
     """For `bench`, which changes how its process allocates memory."""
-    return subprocess.check_output([sys.executable, "-m", "ortnorm", *map(str, arguments)], text=True)
+    return subprocess.check_output([sys.executable, "-m", "ortnorm", *map(str, arguments)], text=True, timeout=300)
 
 
 def test_optimize(cli, model, tmp_path):

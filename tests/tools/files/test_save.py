@@ -170,7 +170,7 @@ peak = lambda: int(re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read
 before = peak()
 optimize(*sys.argv[1:])
 print(peak() - before)"""
-    growth = int(subprocess.check_output([sys.executable, "-c", script, source, output]))
+    growth = int(subprocess.check_output([sys.executable, "-c", script, source, output], timeout=600))
     assert growth < 64 << 20
     assert_is_norm_model(run_stock(output, np.zeros_like(X)))
     assert_is_norm_model(ortnorm.InferenceSession(source).run(None, {"x": np.zeros_like(X)})[0])
