@@ -152,7 +152,4 @@ def _find(folder: Path, location: str, also_allowed: Path | None) -> tuple[Path,
         raise ModelError(f"{what} is missing from {str(folder)!r}")
     if not os.access(real, os.R_OK):
         raise ModelError(f"{what} may not be read")
-    status = real.stat()
-    if status.st_nlink > 1:
-        raise ModelError(f"{what} is a hard link, which could lead outside the model's folder; copy it instead")
-    return root, real, status.st_size
+    return root, real, real.stat().st_size

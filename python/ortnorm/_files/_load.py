@@ -14,7 +14,7 @@ from google.protobuf.message import DecodeError
 
 from ortnorm._errors import ModelError, about
 from ortnorm._files import _check, _external, _protos, _sparse
-from ortnorm._graph import check_limits, sort_nodes
+from ortnorm._graph import CHECKED, check_limits, sort_nodes
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto | ir.Model
 
@@ -118,6 +118,7 @@ def to_ir(proto: onnx.ModelProto, data_folder: Path | None) -> ir.Model:
     if data_folder is not None:
         for tensor in _external_tensors(model):
             tensor.base_dir = data_folder.absolute()
+            tensor.meta[CHECKED] = True
     return model
 
 

@@ -1,6 +1,6 @@
 """Graph plumbing that knows no op: walking, sorting, inlining, names, versions, stored tensors and limits."""
 
-from ortnorm._graph._constants import constant_tensor, read_tensor
+from ortnorm._graph._constants import CHECKED, constant_tensor, read_tensor, tensor_array
 from ortnorm._graph._functions import drop_our_functions, inline
 from ortnorm._graph._limits import MAX_CONSTANT_ELEMENTS, MAX_NESTING, MAX_RANK, check_limits
 from ortnorm._graph._names import Names, dimension_names
@@ -19,6 +19,7 @@ from ortnorm._graph._walk import (
 )
 
 __all__ = [
+    "CHECKED",
     "MAX_CONSTANT_ELEMENTS",
     "MAX_NESTING",
     "MAX_RANK",
@@ -42,5 +43,6 @@ __all__ = [
     "sort_nodes",
     "standard_opset",
     "subgraphs",
+    "tensor_array",
     "walk",
 ]

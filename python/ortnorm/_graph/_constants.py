@@ -11,20 +11,30 @@ import onnx_ir as ir
 
 from ortnorm._graph._limits import MAX_CONSTANT_ELEMENTS
 
+CHECKED = "ortnorm.checked"
+"""Set in the `meta` of an external tensor whose path is known to lie inside its model's folder."""
+
+
+def tensor_array(tensor: ir.TensorProtocol) -> npt.NDArray[Any]:
+    """The contents of a tensor, with no file left open."""
+    if not isinstance(tensor, ir.ExternalTensor):
+        return np.asarray(tensor.numpy())
+    if tensor.meta.get(CHECKED):  # onnx_ir checks a path that has a base folder. Unlike onnxruntime it bars hard links.
+        tensor = ir.ExternalTensor(tensor.path, tensor.offset, tensor.length, tensor.dtype, shape=tensor.shape, name="")
+    # Each external tensor maps the file anew, and each mapping holds a file descriptor.
+    array = np.array(tensor.numpy())
+    tensor.release()
+    return array
+
 
 def read_tensor(tensor: ir.TensorProtocol) -> npt.NDArray[Any] | None:
     """The contents of a tensor, or None if it is too large to read or damaged."""
     if tensor.size > MAX_CONSTANT_ELEMENTS:
         return None
     try:
-        if not isinstance(tensor, ir.ExternalTensor):
-            return np.asarray(tensor.numpy())
-        # Each external tensor maps the file anew, and each mapping holds a file descriptor.
-        array = np.array(tensor.numpy())
-        tensor.release()
+        return tensor_array(tensor)
     except (OSError, ValueError, TypeError, AssertionError, BufferError):
         return None
-    return array
 
 
 def constant_tensor(attributes: Mapping[str, ir.Attr]) -> ir.TensorProtocol | None:

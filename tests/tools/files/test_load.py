@@ -193,14 +193,29 @@ def test_bad_external_entries(key, value, cause, external):
     assert cause in refusal(external)
 
 
-@pytest.mark.parametrize("route", ["parent", "absolute", "symlink", "hard link"])
+@pytest.mark.parametrize("route", ["parent", "absolute", "symlink"])
 def test_data_outside_the_folder_is_refused(route, external, tmp_path):
     outside = tmp_path / "outside"
     outside.write_bytes(external.with_name("weights").read_bytes())
-    if route.endswith("link"):
-        (os.symlink if route == "symlink" else os.link)(outside, external.with_name("link"))
+    if route == "symlink":
+        os.symlink(outside, external.with_name("link"))
     set_entry(external, "location", {"parent": "../outside", "absolute": str(outside)}.get(route, "link"))
     assert "outside the model's folder" in refusal(external)
+
+
+@pytest.mark.filterwarnings("error")
+def test_hard_linked_data_is_read_as_onnxruntime_reads_it(external, tmp_path):
+    text = ortnorm.lower(external, to="stablehlo").model
+    os.link(external.with_name("weights"), tmp_path / "cache")
+    assert_is_norm_model(run_stock(external))
+
+    session = ortnorm.InferenceSession(external)
+    assert session.report.fused
+    assert_is_norm_model(session.run(None, {"x": X})[0])
+    assert_is_norm_model(run_stock(ortnorm.optimize(external).model))
+    ortnorm.optimize(external, tmp_path / "out/m.onnx")
+    assert_is_norm_model(run_stock(tmp_path / "out/m.onnx"))
+    assert ortnorm.lower(external, to="stablehlo").model == text
 
 
 def test_bytes_have_no_folder(external):

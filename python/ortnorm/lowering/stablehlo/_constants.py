@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from ortnorm._graph import is_standard
+from ortnorm._graph import is_standard, tensor_array
 from ortnorm.dims import Analysis
 from ortnorm.lowering.stablehlo._function import Tensor, constant
 from ortnorm.lowering.stablehlo._mlir import ELEMENT_TYPES
@@ -26,11 +26,7 @@ _MOST_ELEMENTS = 128
 
 
 def stored_constant(tensor: ir.TensorProtocol) -> Tensor:
-    if not isinstance(tensor, ir.ExternalTensor):
-        return constant(tensor.numpy(), tensor.dtype)
-    array = np.array(tensor.numpy())
-    tensor.release()  # each mapping holds a file descriptor
-    return constant(array, tensor.dtype)
+    return constant(tensor_array(tensor), tensor.dtype)
 
 
 def fold(node: ir.Node, inputs: Sequence[Tensor | None], opset: int, analysis: Analysis) -> list[Tensor] | None:
