@@ -10,7 +10,7 @@ from ortnorm._register import get_library_path, register
 if TYPE_CHECKING:
     from ortnorm._api import lower, optimize
     from ortnorm._arrays import batch_norm, group_norm, instance_norm, layer_norm, pow, rms_norm
-    from ortnorm._session import InferenceSession
+    from ortnorm._session import InferenceSession, patch
 
 __version__ = "0.1.0"
 
@@ -23,6 +23,7 @@ __all__ = [
     "layer_norm",
     "lower",
     "optimize",
+    "patch",
     "pow",
     "register",
     "rms_norm",
@@ -33,6 +34,7 @@ _LAZY = {
     "InferenceSession": "_session",
     "lower": "_api",
     "optimize": "_api",
+    "patch": "_session",
     **dict.fromkeys(("batch_norm", "group_norm", "instance_norm", "layer_norm", "pow", "rms_norm"), "_arrays"),
 }
 

@@ -9,6 +9,8 @@ if TYPE_CHECKING:
     import onnxruntime
 
 _LIBRARY = "libortnorm.so"
+OPTIMIZE_KEY = "ortnorm.optimize"
+CONVOLUTIONS_KEY = "ortnorm.convolutions"
 _EXTENSIONS_KEY = "ortnorm.registered.extensions"
 
 
@@ -27,7 +29,12 @@ def get_library_path() -> str:
 
 
 def register(
-    session_options: onnxruntime.SessionOptions, *, standard_ops: bool = False, extensions: bool = False
+    session_options: onnxruntime.SessionOptions,
+    *,
+    optimize: bool = False,
+    convolutions: bool | None = None,
+    standard_ops: bool = False,
+    extensions: bool = False,
 ) -> onnxruntime.SessionOptions:
     """Gives sessions made from these options the `ai.ortnorm` kernels, and returns the options.
 
@@ -35,6 +42,9 @@ def register(
 
     Args:
         session_options: The options to change.
+        optimize: Sessions made from these options rewrite their model first, as `InferenceSession` does, and have its
+            `report`. Without it, only the `ai.ortnorm` nodes that a model already has use the kernels.
+        convolutions: False makes that rewrite leave the convolutions to onnxruntime.
         standard_ops: Also serve the standard and `com.microsoft` norm nodes, and Pow, in place of onnxruntime's own
             kernels. Meant for CPU sessions.
         extensions: Also load onnxruntime-extensions.
@@ -48,7 +58,20 @@ def register(
     if standard_ops and config_entry(session_options, "ortnorm.standard_ops") != "1":
         session_options.add_session_config_entry("ortnorm.standard_ops", "1")
     session_options.register_custom_ops_library(get_library_path())
+    if convolutions is not None:
+        _set_flag(session_options, CONVOLUTIONS_KEY, convolutions)
+    if optimize:
+        from ortnorm._session import keep_installed  # It brings onnx and the rewriter.
+
+        keep_installed()
+        _set_flag(session_options, OPTIMIZE_KEY, True)
     return session_options
+
+
+def _set_flag(session_options: onnxruntime.SessionOptions, key: str, value: bool) -> None:
+    text = "1" if value else "0"
+    if config_entry(session_options, key) != text:  # onnxruntime logs each entry that is set twice.
+        session_options.add_session_config_entry(key, text)
 
 
 def config_entry(session_options: onnxruntime.SessionOptions, key: str) -> str | None:

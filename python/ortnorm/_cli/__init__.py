@@ -1,4 +1,4 @@
-"""The command line. Each command is a module with `run(arguments, terminal) -> exit status`."""
+"""The command line. Each command but `run` is a module with `run(arguments, terminal) -> exit status`."""
 
 from __future__ import annotations
 
@@ -21,6 +21,9 @@ _PIPE_CLOSED = 141
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns 0, or 1 when outputs differ, or 2 when an argument or a file cannot be used."""
     arguments = make_parser().parse_args(argv)
+    if arguments.command == "run":  # The script's errors, output and exit status are its own.
+        importlib.import_module("ortnorm._cli._run").run(arguments)
+        return 0
     try:
         command = importlib.import_module(f"ortnorm._cli._{arguments.command}")  # --help needs none of their imports.
         return int(command.run(arguments, Terminal(as_json=arguments.json)))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import argparse
 import math
+import os
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import ortnorm
 
@@ -58,7 +59,30 @@ def make_parser() -> argparse.ArgumentParser:
     _add_shape(lower, "StableHLO: fix")
 
     command("info", "show versions, the instruction set, CUDA and the library's path")
+
+    summary = "run a Python program unchanged, with every onnxruntime session in it optimized"
+    usage = "%(prog)s [--no-convolutions] (SCRIPT | -m MODULE) [ARGUMENT ...]"
+    run = commands.add_parser("run", help=summary, description=f"R{summary[1:]}.", usage=usage)
+    run.add_argument(
+        "--no-convolutions", dest="convolutions", action="store_false", help="leave convolutions to onnxruntime"
+    )
+    run.add_argument("-m", dest="module", action="store_true", help="the program is a module, as for python -m")
+    run.add_argument("program", nargs=argparse.REMAINDER, action=_Program, help="the script and its arguments")
     return parser
+
+
+class _Program(argparse.Action):
+    """A script or module, and everything after it as it was typed."""
+
+    def __call__(
+        self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, values: Any, _: str | None = None
+    ) -> None:
+        words = values[1:] if values[:1] == ["--"] else values
+        if not words:
+            parser.error("name a script, or a module after -m")
+        if not namespace.module and not os.path.exists(words[0]):
+            parser.error(f"there is no script {words[0]!r}")
+        namespace.program = words
 
 
 def _add_model_and_output(parser: argparse.ArgumentParser, default: str) -> None:

@@ -10,8 +10,9 @@ import pytest
 from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 import ortnorm
-from ortnorm import _core, _session
+from ortnorm import _core
 from ortnorm._files import _stage
+from ortnorm._session import _providers
 from support.tool_models import CASES, X, assert_is_norm_model, contents, norm_model, our_ops, parse, save
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -167,17 +168,17 @@ def test_errors_keep_onnxruntimes_types_and_gain_the_cause(tmp_path):
 @pytest.mark.parametrize(
     ("providers", "cuda_built", "want"),
     [
-        ([CPU], False, True),
-        (["AzureExecutionProvider", CPU], False, True),
-        ([CUDA, CPU], True, True),
-        ([CUDA, CPU], False, False),
-        ([TENSORRT, CUDA, CPU], True, False),
-        (["OpenVINOExecutionProvider", CPU], True, False),
+        ([CPU], False, "CPU"),
+        (["AzureExecutionProvider", CPU], False, "CPU"),
+        ([CUDA, CPU], True, "CUDA"),
+        ([CUDA, CPU], False, "OTHER"),
+        ([TENSORRT, CUDA, CPU], True, "OTHER"),
+        (["OpenVINOExecutionProvider", CPU], True, "OTHER"),
     ],
 )
 def test_where_there_are_kernels(providers, cuda_built, want, monkeypatch):
     monkeypatch.setattr(_core, "cuda_built", lambda: cuda_built)
-    assert _session._have_kernels(providers) is want
+    assert _providers.device_of(providers).name == want
 
 
 def loaded_ops(model, tmp_path: Path, providers) -> tuple[list[str], ortnorm.InferenceSession]:
@@ -192,7 +193,7 @@ def loaded_ops(model, tmp_path: Path, providers) -> tuple[list[str], ortnorm.Inf
 def test_no_node_is_pulled_off_an_accelerator(optimized, tmp_path, monkeypatch):
     model = ortnorm.optimize(norm_model()).model if optimized else norm_model()
     with monkeypatch.context() as patch:
-        patch.setattr(_session, "_ON_THE_HOST", frozenset())  # The CPU stands in for an accelerator.
+        patch.setattr(_providers, "_ON_THE_HOST", frozenset())  # The CPU stands in for an accelerator.
         ops, session = loaded_ops(model.SerializeToString(), tmp_path, None)
     assert ops == []
     check(session, fused=0)
@@ -206,3 +207,17 @@ def test_an_absent_accelerator_does_not_stop_fusion(tmp_path):
     with pytest.warns(UserWarning, match="not in available provider"):
         ops, _ = loaded_ops(norm_model(), tmp_path, [TENSORRT, CPU])
     assert ops == ["LayerNorm"]
+
+
+def test_when_neither_model_loads_the_error_names_what_is_really_missing():
+    model = parse(
+        """g (float[1, 2, 2, 4] x) => (float[1, 2, 2, 4] y) {
+            h = com.microsoft.GroupNorm <groups = 2, activation = 0> (x, scale, scale)
+            y = com.microsoft.BiasAdd(h, scale, x)
+        }""",
+        scale=np.ones(4, np.float32),
+    )
+    model.opset_import.add(domain="com.microsoft", version=1)
+    with pytest.raises(native.NotImplemented, match="BiasAdd") as caught:
+        ortnorm.InferenceSession(model.SerializeToString())
+    assert "GroupNorm" not in str(caught.value)

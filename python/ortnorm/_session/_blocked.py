@@ -18,8 +18,7 @@ import onnxruntime
 
 from ortnorm._ops import DOMAIN, OPS
 from ortnorm._register import config_entry, register
-
-__all__ = ["applies", "rewrite"]
+from ortnorm._session import _stock
 
 _NCHWC = "com.microsoft.nchwc"
 _BATCH_NORMS = ("BatchNorm", "ConcatBatchNorm")
@@ -47,7 +46,8 @@ def rewrite(model: bytes, disabled_optimizers: Collection[str]) -> bytes | None:
     options = register(_quiet_options())
     with tempfile.TemporaryDirectory(prefix="ortnorm-") as folder:
         options.optimized_model_filepath = os.path.join(folder, "model.onnx")
-        _load(model, options, disabled_optimizers)
+        if _load(model, options, disabled_optimizers) is None:
+            return None  # It may need a library of ops that only the user's options have.
         laid_out = ir.from_proto(onnx.load(options.optimized_model_filepath))
     if not _drop_reorders(laid_out.graph, _block_size() or 0):
         return None
@@ -118,10 +118,9 @@ def _block_size() -> int | None:
     graph = onnx.helper.make_graph([reorder], "probe", declared[:1], declared[1:])
     opsets = [onnx.helper.make_opsetid("", 17), onnx.helper.make_opsetid(_NCHWC, 1)]
     probe = onnx.helper.make_model(graph, opset_imports=opsets, ir_version=8)
-    try:
-        (y,) = _load(probe.SerializeToString(), _quiet_options(), ()).run(None, {"x": x})
-    except Exception:  # onnxruntime's errors have no base class of their own.
+    if (session := _load(probe.SerializeToString(), _quiet_options(), ())) is None:
         return None
+    (y,) = session.run(None, {"x": x})
     matches = (b for b in (4, 8, 16) if np.array_equal(y.ravel(), x.reshape(2, -1, b, 15).swapaxes(2, 3).ravel()))
     return next(matches, None)
 
@@ -133,7 +132,15 @@ def _quiet_options() -> onnxruntime.SessionOptions:
     return options
 
 
-def _load(model: bytes, options: onnxruntime.SessionOptions, disabled: Collection[str]) -> onnxruntime.InferenceSession:
-    return onnxruntime.InferenceSession(
-        model, options, ["CPUExecutionProvider"], disabled_optimizers=set(disabled), enable_fallback=False
-    )
+def _load(
+    model: str | bytes, options: onnxruntime.SessionOptions, disabled: Collection[str]
+) -> onnxruntime.InferenceSession | None:
+    """None if onnxruntime refuses the model."""
+    try:
+        return onnxruntime.InferenceSession(
+            model, options, ["CPUExecutionProvider"], disabled_optimizers=set(disabled), enable_fallback=False
+        )
+    except Exception as error:
+        if _stock.is_native(error):
+            return None
+        raise

@@ -11,7 +11,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import ortnorm
-from ortnorm import _blocked
+from ortnorm._session import _blocked
 from support.nodes import make_model, run_op
 
 needs_layout = pytest.mark.skipif(_blocked._block_size() is None, reason="onnxruntime has no blocked layout here")
@@ -83,3 +83,11 @@ def test_the_kernel_refuses_part_of_a_block():
     inputs = {"X": np.ones((1, 12, 2), np.float32), **dict.fromkeys(("scale", "bias", "mean", "var"), np.ones(12))}
     with pytest.raises(Exception, match="__block is 8"):
         run_op("BatchNorm", inputs, **{"__block": 8})
+
+
+@needs_layout
+@pytest.mark.parametrize("fault", [lambda *_: 1 / 0, lambda graph, _: graph.remove(graph[0]) or True])
+def test_a_fault_in_the_layout_is_a_warning(fault, tmp_path, monkeypatch):
+    monkeypatch.setattr(_blocked, "_drop_reorders", fault)
+    with pytest.warns(RuntimeWarning, match="outside the blocked layout"):
+        assert run_and_count(dense_block(16, ["new3"]), tmp_path)["ConcatBatchNorm"] == 3

@@ -1,0 +1,6 @@
+"""Sessions that rewrite their model first: `InferenceSession`, `patch` and `register(optimize=True)`."""
+
+from ortnorm._session._hook import keep_installed, patch
+from ortnorm._session._subclass import InferenceSession
+
+__all__ = ["InferenceSession", "keep_installed", "patch"]

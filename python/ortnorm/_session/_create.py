@@ -1,0 +1,142 @@
+"""The one way in which an optimized session comes about: rewrite, start, and on any failure start the original."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+
+import onnx
+import onnx_ir as ir
+import onnxruntime
+
+from ortnorm import _files
+from ortnorm._errors import ModelError, one_line
+from ortnorm._register import CONVOLUTIONS_KEY, config_entry, register
+from ortnorm._report import Report
+from ortnorm._session import _blocked, _stock
+from ortnorm._session._providers import Device, ProviderOptions, Providers, device_of, expected_device
+from ortnorm._session._rewrite import rewrite
+
+_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+
+
+@dataclasses.dataclass(frozen=True)
+class Request:
+    """What a session was asked for. It holds for each time that onnxruntime makes the native session anew."""
+
+    convolutions: bool | None
+    """None leaves the choice to the session's options, and then to `default_convolutions`."""
+    disabled_optimizers: frozenset[str]
+    in_memory: onnx.ModelProto | ir.Model | None = None
+    """The model, if it is an object, which onnxruntime cannot load by itself."""
+    default_convolutions: bool | None = None
+
+    def wants_convolutions(self, options: onnxruntime.SessionOptions) -> bool:
+        entry = config_entry(options, CONVOLUTIONS_KEY)
+        choices = (self.convolutions, None if entry is None else entry == "1", self.default_convolutions)
+        return next((bool(choice) for choice in choices if choice is not None), True)
+
+
+def create(
+    session: onnxruntime.InferenceSession,
+    stock: Callable[..., None],
+    request: Request,
+    providers: Providers,
+    provider_options: ProviderOptions,
+    disabled_optimizers: object = None,
+) -> None:
+    """Takes the place of `stock`, onnxruntime's own method on `session`, and leaves the report on the session.
+
+    onnxruntime passes `disabled_optimizers` only the first time, so those of `request` are used.
+    """
+    creation = _Creation(session, request, lambda disabled: stock(providers, provider_options, disabled))
+    with _stock.unhooked():
+        # Providers may also be set on the options, or fail to start, and only a session can tell.
+        creation.load(expected := expected_device(providers, creation.options))
+        if (actual := device_of(session.get_providers())) is not expected:
+            creation.load(actual)
+    if isinstance(getattr(session, "report", creation.report), Report):  # A subclass may have a use for the name.
+        session.report = creation.report
+
+
+class _Creation:
+    def __init__(
+        self, session: onnxruntime.InferenceSession, request: Request, stock: Callable[[set[str]], None]
+    ) -> None:
+        self.options = session._sess_options or onnxruntime.SessionOptions()
+        self.report = Report()
+        self._session, self._request, self._stock = session, request, stock
+        self._original = session._model_path or session._model_bytes
+
+    def load(self, device: Device) -> None:
+        """Starts on the rewritten model, or else on the original."""
+        self.report = Report()
+        try:
+            is_started = self._start_rewritten(device)
+        except Exception as failure:  # Even a fault of the rewriter's must not stop a model that onnxruntime loads.
+            if self._request.in_memory is None:
+                return self._start_original(failure)
+            if isinstance(failure, ModelError):
+                self._session.disable_fallback()  # onnxruntime would take a ValueError for a provider's failure.
+            raise
+        if not is_started:
+            self._start(self._original)
+
+    def _start_rewritten(self, device: Device) -> bool:
+        """False if the original is as good."""
+        options, in_memory = register(self.options), self._request.in_memory
+        if _files.is_ort_format(self._original):
+            return False
+        # Never set this entry: it would stay for the options' next model.
+        data_folder = Path(folder) if (folder := config_entry(options, _DATA_FOLDER)) else None
+        source = _files.load(self._original if in_memory is None else in_memory, data_folder=data_folder)
+        self.report, changed = rewrite(source, device, self._request.wants_convolutions(options))
+        if not changed and in_memory is None:
+            return False
+        blocked = device is Device.CPU and _blocked.applies(source.model, options)
+        with _files.staged(source.to_proto(), source, data_folder) as model:
+            if blocked and isinstance(model, bytes):
+                self._start_blocked(model)
+            else:
+                self._start(model)
+        return True
+
+    def _start_blocked(self, model: bytes) -> None:
+        try:
+            if laid_out := _blocked.rewrite(model, self._disabled()):
+                return self._start(laid_out)
+        except Exception as failure:
+            self._start(model)  # If this fails too, the layout was not the cause.
+            self._warn(f"ortnorm runs this model's BatchNorms outside the blocked layout, which is slower: {failure}")
+        else:
+            self._start(model)
+
+    def _start_original(self, cause: Exception) -> None:
+        self.report = Report(disabled_optimizers=self.report.disabled_optimizers)
+        try:
+            self._start(self._original)
+        except Exception as error:
+            if _stock.is_native(error) and _stock.is_native(cause):
+                raise cause  # noqa: B904 The original's error may blame an op that the rewrite supplies.
+            if _stock.is_native(error) and isinstance(cause, ModelError):
+                raise type(error)(one_line(f"{cause} ({error})")) from None
+            raise
+        self._warn(f"ortnorm runs this model as it is: {cause}")
+
+    def _start(self, model: str | bytes) -> None:
+        """onnxruntime's method reads the model and the options from the session."""
+        session = self._session
+        before = session._model_path, session._model_bytes
+        session._sess_options = self.options
+        session._model_path, session._model_bytes = (model, None) if isinstance(model, str) else (None, model)
+        try:
+            self._stock(self._disabled())
+        finally:
+            session._model_path, session._model_bytes = before
+
+    def _disabled(self) -> set[str]:
+        return {*self._request.disabled_optimizers, *self.report.disabled_optimizers}
+
+    def _warn(self, message: str) -> None:
+        self.report.warnings.append(_stock.warn(message))

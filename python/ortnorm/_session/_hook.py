@@ -1,0 +1,128 @@
+"""Reaching the sessions that other code makes, by wrapping one method of onnxruntime's class."""
+
+from __future__ import annotations
+
+import functools
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import onnxruntime
+
+from ortnorm._register import OPTIMIZE_KEY, config_entry
+from ortnorm._session import _stock
+from ortnorm._session._create import Request, create
+from ortnorm._session._providers import ProviderOptions, Providers
+
+_REQUEST = "_ortnorm_request"
+"""The attribute of a session that holds what was asked when it was made."""
+
+
+class _Hook:
+    """The wrapper is on the class while anyone holds it. Holders may leave in any order, from any thread."""
+
+    def __init__(self) -> None:
+        self.holders: tuple[object, ...] = ()  # Replaced whole, so that it can be read without the lock.
+        self._lock = threading.RLock()
+        self._wrapper: Any = None
+
+    def hold(self, holder: object) -> None:
+        with self._lock:
+            if cause := _stock.mismatch():
+                _stock.warn(f"ortnorm runs models as they are: {cause}")
+                return
+            if (method := getattr(onnxruntime.InferenceSession, _stock.METHOD)) is not self._wrapper:
+                self._wrapper = _wrap(method)
+                setattr(onnxruntime.InferenceSession, _stock.METHOD, self._wrapper)
+            if holder not in self.holders:
+                self.holders += (holder,)
+
+    def release(self, holder: object) -> None:
+        with self._lock:
+            self.holders = tuple(other for other in self.holders if other is not holder)
+            # If another library has wrapped the method since, ours stays beneath it and passes every call on.
+            method = getattr(onnxruntime.InferenceSession, _stock.METHOD, None)
+            if not self.holders and method is not None and method is self._wrapper:
+                setattr(onnxruntime.InferenceSession, _stock.METHOD, self._wrapper.__wrapped__)
+
+
+_hook = _Hook()
+
+
+class Patch:
+    """A patch that is in force. It ends with its `with` block, or else lasts as long as the process."""
+
+    def __init__(self, convolutions: bool | None) -> None:
+        self._convolutions = convolutions
+        _hook.hold(self)
+
+    def __enter__(self) -> None:
+        if _stock.mismatch() is None:
+            _hook.hold(self)
+
+    def __exit__(self, *_: object) -> None:
+        _hook.release(self)
+
+
+def patch(*, convolutions: bool | None = None) -> Patch:
+    """Makes every `onnxruntime.InferenceSession` from now on, in any thread, optimize its model first.
+
+    As `with ortnorm.patch():` it lasts for the block. Patches nest, and the latest one decides. Each session behaves
+    as `ortnorm.InferenceSession` does, and has its `report`.
+
+    Args:
+        convolutions: False leaves the convolutions to onnxruntime.
+    """
+    return Patch(convolutions)
+
+
+def keep_installed() -> None:
+    """From now on, a session optimizes its model if its options ask for that. Nothing tells when they are all gone."""
+    _hook.hold(OPTIMIZE_KEY)
+
+
+def _wrap(stock: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(stock)
+    def wrapper(
+        self: onnxruntime.InferenceSession,
+        providers: Providers,
+        provider_options: ProviderOptions,
+        disabled_optimizers: Any = None,
+    ) -> None:
+        if _stock.is_unhooked() or (request := _request_of(self, disabled_optimizers)) is None:
+            stock(self, providers, provider_options, disabled_optimizers)
+        else:
+            create(self, functools.partial(stock, self), request, providers, provider_options)
+
+    return wrapper
+
+
+def _request_of(session: onnxruntime.InferenceSession, disabled_optimizers: Any) -> Request | None:
+    """None for a session that is to be left alone."""
+    state = vars(session)
+    if _REQUEST not in state:
+        patches = [holder for holder in _hook.holders if isinstance(holder, Patch)]
+        if not state.keys() >= {"_sess_options", "_model_path", "_model_bytes"}:
+            return None
+        options = state["_sess_options"]
+        if options is not None and not isinstance(options, onnxruntime.SessionOptions):
+            return None  # onnxruntime has its own error for that.
+        if not patches and (options is None or config_entry(options, OPTIMIZE_KEY) != "1"):
+            return None
+        default = patches[-1]._convolutions if patches else None
+        state[_REQUEST] = Request(None, frozenset(disabled_optimizers or ()), default_convolutions=default)
+        # The reference is weak so that dropping the session still frees its weights at once.
+        state[_stock.METHOD] = functools.partial(_create_again, weakref.ref(session))
+    request: Request = state[_REQUEST]
+    return request
+
+
+def _create_again(reference: weakref.ref[Any], *args: Any, **kwargs: Any) -> None:
+    """Keeps a session optimized through `set_providers` after its patch has ended."""
+    session, holder = reference(), object()
+    _hook.hold(holder)
+    try:
+        getattr(type(session), _stock.METHOD)(session, *args, **kwargs)
+    finally:
+        _hook.release(holder)

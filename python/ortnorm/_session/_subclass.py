@@ -1,0 +1,64 @@
+"""onnxruntime's InferenceSession, optimizing first."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+import onnxruntime
+
+from ortnorm import _files
+from ortnorm._register import register
+from ortnorm._report import Report
+from ortnorm._session import _stock
+from ortnorm._session._create import Request, create
+from ortnorm._session._providers import ProviderOptions, Providers
+
+
+class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
+    """An `onnxruntime.InferenceSession` that optimizes the model and registers the kernels before it loads.
+
+    It takes onnxruntime's arguments, and an `onnx.ModelProto` or an `onnx_ir.Model` too. Whatever onnxruntime loads
+    loads here: a model that cannot be rewritten runs as it is, with a RuntimeWarning. On an accelerator for which
+    there are no kernels, nothing is fused. `convolutions=False` leaves the convolutions to onnxruntime.
+    """
+
+    report: Report
+    """What was fused for the current providers."""
+
+    def __init__(
+        self,
+        model: _files.Source | None = None,
+        sess_options: onnxruntime.SessionOptions | None = None,
+        providers: Providers = None,
+        provider_options: ProviderOptions = None,
+        *,
+        path_or_bytes: _files.Source | None = None,
+        convolutions: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
+        source = path_or_bytes if model is None else model
+        if source is None or (model is not None and path_or_bytes is not None):
+            raise TypeError("InferenceSession takes one model: first, or as `model` or `path_or_bytes`")
+        if isinstance(source, bytearray | memoryview):
+            source = bytes(source)
+        options = register(onnxruntime.SessionOptions() if sess_options is None else sess_options)
+        in_memory = source if isinstance(source, onnx.ModelProto | ir.Model) else None
+
+        self._request: Request | None = None
+        if cause := _stock.mismatch():
+            self.report = Report(warnings=[_stock.warn(f"ortnorm runs this model as it is: {cause}")])
+            if in_memory is not None:
+                source = _files.load(in_memory).to_proto().SerializeToString()
+        else:
+            self._request = Request(convolutions, frozenset(kwargs.get("disabled_optimizers") or ()), in_memory)
+            if in_memory is not None:
+                source = b""
+        super().__init__(source, options, providers, provider_options, **kwargs)
+
+    def _create_inference_session(self, *args: Any, **kwargs: Any) -> None:
+        if self._request is None:
+            super()._create_inference_session(*args, **kwargs)
+        else:
+            create(self, super()._create_inference_session, self._request, *args, **kwargs)
