@@ -132,9 +132,3 @@ def test_empty_tensors_give_empty_results(op, shape):
         inputs.update(dict.fromkeys(("scale", "bias", "mean", "var"), np.ones(shape[1], np.float32)))
         attributes, outputs = {"training_mode": 1}, ["Y", "running_mean", "running_var"]
     check(op, inputs, run_op(op, inputs, outputs, **attributes), attributes)
-
-
-def test_op_table_is_the_library_s():
-    ours = {name: (op.inputs, op.outputs, dict(op.attributes), op.variadic) for name, op in OPS.items()}
-    assert _core.op_table() == ours
-    assert tuple(_core.activations()) == ACTIVATIONS

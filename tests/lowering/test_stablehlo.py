@@ -10,6 +10,7 @@ import onnx_ir as ir
 import pytest
 
 from ortnorm._errors import ModelError
+from ortnorm.fusion import fuse
 from ortnorm.lowering import attach_functions, to_stablehlo
 from support.lowering import FLOATS, Case, assert_close, random_norm, run
 from support.stablehlo import compile_module, parse
@@ -25,7 +26,7 @@ def model_of(text, opset=21):
 
 
 def compiled(model, **options):
-    return compile_module(to_stablehlo(model, strict=True, **options).text)
+    return compile_module(to_stablehlo(model, strict=True, prepare=fuse, **options).text)
 
 
 @pytest.mark.parametrize("seed", range(14))

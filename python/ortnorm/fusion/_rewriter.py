@@ -16,7 +16,7 @@ from ortnorm.fusion.shape import fold_shape
 
 Progress = Callable[[int, int], None]
 
-_PROGRESS_STRIDE = 256  # Nodes between two reports: about a twentieth of a second.
+_PROGRESS_STRIDE = 256  # Nodes between two reports, which come several times a second.
 
 
 def fuse(model: ir.Model, *, progress: Progress | None = None) -> Report:

@@ -15,6 +15,9 @@ from ortnorm.fusion.common._view import FLOATS, MAX_STEPS, View, optional_operan
 _Function = tuple[str, "_Formula"]
 _Formula = tuple[tuple[tuple[int, "_Function | None"], float], ...]
 
+_MAX_TERMS = 8  # Of a product, multiplied out. The longest formula needs four.
+_MAX_READERS = 4  # Of a value within a formula. Three is the most that one needs, for a cube.
+
 
 class Activation(NamedTuple):
     name: str
@@ -38,7 +41,7 @@ def _add(*formulas: _Formula) -> _Formula:
 
 
 def _multiply(a: _Formula, b: _Formula) -> _Formula | None:
-    if len(a) * len(b) > 8 or (any(f for (_, f), _ in a) and any(f for (_, f), _ in b)):
+    if len(a) * len(b) > _MAX_TERMS or (any(f for (_, f), _ in a) and any(f for (_, f), _ in b)):
         return None
     return _add(tuple(((m + n, f or g), c * d) for (m, f), c in a for (n, g), d in b))
 
@@ -122,7 +125,7 @@ def _spelled(view: View, v: ir.Value, dtype: ir.DataType) -> Activation | None:
         output = node.outputs[0]
         if not waiting and (name := next((n for n, known in _FORMULAS if _same(formula, known, dtype)), None)):
             return Activation(name, None, output)
-        if output.is_graph_output() or use_count(output) > 4:
+        if output.is_graph_output() or use_count(output) > _MAX_READERS:
             return None
         formulas[output] = formula
         waiting |= dict.fromkeys(use.node for use in output.uses())

@@ -15,7 +15,7 @@ from ortnorm.fusion.common._view import CASTS, FLOATS, RESHAPES, View, broadcast
 
 Array = npt.NDArray[Any]
 
-_MAX_DEPTH = 8
+_MAX_DEPTH = 8  # Nodes. Room for the casts, reshapes and Expands that exporters put after a constant.
 _ZERO = ir.Tensor(np.zeros(1, np.float32))
 _ARITHMETIC: dict[str, Callable[..., Array]] = {
     "Add": np.add,

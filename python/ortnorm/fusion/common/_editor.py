@@ -15,7 +15,7 @@ from ortnorm.dims import Fact, Shape, Size, tensor_fact
 from ortnorm.fusion.common._constants import Array
 from ortnorm.fusion.common._view import View, is_used, operand, optional_operand
 
-_MAX_HOISTED = 64
+_MAX_HOISTED = 64  # Nodes. Room for the projection of a time embedding; it keeps each search constant in time.
 
 
 @dataclass

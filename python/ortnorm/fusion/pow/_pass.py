@@ -27,7 +27,7 @@ _EXPONENTS = (*_BASES, _T.INT8, _T.INT16, _T.UINT8, _T.UINT16, _T.UINT32, _T.UIN
 
 # Our kernel has vector code for these, where onnxruntime calls pow for each element. It has its own for 2 and 3.
 _FAST_EXPONENTS = (4, 0.5, -0.5, -1, -2)
-_MIN_ELEMENTS = 256
+_MIN_ELEMENTS = 256  # A round figure: on fewer, either kernel takes microseconds.
 
 
 def replace_pow(rewrite: Rewrite, node: ir.Node, scope: str) -> None:

@@ -1,8 +1,22 @@
 """What decompositions and writers share: a described call, the `Writer` protocol and the activations."""
 
 from ortnorm.lowering.common._activations import activate, erf
-from ortnorm.lowering.common._call import STANDARD, Call, NodeError, describe, refuse
-from ortnorm.lowering.common._find import find_calls
+from ortnorm.lowering.common._call import FLOATS, Call, NodeError, Typing, input_types, read_call, refuse
+from ortnorm.lowering.common._family import Decomposition, Family
 from ortnorm.lowering.common._writer import T, Writer
 
-__all__ = ["STANDARD", "Call", "NodeError", "T", "Writer", "activate", "describe", "erf", "find_calls", "refuse"]
+__all__ = [
+    "FLOATS",
+    "Call",
+    "Decomposition",
+    "Family",
+    "NodeError",
+    "T",
+    "Typing",
+    "Writer",
+    "activate",
+    "erf",
+    "input_types",
+    "read_call",
+    "refuse",
+]

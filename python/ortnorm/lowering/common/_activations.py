@@ -4,34 +4,52 @@ from __future__ import annotations
 
 import functools
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
+from ortnorm._ops import ACTIVATIONS
 from ortnorm.lowering.common._writer import T, Writer
 
-_ERF_SCALE = 0.3
+_ERF_SCALE = 0.3  # With it, P of degree 7 reaches float32's rounding, and of degree 18 float64's.
 _ERF_SATURATES = 6.0  # erfc(6) is below float64's rounding of 1
 
 
 def activate(w: Writer[T], x: T, activation: str, alpha: float) -> T:
-    if activation == "none":
-        return x
-    if activation == "relu":
-        return w.op("Relu", x)
-    if activation == "leaky_relu":  # onnxruntime has no float64 LeakyRelu
-        return w.op("Sub", w.op("Relu", x), _times(w, w.op("Relu", w.op("Neg", x)), alpha))
-    if activation == "silu":
-        return _silu(w, x, x)
-    if activation == "gelu":
-        gate = erf(w, _times(w, x, math.sqrt(0.5)))
-        return w.op("Mul", _times(w, x, 0.5), _plus(w, gate, 1))
-    # gelu_tanh: (1 + tanh(u)) / 2 = sigmoid(2u), with u = sqrt(2/pi) * (x + 0.044715 x^3)
+    return _FORMULAS[activation](w, x, alpha)  # type: ignore[no-any-return]
+
+
+def _leaky_relu(w: Writer[T], x: T, alpha: float) -> T:
+    """onnxruntime has no float64 LeakyRelu."""
+    return w.op("Sub", w.op("Relu", x), _times(w, w.op("Relu", w.op("Neg", x)), alpha))
+
+
+def _gelu(w: Writer[T], x: T, alpha: float) -> T:
+    gate = erf(w, _times(w, x, math.sqrt(0.5)))
+    return w.op("Mul", _times(w, x, 0.5), _plus(w, gate, 1))
+
+
+def _gelu_tanh(w: Writer[T], x: T, alpha: float) -> T:
+    """(1 + tanh(u)) / 2 = sigmoid(2u), with u = sqrt(2/pi) * (x + 0.044715 x^3)."""
     factor = 2 * math.sqrt(2 / math.pi)
-    return _silu(w, x, w.op("Mul", x, _plus(w, _times(w, w.op("Mul", x, x), factor * 0.044715), factor)))
+    return _gated(w, x, w.op("Mul", x, _plus(w, _times(w, w.op("Mul", x, x), factor * 0.044715), factor)))
 
 
-def _silu(w: Writer[T], x: T, gate: T) -> T:
+_FORMULAS: dict[str, Callable[[Writer[Any], Any, float], Any]] = {
+    "none": lambda w, x, alpha: x,
+    "relu": lambda w, x, alpha: w.op("Relu", x),
+    "leaky_relu": _leaky_relu,
+    "silu": lambda w, x, alpha: _gated(w, x, x),
+    "gelu": _gelu,
+    "gelu_tanh": _gelu_tanh,
+}
+if _missing := set(ACTIVATIONS) - _FORMULAS.keys():
+    raise NotImplementedError(f"the library has activations with no decomposition: {sorted(_missing)}")
+
+
+def _gated(w: Writer[T], x: T, gate: T) -> T:
     """x * sigmoid(gate)."""
     if w.dtype(x) == ir.DataType.DOUBLE:  # onnxruntime would fuse Mul and Sigmoid into a float32-only kernel
         return w.op("Div", x, _plus(w, w.op("Exp", w.op("Neg", gate)), 1))

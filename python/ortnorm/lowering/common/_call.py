@@ -3,31 +3,19 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Collection
 from typing import Any, NoReturn, Protocol
 
 import numpy as np
 import onnx_ir as ir
 
 from ortnorm._errors import ModelError
-from ortnorm._graph import is_standard
-from ortnorm._ops import ACTIVATIONS, DOMAIN, OPS
+from ortnorm._ops import ACTIVATIONS, OPS
 
 FLOATS = frozenset({ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.DOUBLE})
 
-# Standard nodes whose slots and attributes are a prefix of one of ours.
-STANDARD = {
-    "BatchNormalization": "BatchNorm",
-    "GroupNormalization": "GroupNorm",
-    "InstanceNormalization": "InstanceNorm",
-    "LayerNormalization": "LayerNorm",
-    "RMSNormalization": "RMSNorm",
-    "Pow": "Pow",
-    "Shape": "Shape",
-}
 
 _ACTIVATIONS = {name.replace("_", ""): name for name in ACTIVATIONS}
-_REQUIRED = {"BatchNorm": 5, "ConcatBatchNorm": 5, "Pow": 2}
-_SMALL_CONSTANT = 4096
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,32 +23,30 @@ class Call:
     """Equal calls have equal decompositions, so they can share a function."""
 
     op: str
-    dtypes: tuple[ir.DataType | None, ...]  # per input; None where it is absent
-    wanted: tuple[bool, ...]  # per output
-    rank: int | None = None  # of Sum
-    stepwise: bool = True  # whether a mean over several axes may take a step for each
-    scale_per_group: bool = False  # GroupNormalization-18
-    exponent_bits: int | None = None  # the exponent is constant, whole and in [0, 2 ** exponent_bits)
+    dtypes: tuple[ir.DataType | None, ...]
+    """For each input; None where it is absent."""
+    wanted: tuple[bool, ...]
+    """For each output."""
+    settings: tuple[tuple[str, Any], ...]
+    """The attributes, and whatever else its family has read from the node."""
+    rank: int | None = None
+    """Of the data."""
 
-    epsilon: float = 0.0
-    activation: str = "none"
-    alpha: float = 0.0
-    channels_last: int = 0
-    num_groups: int = 0
-    momentum: float = 0.0
-    training_mode: int = 0
-    axis: int = 0
-    single_axis: int = 0
-    stash_type: int = 1
-    start: int = 0
-    end: int | None = None
+    def __getitem__(self, name: str) -> Any:
+        return dict(self.settings)[name]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        return dict(self.settings).get(name, default)
+
+    def having(self, **settings: Any) -> Call:
+        return dataclasses.replace(self, settings=tuple({**dict(self.settings), **settings}.items()))
 
     @property
     def input_names(self) -> list[str]:
-        names = OPS[self.op].inputs
-        if not OPS[self.op].variadic:
-            return list(names[: len(self.dtypes)])
-        return [*names[:-1], *(f"{names[-1]}_{i}" for i in range(len(self.dtypes)))][: len(self.dtypes)]
+        """The tensors of a variadic slot are numbered: `more_0`, `more_1`."""
+        op = OPS[self.op]
+        numbered = (f"{op.inputs[-1]}_{i}" for i in range(len(self.dtypes) - len(op.fixed_inputs)))
+        return [*op.fixed_inputs[: len(self.dtypes)], *numbered]
 
     @property
     def output_names(self) -> list[str]:
@@ -92,61 +78,30 @@ def refuse(node: ir.Node, problem: str) -> NoReturn:
     raise error
 
 
-def describe(node: ir.Node, opset: int, typing: Typing) -> Call:
-    """Validates one of our nodes, or one of `STANDARD` in the given default-domain opset."""
-    op = node.op_type if node.domain == DOMAIN else STANDARD[node.op_type]
-    if op not in OPS:
-        refuse(node, f"no such operator; this version of ortnorm has {', '.join(OPS)}")
-    if is_standard(node, "BatchNormalization") and opset < 14:
-        spatial = node.attributes.get_int("spatial", 1)
-        if not spatial or len(node.outputs) > 1:
-            refuse(node, "spatial=0, and training before opset 14, are not supported")
-    _check_slots(node, op)
-    call = Call(
-        op,
-        _dtypes(node, op, typing),
-        tuple(bool(value.name) for value in node.outputs),
-        scale_per_group=is_standard(node, "GroupNormalization") and opset < 21,
-        **_attributes(node, op),
-    )
-    if op == "Shape":
-        return call
-    if op == "Pow":
-        return dataclasses.replace(call, exponent_bits=_exponent_bits(node.inputs[1]))
-    call = dataclasses.replace(call, rank=_rank(node, call, typing))
-    _check_norm(node, call)
-    return call
-
-
-def _rank(node: ir.Node, call: Call, typing: Typing) -> int | None:
-    inputs = dict(zip(call.input_names, node.inputs, strict=True))
-    ranks = [typing.rank(value) for name in ("X", "skip", "skip_bias") if (value := inputs.get(name)) is not None]
-    return None if None in ranks else max(rank or 0 for rank in ranks)
-
-
-def _check_slots(node: ir.Node, op: str) -> None:
+def read_call(node: ir.Node, op: str, dtypes: tuple[ir.DataType | None, ...], required: Collection[str]) -> Call:
+    """Checks the slots and attributes of a node that is, or stands for, our `op`."""
     slots = OPS[op]
     if len(node.inputs) > len(slots.inputs) and not slots.variadic:
         refuse(node, f"has {len(node.inputs)} inputs; at most {len(slots.inputs)} are allowed")
     if not 1 <= len(node.outputs) <= len(slots.outputs):
         refuse(node, f"has {len(node.outputs)} outputs; 1 to {len(slots.outputs)} are allowed")
-    for i in range(_REQUIRED.get(op, 1)):
-        if i >= len(node.inputs) or node.inputs[i] is None:
-            refuse(node, f"input {slots.inputs[i]} is required")
+    for index, name in enumerate(slots.inputs):
+        if name in required and (index >= len(node.inputs) or node.inputs[index] is None):
+            refuse(node, f"input {name} is required")
+    wanted = tuple(bool(value.name) for value in node.outputs)
+    return Call(op, dtypes, wanted, tuple(_attributes(node, op).items()))
 
 
-def _dtypes(node: ir.Node, op: str, typing: Typing) -> tuple[ir.DataType | None, ...]:
-    if op == "Shape":
-        return (ir.DataType.UNDEFINED,)
+def input_types(
+    node: ir.Node, typing: Typing, allowed: Collection[ir.DataType] = FLOATS
+) -> tuple[ir.DataType | None, ...]:
     dtypes = []
-    for i, value in enumerate(node.inputs):
+    for value in node.inputs:
         dtype = None if value is None else typing.dtype(value)
-        if value is not None:
-            if not dtype:
-                refuse(node, f"the element type of input {value.name!r} is unknown; give it a value_info")
-            integer = dtype in (ir.DataType.INT32, ir.DataType.INT64) if i == 0 else dtype.is_integer()
-            if dtype not in FLOATS and not (op == "Pow" and integer):
-                refuse(node, f"input {value.name!r} has type {dtype.name.lower()}, which the operator does not take")
+        if value is not None and not dtype:
+            refuse(node, f"the element type of input {value.name!r} is unknown; give it a value_info")
+        if value is not None and dtype and dtype not in allowed:
+            refuse(node, f"input {value.name!r} has type {dtype.name.lower()}, which the operator does not take")
         dtypes.append(dtype)
     return tuple(dtypes)
 
@@ -170,32 +125,3 @@ def _attributes(node: ir.Node, op: str) -> dict[str, Any]:
     if "num_groups" in values and (values["num_groups"] or 0) < 1:
         refuse(node, f"num_groups is {values['num_groups']}; it must be positive")
     return values
-
-
-def _check_norm(node: ir.Node, call: Call) -> None:
-    if call.op == "LayerNorm" and call.stash_type not in FLOATS:
-        refuse(node, f"stash_type is {call.stash_type}; it must name a float type")
-    if not call.training_mode and (call.wants("running_mean") or call.wants("running_var")):
-        refuse(node, "training_mode is 0, but the outputs for statistics need it to be 1")
-    if call.rank is None:
-        return
-    least = 1 if call.op in ("LayerNorm", "RMSNorm", "BatchNorm") else 2
-    if call.rank < least:
-        refuse(node, f"X has rank {call.rank}; it must be at least {least}")
-    if not -call.rank <= call.axis < call.rank:
-        refuse(node, f"axis is {call.axis}; it must lie in [{-call.rank}, {call.rank - 1}]")
-
-
-def _exponent_bits(exponent: ir.Value | None) -> int | None:
-    if exponent is None or exponent.is_graph_input():
-        return None
-    producer = exponent.producer()
-    if producer is not None and any(attribute.is_ref() for attribute in producer.attributes.values()):
-        return None
-    tensor = ir.convenience.get_const_tensor(exponent)
-    if tensor is None or not 0 < tensor.size <= _SMALL_CONSTANT:
-        return None
-    values = tensor.numpy().astype(np.float64)
-    if not np.all((values >= 0) & (values < 2**32) & (values == np.trunc(values))):
-        return None
-    return max(int(values.max()).bit_length(), 1)

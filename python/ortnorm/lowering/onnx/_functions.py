@@ -10,7 +10,8 @@ import onnx_ir as ir
 
 from ortnorm._graph import Names, Scope, default_opset, drop_our_functions, inline, raise_ir_version, scopes
 from ortnorm._ops import DOMAIN, OPS, VERSION
-from ortnorm.lowering.common import Call, find_calls
+from ortnorm.lowering.common import Call
+from ortnorm.lowering.onnx._find import find_calls
 from ortnorm.lowering.onnx._writer import OnnxWriter
 from ortnorm.lowering.ops import decompose
 

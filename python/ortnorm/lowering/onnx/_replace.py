@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import dataclasses
-
 import onnx_ir as ir
 
 from ortnorm._graph import Names, Scope, default_opset, drop_our_functions, is_standard, scopes
 from ortnorm._ops import DOMAIN
-from ortnorm.lowering.common import Call, find_calls
+from ortnorm.lowering.common import Call
+from ortnorm.lowering.onnx._find import find_calls
 from ortnorm.lowering.onnx._writer import OnnxWriter
 from ortnorm.lowering.ops import decompose
 
@@ -45,8 +44,8 @@ def _replace(node: ir.Node, call: Call, opset: int, names: Names, *, native: boo
         value: dtype for value, dtype in zip(node.inputs, call.dtypes, strict=True) if value and dtype is not None
     }
     w = OnnxWriter(opset, dtypes, native=native)
-    # An expanded standard node has exactly two reduction nodes.
-    call = dataclasses.replace(call, stepwise=node.domain == DOMAIN)
+    if node.domain != DOMAIN:
+        call = call.having(one_step=True)  # An expanded standard node has exactly two reduction nodes.
     results = w.fresh(decompose(w, call, node.inputs))
     pairs = [(old, new) for old, new in zip(node.outputs, results, strict=True) if new is not None]
     for old, new in pairs:

@@ -23,11 +23,11 @@ def _has_standard_node(call: Call, opset: int, inputs: Mapping[str, ir.Value]) -
     """
     if call.op not in _STANDARD_SINCE or opset < _STANDARD_SINCE[call.op] or call.rank is None:
         return False
-    count = call.rank - call.axis % call.rank
-    if "scale" not in inputs or (call.single_axis and count > 1) or (call.op == "RMSNorm" and "bias" in inputs):
+    count = call.rank - call["axis"] % call.rank
+    if "scale" not in inputs or (call["single_axis"] and count > 1) or (call.op == "RMSNorm" and "bias" in inputs):
         return False
     dtype = call.dtypes[0]
-    rounded_twice = call.activation != "none" or "mod_scale" in inputs or "mod_bias" in inputs
+    rounded_twice = call["activation"] != "none" or "mod_scale" in inputs or "mod_bias" in inputs
     if dtype != ir.DataType.FLOAT and (dtype != ir.DataType.FLOAT16 or rounded_twice):
         return False
     return set(call.dtypes[1:3]) <= {dtype, None} and all(
@@ -148,7 +148,7 @@ class OnnxWriter:
                 return None
             source.op_type = "Sum"  # the fused skip, which this writer has just made
         operands = [x, *(inputs[name] for name in ("scale", "bias") if name in inputs)]
-        return self._node(f"{call.op}alization", operands, axis=call.axis, epsilon=call.epsilon)
+        return self._node(f"{call.op}alization", operands, axis=call["axis"], epsilon=call["epsilon"])
 
     def _runs(self, x: ir.Value, first: int, second: int | None) -> tuple[ir.Value, ir.Value, ir.Value]:
         sizes = self.shape(x)

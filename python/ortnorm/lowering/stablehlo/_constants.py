@@ -22,7 +22,7 @@ _FOLDED = (
     *("Add", "Cast", "Concat", "Div", "Equal", "Gather", "Mod", "Mul", "Neg", "ReduceProd", "Reshape", "Slice"),
     *("Split", "Squeeze", "Sub", "Unsqueeze", "Where", *_GROWING),
 )
-_MOST_ELEMENTS = 128
+_MOST_ELEMENTS = 128  # Two entries for each axis of the highest rank, as Pad takes.
 
 
 def stored_constant(tensor: ir.TensorProtocol) -> Tensor:

@@ -20,8 +20,8 @@ from ortnorm._graph import (
 )
 from ortnorm._ops import DOMAIN
 from ortnorm.dims import Analysis
-from ortnorm.lowering.common import STANDARD, NodeError, describe, refuse
-from ortnorm.lowering.ops import decompose
+from ortnorm.lowering.common import NodeError, refuse
+from ortnorm.lowering.ops import STANDARD, decompose, describe
 from ortnorm.lowering.stablehlo import _mlir
 from ortnorm.lowering.stablehlo._constants import MALFORMED, fold, stored_constant
 from ortnorm.lowering.stablehlo._function import Dynamic, Size, Tensor, UnsupportedError, is_static

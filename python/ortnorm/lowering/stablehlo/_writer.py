@@ -260,10 +260,10 @@ class HloWriter(Function):
         raise UnsupportedError(NEEDS_STATIC)
 
     def native(self, call: Call, x: Tensor, inputs: Mapping[str, Tensor]) -> Tensor | None:
-        if not call.op.endswith("BatchNorm") or call.training_mode:
+        if not call.op.endswith("BatchNorm") or call["training_mode"]:
             return None
         view = self.unsqueeze(x, [1]) if len(x.shape) == 1 else x
-        feature = len(view.shape) - 1 if call.channels_last else 1
+        feature = len(view.shape) - 1 if call.get("channels_last") else 1
         parameters = [inputs[name] for name in ("scale", "bias", "mean", "var")]
         counts = {size for p in (view.shape[feature:][:1], *(p.shape for p in parameters)) for size in p}
         if any(len(p.shape) != 1 for p in parameters) or sum(isinstance(size, int) for size in counts) > 1:
@@ -274,7 +274,7 @@ class HloWriter(Function):
             [self.cast(operand, work) for operand in (view, *parameters)],
             work,
             view.shape,
-            epsilon=_mlir.float32(call.epsilon),
+            epsilon=_mlir.float32(call["epsilon"]),
             feature_index=f"{feature} : i64",
         )
         return self.reshape(y, x.shape)

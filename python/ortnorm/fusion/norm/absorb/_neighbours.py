@@ -23,7 +23,7 @@ from ortnorm.fusion.common import (
 )
 from ortnorm.fusion.norm.classify import Core, Parameter, broadcast_parameter
 
-_MAX_TAIL = 16
+_MAX_TAIL = 16  # Steps. Four parameters and an activation, with a cast or a reshape or two around each.
 
 
 @dataclass(frozen=True)

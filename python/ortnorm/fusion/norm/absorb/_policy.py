@@ -9,6 +9,7 @@ from ortnorm.fusion.norm.absorb._plan import Plan
 
 # onnxruntime keeps tensors between convolutions in blocks of this many channels, or of half as many.
 _CHANNEL_BLOCK = 16
+_MAX_FOLDED = 4  # Nodes before a BatchNormalization: a Conv, and the Muls and Adds that onnxruntime folds first.
 
 
 def check_worthwhile(view: View, plan: Plan) -> None:
@@ -31,7 +32,9 @@ def _folds_into(view: View, node: ir.Node) -> str | None:
     """The op before a BatchNormalization into whose weights onnxruntime folds it."""
     value = operand(node)
     dtypes = {view.dtype(operand(node, index)) for index in range(5)}
-    for _ in range(4 if len(dtypes) == 1 and ir.DataType.BFLOAT16 not in dtypes else 0):
+    if len(dtypes) > 1 or ir.DataType.BFLOAT16 in dtypes:
+        return None
+    for _ in range(_MAX_FOLDED):
         producer = view.made_by(value, "Conv", "MatMul", "Add", "Mul")
         if producer is None or view.sole_reader(value) is None or not view.is_constant(operand(producer, 1)):
             return None

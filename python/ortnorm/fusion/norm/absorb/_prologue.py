@@ -12,7 +12,7 @@ from ortnorm.fusion.common import MAX_STEPS, Editor, Replacement, View, either_o
 from ortnorm.fusion.norm.classify import Form
 
 _CONVOLUTIONS = ("Conv", "com.microsoft.FusedConv")
-_MAX_PARTS = 128
+_MAX_PARTS = 128  # DenseNet-264 joins 65 tensors. Without a bound, a dense block takes quadratic time.
 
 
 def absorb_prologue(

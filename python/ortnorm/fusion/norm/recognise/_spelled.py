@@ -16,7 +16,7 @@ from ortnorm.fusion.norm.recognise._statistics import REDUCTIONS, Moment, Statis
 
 SOURCE = "primitives"
 _CARRIERS = (*CASTS, *RESHAPES, "Expand", "Reciprocal", "Pow", "Mul", "Div")
-_MAX_DISTANCE = 8
+_MAX_DISTANCE = 8  # Nodes from the root to the product with the data: an inverse, a scale, casts and reshapes.
 
 
 def is_root(view: View, node: ir.Node) -> bool:

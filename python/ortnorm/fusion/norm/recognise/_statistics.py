@@ -27,8 +27,9 @@ from ortnorm.fusion.common import (
 from ortnorm.fusion.norm.classify import runs
 
 REDUCTIONS = ("ReduceMean", "ReduceSum", "ReduceSumSquare", "GlobalAveragePool")
-_MAX_RECENTRING = 3
-_LARGEST_FLOAT = 3.4e38
+_MAX_RECENTRING = 3  # Keras centres twice; one more is to spare.
+_MAX_STAGES = 4  # Reductions of one mean: an axis at a time over a group of a 3-D volume.
+_LARGEST_FLOAT = 3.4e38  # What exporters write for a Clip with no upper bound.
 
 
 class Moment(enum.Enum):
@@ -170,7 +171,7 @@ def _reduced_axes(view: View, node: ir.Node, shape: Shape, any_rank: bool) -> se
 def _reduction(view: View, node: ir.Node, depth: int) -> Statistic:
     # mean(mean(x, a), b) is the mean over a and b.
     stages = [node]
-    while len(stages) < 4 and stages[0].op_type != "ReduceSumSquare":
+    while len(stages) < _MAX_STAGES and stages[0].op_type != "ReduceSumSquare":
         inner = view.made_by(operand(stages[0]), *REDUCTIONS)
         if inner is None or view.sole_reader(inner.outputs[0]) is None:
             break

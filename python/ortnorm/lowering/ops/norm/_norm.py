@@ -25,9 +25,9 @@ def norm(w: Writer[T], call: Call, inputs: Mapping[str, T]) -> dict[str, T]:
     if y is None:
         core = _over_axes if call.op in ("LayerNorm", "RMSNorm") else _over_channels
         y = core(w, call, total, inputs, results)
-    if call.activation != "none" or "mod_scale" in inputs or "mod_bias" in inputs:
+    if call["activation"] != "none" or "mod_scale" in inputs or "mod_bias" in inputs:
         y = _affine(w, w.cast(y, work), inputs.get("mod_scale"), inputs.get("mod_bias"))
-        y = activate(w, y, call.activation, call.alpha)
+        y = activate(w, y, call["activation"], call["alpha"])
     typed_like = inputs.get("scale", total) if call.op == "RMSNorm" else total
     results["Y"] = w.cast(y, w.dtype(typed_like))
     return results
@@ -38,7 +38,7 @@ def _sum(w: Writer[T], call: Call, inputs: Mapping[str, T]) -> T:
     more = [value for name, value in inputs.items() if name.startswith("more")]
     if more:
         last = -1 if call.rank is None else call.rank - 1
-        x = w.concat([x, *more], last if call.channels_last else 1)
+        x = w.concat([x, *more], last if call.get("channels_last") else 1)
     dtype = w.dtype(x)
     work = dtype if dtype == ir.DataType.DOUBLE else ir.DataType.FLOAT
     for name in ("skip", "skip_bias"):
@@ -62,12 +62,12 @@ def _inverse_root(w: Writer[T], variance: T, epsilon: float) -> T:
 def _over_axes(w: Writer[T], call: Call, x: T, inputs: Mapping[str, T], results: dict[str, T]) -> T:
     """LayerNorm and RMSNorm."""
     x = w.cast(x, working_type(call))
-    cuts = (call.axis, 1 if call.single_axis else None)
+    cuts = (call["axis"], 1 if call["single_axis"] else None)
     if call.rank is None:
         view, axes = w.collapse(x, *cuts), [1]
     else:
-        axis = call.axis % call.rank
-        view, axes = x, [axis] if call.single_axis else list(range(axis, call.rank))
+        axis = call["axis"] % call.rank
+        view, axes = x, [axis] if call["single_axis"] else list(range(axis, call.rank))
 
     sets = Sets(w, call, call.rank or 3, axes)
     statistics = {}
@@ -75,12 +75,12 @@ def _over_axes(w: Writer[T], call: Call, x: T, inputs: Mapping[str, T], results:
         view, mean = sets.centre(view)
         if call.wants("Mean"):
             statistics["Mean"] = sets.join(*mean)
-    inverse = _inverse_root(w, sets.mean_square(view), call.epsilon)
+    inverse = _inverse_root(w, sets.mean_square(view), call["epsilon"])
     if call.wants("InvStdDev"):
         statistics["InvStdDev"] = inverse
     for name, value in statistics.items():
         shaped = w.restore(value, x, cuts) if call.rank is None else value
-        results[name] = w.cast(shaped, ir.DataType(call.stash_type))
+        results[name] = w.cast(shaped, ir.DataType(call["stash_type"]))
 
     y = w.op("Mul", view, inverse)
     return _affine(w, w.restore(y, x) if call.rank is None else y, inputs.get("scale"), inputs.get("bias"))
@@ -90,12 +90,12 @@ def _over_channels(w: Writer[T], call: Call, x: T, inputs: Mapping[str, T], resu
     """The group, instance and batch norms, whose parameters run along the channel axis."""
     work = working_type(call)
     if call.rank is None:
-        view, rank = w.collapse(w.cast(x, work), 1, -1 if call.channels_last else 1), 3
+        view, rank = w.collapse(w.cast(x, work), 1, -1 if call.get("channels_last") else 1), 3
     elif call.rank == 1:
         view, rank = w.unsqueeze(x, [1]), 2
     else:
         view, rank = x, call.rank
-    channel = rank - 1 if call.channels_last else 1
+    channel = rank - 1 if call.get("channels_last") else 1
     trailing = range(1, rank - channel)  # what a vector needs to line up with the channel axis
     others = [axis for axis in range(rank) if axis != channel]
     scale, bias = inputs.get("scale"), inputs.get("bias")
@@ -106,8 +106,8 @@ def _over_channels(w: Writer[T], call: Call, x: T, inputs: Mapping[str, T], resu
         y = _standardize(Sets(w, call, rank, others[1:]), w.cast(view, work))
     else:
         sets = Sets(w, call, rank + 1, [axis for axis in range(1, rank + 1) if axis != channel])
-        y = _standardize(sets, w.cast(w.split_axis(view, rank, channel, call.num_groups), work))
-        if call.scale_per_group:
+        y = _standardize(sets, w.cast(w.split_axis(view, rank, channel, call["num_groups"]), work))
+        if call.get("scale_per_group"):
             y, scale, bias = _affine(w, y, scale, bias, range(1, rank + 1 - channel)), None, None
         y = w.merge_axes(y, rank, channel, view)
     y = _affine(w, y, scale, bias, trailing)
@@ -119,23 +119,23 @@ def _over_channels(w: Writer[T], call: Call, x: T, inputs: Mapping[str, T], resu
 
 def _standardize(sets: Sets[T], x: T) -> T:
     centred, _ = sets.centre(x)
-    return sets.w.op("Mul", centred, _inverse_root(sets.w, sets.mean_square(centred), sets.call.epsilon))
+    return sets.w.op("Mul", centred, _inverse_root(sets.w, sets.mean_square(centred), sets.call["epsilon"]))
 
 
 def _batch(sets: Sets[T], x: T, trailing: Sequence[int], inputs: Mapping[str, T], results: dict[str, T]) -> T:
     """BatchNorm's N, and its running statistics."""
     w, call = sets.w, sets.call
     work = w.dtype(x)
-    if not call.training_mode:
+    if not call["training_mode"]:
         mean, variance = (w.unsqueeze(w.cast(inputs[name], work), trailing) for name in ("mean", "var"))
-        return w.op("Mul", w.op("Sub", x, mean), _inverse_root(w, variance, call.epsilon))
+        return w.op("Mul", w.op("Sub", x, mean), _inverse_root(w, variance, call["epsilon"]))
 
     centred, parts = sets.centre(x)
     variance = sets.mean_square(centred)
     for name in ("mean", "var"):
         if call.wants(f"running_{name}"):
             batch = w.squeeze(sets.join(*parts) if name == "mean" else variance, sets.axes)
-            old = w.op("Mul", w.cast(inputs[name], work), w.scalar(call.momentum, x))
-            new = w.op("Mul", batch, w.scalar(1 - call.momentum, x))
+            old = w.op("Mul", w.cast(inputs[name], work), w.scalar(call["momentum"], x))
+            new = w.op("Mul", batch, w.scalar(1 - call["momentum"], x))
             results[f"running_{name}"] = w.cast(w.op("Add", old, new), w.dtype(inputs[name]))
-    return w.op("Mul", centred, _inverse_root(w, variance, call.epsilon))
+    return w.op("Mul", centred, _inverse_root(w, variance, call["epsilon"]))

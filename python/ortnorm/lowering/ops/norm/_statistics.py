@@ -21,10 +21,10 @@ class Sets(Generic[T]):
     axes: Sequence[int]
 
     def mean(self, x: T) -> T:
-        if not self.call.stepwise:
+        if self.call.get("one_step"):
             return self.w.mean(x, self.axes)
         # Runtimes add a whole set into a few accumulators, which drift. An axis at a time keeps each sum short.
-        for axis in self.axes if self.call.channels_last else reversed(self.axes):
+        for axis in self.axes if self.call.get("channels_last") else reversed(self.axes):
             x = self.w.mean(x, [axis])
         return x
 

@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 
 import onnx_ir as ir
 
-from ortnorm.lowering.common import T, Writer
+from ortnorm.lowering.common import Call, T, Writer
 
 _FITS_FLOAT32 = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
-def power(w: Writer[T], base: T, exponent: T, exponent_bits: int | None) -> T:
+def power(w: Writer[T], call: Call, inputs: Mapping[str, T]) -> dict[str, T]:
+    return {"Z": _power(w, inputs["X"], inputs["Y"], call["exponent_bits"])}
+
+
+def _power(w: Writer[T], base: T, exponent: T, exponent_bits: int | None) -> T:
     """`exponent_bits`, when given, promises a whole exponent in [0, 2 ** exponent_bits)."""
     base_type, exponent_type = w.dtype(base), w.dtype(exponent)
     if base_type.is_integer():

@@ -9,8 +9,9 @@ import onnx_ir as ir
 from ortnorm._errors import ModelError
 from ortnorm._graph import OLDEST_OPSET, Scope, default_opset, inline, scopes
 from ortnorm._ops import DOMAIN, VERSION
-from ortnorm.lowering.common._call import Call, describe, refuse
-from ortnorm.lowering.common._types import Types
+from ortnorm.lowering.common import Call, refuse
+from ortnorm.lowering.onnx._types import Types
+from ortnorm.lowering.ops import describe
 
 
 def find_calls(model: ir.Model, select: Callable[[ir.Node], bool]) -> list[tuple[Scope, ir.Node, Call]]:
