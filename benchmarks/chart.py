@@ -1,4 +1,4 @@
-"""Draws the main cases on two threads from the JSON of kernels.py.
+"""Draws the main cases on two threads from the JSON of norms.py.
 
 python benchmarks/chart.py RESULTS.json docs/performance.svg
 """

@@ -117,6 +117,24 @@ def _export_vae_decoder(path: Path) -> None:
     )
 
 
+def _architecture(title: str, build: Callable, shape: tuple[int, ...], call: Callable = lambda m, x: m(x)) -> Model:
+    """A model with random weights and one input. `build` receives the module `architectures`."""
+
+    def write(path: Path) -> None:
+        import architectures
+        import torch
+
+        torch.manual_seed(0)
+        module = architectures.roughen(build(architectures))
+        _export(path, module, call, {"x": torch.zeros(2, *shape[1:])}, {"x": {0: "batch"}}, "y")
+
+    return Model(title, write, lambda rng: {"x": _normal(rng, *shape)})
+
+
+def _pooled(module, image):
+    return module(image).pooler_output
+
+
 def _export_wav2vec2(path: Path) -> None:
     import torch
     from transformers import Wav2Vec2ForCTC
@@ -181,6 +199,23 @@ MODELS = {
     "vae_decoder": Model(
         "Stable Diffusion VAE decoder", _export_vae_decoder, lambda rng: {"latent": _normal(rng, 1, 4, 24, 24)}
     ),
+    "vae_decoder_512": Model(
+        "the same, to 512x512", _export_vae_decoder, lambda rng: {"latent": _normal(rng, 1, 4, 64, 64)}
+    ),
+    "nnunet_3d": _architecture("nnU-Net, 3-D", lambda a: a.PlainUNet(3, (32, 64, 128, 256)), (1, 1, 32, 32, 32)),
+    "cyclegan_128": _architecture("CycleGAN generator", lambda a: a.cyclegan(), (1, 3, 128, 128)),
+    "narrow_2d": _architecture("narrow UNet, 2-D", lambda a: a.PlainUNet(2, (16, 32, 64, 128)), (1, 1, 256, 256)),
+    "narrow_3d": _architecture("narrow UNet, 3-D", lambda a: a.PlainUNet(3, (16, 32, 64, 128)), (1, 1, 48, 48, 48)),
+    "narrow_diffusion": _architecture(
+        "narrow diffusion UNet", lambda a: a.narrow_diffusion_unet(), (1, 3, 128, 128), lambda m, x: m(x, 500).sample
+    ),
+    "resnet_18": _architecture(
+        "ResNet-18", lambda a: a.resnet("basic", [64, 128, 256, 512], [2, 2, 2, 2]), (2, 3, 224, 224), _pooled
+    ),
+    "resnet_50": _architecture(
+        "ResNet-50", lambda a: a.resnet("bottleneck", [256, 512, 1024, 2048], [3, 4, 6, 3]), (1, 3, 224, 224), _pooled
+    ),
+    "mobilenet_v2": _architecture("MobileNetV2", lambda a: a.mobilenet_v2(), (1, 3, 224, 224), _pooled),
     "densenet121": Model("DenseNet-121", _copy_densenet, lambda rng: {"data_0": _normal(rng, 1, 3, 224, 224)}),
     "kokoro": Model(
         "Kokoro-82M", partial(_download, "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), _kokoro_inputs
