@@ -2,17 +2,17 @@
 
 from ortnorm._files._load import Loaded, Source, is_ort_format, load, to_ir
 from ortnorm._files._save import fits_in_one_file, read_weights, save, save_text
-from ortnorm._files._stage import staged
+from ortnorm._files._stage import Stage
 
 __all__ = [
     "Loaded",
     "Source",
+    "Stage",
     "fits_in_one_file",
     "is_ort_format",
     "load",
     "read_weights",
     "save",
     "save_text",
-    "staged",
     "to_ir",
 ]

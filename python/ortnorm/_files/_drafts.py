@@ -48,6 +48,12 @@ class Drafts(contextlib.ExitStack):
         yield file
         _flush(file)
 
+    def open(self) -> BinaryIO:
+        """A new draft that is never published, and so need not reach the disk."""
+        with self._exclusive():
+            self._sweep()
+            return self._create(self._hidden(), None)
+
     def publish(self, target: Path, content: bytes, check: Callable[[], None]) -> None:
         """Replaces one file, unless `check` raises. No other writer comes between the two."""
         with self.write(target) as file:

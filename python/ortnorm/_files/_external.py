@@ -15,9 +15,10 @@ from ortnorm._files import _protos
 LFS_POINTER = b"version https://git-lfs"
 
 # The rewriter reads small tensors (scales, axes, shapes). Left outside, each would hold a file descriptor and a map.
-_INLINE_EACH = 1 << 16
+INLINE_EACH = 1 << 16
 _INLINE_IN_ALL = 1 << 25
-_CHUNK = 1 << 22
+_CHUNK = 1 << 20  # Small enough to stay in the cache between its read and its write.
+_DATA_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data", "external_data")
 
 
 class Span(NamedTuple):
@@ -45,7 +46,7 @@ def span(tensor: onnx.TensorProto) -> Span:
 
 
 def point_to(tensor: onnx.TensorProto, where: Span) -> None:
-    for field in ("raw_data", "external_data"):
+    for field in _DATA_FIELDS:
         tensor.ClearField(field)
     tensor.data_location = onnx.TensorProto.EXTERNAL
     for key, value in where._asdict().items():
@@ -64,8 +65,12 @@ def read_in(tensor: onnx.TensorProto, folder: Path) -> None:
 def copy(where: Span, folder: Path, target: BinaryIO) -> None:
     with open(folder / where.location, "rb") as file:
         file.seek(where.offset)
-        for start in range(0, where.length, _CHUNK):
-            target.write(_read(file, min(_CHUNK, where.length - start)))
+        copy_from(file, where.length, target)
+
+
+def copy_from(origin: BinaryIO, length: int, target: BinaryIO) -> None:
+    for start in range(0, length, _CHUNK):
+        target.write(_read(origin, min(_CHUNK, length - start)))
 
 
 def _read(file: BinaryIO, length: int) -> bytes:
@@ -128,7 +133,7 @@ def resolve(
     budget = _INLINE_IN_ALL
     for tensor, real, where in sorted(found, key=lambda entry: entry[2].length):
         point_to(tensor, where._replace(location=real.relative_to(common).as_posix()))
-        if where.length <= min(_INLINE_EACH, budget):
+        if where.length <= min(INLINE_EACH, budget):
             budget -= where.length
             read_in(tensor, common)
     named = (entry_of(folder / location) for folder, location in files)

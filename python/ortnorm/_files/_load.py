@@ -19,7 +19,7 @@ from ortnorm._graph import CHECKED, check_limits, sort_nodes
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto | ir.Model
 
 _HEAD = 64
-_MAX_FILE = 2**31 - 1
+MAX_FILE = 2**31 - 1
 _PYTORCH = "is a PyTorch checkpoint or another {}, not an ONNX model; export it with torch.onnx.export"
 _SIGNATURES = (  # Offset, bytes, cause.
     (0, _external.LFS_POINTER, "is a Git LFS pointer, not the model; run `git lfs pull`"),
@@ -127,7 +127,7 @@ def _to_proto(source: Source) -> onnx.ModelProto:
         if "\0" in os.fspath(source):
             raise ModelError("a path cannot hold a null character")
         with open(source, "rb") as file:
-            if (size := os.fstat(file.fileno()).st_size) > _MAX_FILE:
+            if (size := os.fstat(file.fileno()).st_size) > MAX_FILE:
                 _refuse_other_formats(file.read(_HEAD))
                 raise ModelError(f"has {size:,} bytes; an ONNX file is under 2 GB, with larger weights outside it")
             return _parse(file.read())

@@ -49,6 +49,23 @@ def tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
             yield from attribute.tensors
 
 
+def constants(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """The tensors that onnxruntime keeps as initializers: those of every graph, and of its Constant nodes."""
+    for body in nested(model.graph):
+        assert isinstance(body, onnx.GraphProto)
+        yield from body.initializer
+        for node in body.node:
+            if node.op_type == "Constant":
+                yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
+
+
+def raw_bytes(tensor: onnx.TensorProto) -> bytes:
+    """The data of a numeric tensor as a file would hold it, whichever field it is in."""
+    if not tensor.HasField("raw_data"):
+        tensor = onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor))
+    return bytes(tensor.raw_data)
+
+
 def is_external(tensor: onnx.TensorProto) -> bool:
     return bool(tensor.data_location == onnx.TensorProto.EXTERNAL)
 

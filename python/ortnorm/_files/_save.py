@@ -115,7 +115,7 @@ def _write_data(
             file.write(bytes(-file.tell() % (1 << 16 if length >= _MAPPED else 64)))
             new = _external.Span(location, file.tell(), length)
             if old is None:
-                file.write(_take_bytes(tensor))
+                file.write(_protos.raw_bytes(tensor))
             else:
                 assert source.data is not None
                 _external.copy(old, source.data.folder, file)
@@ -124,11 +124,3 @@ def _write_data(
         done += length
         if progress is not None:
             progress(done, total)
-
-
-def _take_bytes(tensor: onnx.TensorProto) -> bytes:
-    if tensor.HasField("raw_data"):
-        return bytes(tensor.raw_data)
-    content = bytes(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor)).raw_data)
-    tensor.ClearField(onnx.helper.tensor_dtype_to_field(tensor.data_type))
-    return content

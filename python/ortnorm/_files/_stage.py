@@ -1,49 +1,159 @@
-"""Handing a model in memory to onnxruntime, which takes only bytes or a path."""
+"""Carrying a model through a rewrite and into onnxruntime, with its large weights in files all the way.
+
+onnxruntime maps external data into memory. So weights that were inside the model's file go to a private copy: a
+reference into that file would let whoever overwrites it change a live session. Weights that were external stay where
+they are, as in any session. A mapping outlives its file, so nothing is kept once the session has started.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import dataclasses
+import functools
+import io
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Collection
 from pathlib import Path
+from typing import BinaryIO
 
 import onnx
+from google.protobuf.message import DecodeError
 
-from ortnorm._errors import about
-from ortnorm._files import _protos, _save
+from ortnorm._errors import ModelError, about
+from ortnorm._files import _external, _protos, _save, _skim
 from ortnorm._files._drafts import Drafts
-from ortnorm._files._load import Loaded
+from ortnorm._files._load import MAX_FILE, Loaded, Source, load
+
+_ALIGNMENT = 4096  # A page. A kernel that has packed a weight can then have all of it unmapped.
 
 
-@contextlib.contextmanager
-def staged(proto: onnx.ModelProto, source: Loaded, data_folder: Path | None = None) -> Iterator[str | bytes]:
-    """`proto`, which came from `source`, as bytes or as a file that lasts for the block.
+class Stage(contextlib.ExitStack):
+    """The files of one session's model. They last for the block.
 
-    `data_folder` is where onnxruntime has been told to look for external data. Otherwise it looks only beside the
-    model's file, so the file goes beside the data. Where that is read-only, the data is copied to the file.
+    Args:
+        data_folder: Where the session's options say that external data is. onnxruntime then looks nowhere else.
+        is_saved: Whether onnxruntime is to save the model. Its file would keep references to ours.
     """
-    inline = [tensor for tensor in _protos.tensors(proto) if not _protos.is_external(tensor)]
-    needs_data = source.data is not None and any(map(_protos.is_external, _protos.tensors(proto)))
-    with contextlib.ExitStack() as cleanup:
-        model: str | bytes | None = None
-        if sum(map(_protos.byte_size, inline)) < _save.MAX_INLINE:
-            if source.data is None or not needs_data or (data_folder and source.data.folder == data_folder.resolve()):
-                model = proto.SerializeToString()
-            else:
-                with contextlib.suppress(OSError):
-                    model = _write_beside_data(proto, cleanup.enter_context(Drafts(source.data.folder, source.files)))
-        if model is None:
-            scratch = cleanup.enter_context(tempfile.TemporaryDirectory(prefix="ortnorm-", ignore_cleanup_errors=True))
-            model = os.path.join(scratch, "model.onnx")
-            _save.save(proto, Path(model), source)
-        del proto, inline  # onnxruntime is about to make copies of its own.
-        yield model
+
+    def __init__(self, data_folder: Path | None = None, *, is_saved: bool = False) -> None:
+        super().__init__()
+        self._data_folder, self._is_saved = data_folder, is_saved
+        self._may_add_data = data_folder is None and not is_saved
+
+    @functools.cached_property
+    def folder(self) -> Path:
+        """A private folder. onnxruntime refuses data that it reaches through a symbolic link, so the path has none."""
+        made = self.enter_context(tempfile.TemporaryDirectory(prefix="ortnorm-", ignore_cleanup_errors=True))
+        return Path(os.path.realpath(made))
+
+    def load(self, source: Source) -> Loaded:
+        """As `load`, but the large weights inside a file or bytes become external tensors."""
+        if self._may_add_data and isinstance(source, str | bytes):
+            # The ordinary load names a fault better, needs no room on disk, and knows of the model's own data files.
+            with contextlib.suppress(OSError, ValueError, DecodeError):
+                if loaded := self._load_skimmed(source):
+                    return loaded
+        return load(source, data_folder=self._data_folder)
+
+    def _load_skimmed(self, source: str | bytes) -> Loaded | None:
+        """None if the model has no large weight inside it."""
+        with (
+            open(source, "rb") if isinstance(source, str) else io.BytesIO(source) as file,
+            contextlib.ExitStack() as undo,
+        ):
+            if file.seek(0, os.SEEK_END) > MAX_FILE:
+                return None
+
+            @functools.cache
+            def weights() -> _Weights:
+                undo.callback(_discard, drafts := self._drafts_in(self.folder))
+                return _Weights(drafts)
+
+            content = _skim.skim(file, lambda origin, length: weights().add(origin, length))
+            if not weights.cache_info().currsize:
+                return None
+            loaded = load(content, data_folder=self.folder)
+            undo.pop_all()
+        return dataclasses.replace(loaded, label=source) if isinstance(source, str) else loaded
+
+    def hand_over(self, source: Loaded) -> str | bytes:
+        """The model as onnxruntime takes it. This spends `source.model`, whose weights are dropped."""
+        proto = source.to_proto()
+        for value in source.model.graph.initializers.values():
+            value.const_value = None  # The graph has cycles, so it would keep them until the next collection.
         with about(source.label):
-            source.check_data()
+            return self._hand_over(proto, source)
 
+    def _hand_over(self, proto: onnx.ModelProto, source: Loaded) -> str | bytes:
+        external = [tensor for tensor in _protos.tensors(proto) if _protos.is_external(tensor)]
+        home = source.data.folder if source.data is not None and external else None
+        if not self._may_add_data:
+            if home is not None and self._data_folder and home == self._data_folder.resolve() and not self._is_saved:
+                return bytes(proto.SerializeToString())
+            if _save.fits_in_one_file(proto):
+                _save.read_weights(proto, source)
+                return bytes(proto.SerializeToString())
+            if home is None:
+                raise ModelError("is too large to load with optimized_model_filepath or a folder of external data set")
+            return self._write(proto, self._drafts_in(home, source.files), [])
 
-def _write_beside_data(proto: onnx.ModelProto, drafts: Drafts) -> str:
-    with drafts.write() as file:
+        large = [tensor for tensor in _protos.constants(proto) if _is_large_and_inside(tensor)]
+        if home is None:
+            try:
+                return self._write(proto, self._drafts_in(self.folder), large) if large else proto.SerializeToString()
+            except OSError:
+                if not _save.fits_in_one_file(proto):
+                    raise
+                return bytes(proto.SerializeToString())
+        # onnxruntime looks for data only beside the model's file. Where we may not write, the data comes to the file.
+        with contextlib.suppress(OSError):
+            return self._write(proto, self._drafts_in(home, source.files), large)
+        weights = _Weights(self._drafts_in(self.folder))
+        copies = functools.cache(lambda where: weights.add_from(home, where))  # Tensors may share their bytes.
+        for tensor in external:
+            _external.point_to(tensor, copies(_external.span(tensor)))
+        return self._write(proto, self._drafts_in(self.folder), [t for t in large if not _protos.is_external(t)])
+
+    def _write(self, proto: onnx.ModelProto, drafts: Drafts, outside: list[onnx.TensorProto]) -> str:
+        file = drafts.open()
+        if outside:
+            weights = _Weights(drafts)
+            spans = [weights.add(io.BytesIO(_protos.raw_bytes(t)), _protos.byte_size(t)) for t in outside]
+            for tensor, where in zip(outside, spans, strict=True):  # Only now, so that a full disk changes none.
+                _external.point_to(tensor, where)
         file.write(proto.SerializeToString())
-    return file.name
+        file.flush()
+        return file.name
+
+    def _drafts_in(self, folder: Path, spare: Collection[Path] = ()) -> Drafts:
+        self.callback(_discard, drafts := Drafts(folder, spare))
+        return drafts
+
+
+def _discard(drafts: Drafts) -> None:
+    with contextlib.suppress(OSError):  # On a full disk, closing a file fails once more to write its buffer.
+        drafts.close()
+
+
+def _is_large_and_inside(tensor: onnx.TensorProto) -> bool:
+    is_numeric = tensor.data_type != onnx.TensorProto.STRING
+    return is_numeric and not _protos.is_external(tensor) and _protos.byte_size(tensor) > _external.INLINE_EACH
+
+
+class _Weights:
+    """A data file that is being written."""
+
+    def __init__(self, drafts: Drafts) -> None:
+        self.file = drafts.open()
+
+    def add(self, origin: BinaryIO, length: int) -> _external.Span:
+        offset = self.file.seek(-self.file.tell() % _ALIGNMENT, os.SEEK_CUR)
+        _external.copy_from(origin, length, self.file)
+        self.file.flush()
+        return _external.Span(os.path.basename(self.file.name), offset, length)
+
+    def add_from(self, folder: Path, where: _external.Span) -> _external.Span:
+        with open(folder / where.location, "rb") as origin:
+            origin.seek(where.offset)
+            return self.add(origin, where.length)

@@ -7,9 +7,8 @@ the graph that a session holds in memory. onnxruntime picks layouts while it loa
 from __future__ import annotations
 
 import functools
-import os
-import tempfile
 from collections.abc import Collection
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -21,6 +20,7 @@ from ortnorm._register import config_entry, register
 from ortnorm._session import _stock
 
 _NCHWC = "com.microsoft.nchwc"
+_MIN_OUTSIDE = 1 << 16  # Bytes. Shape inference reads only the tensors that are inside the file.
 _BATCH_NORMS = ("BatchNorm", "ConcatBatchNorm")
 _SLOTS = OPS["ConcatBatchNorm"].inputs
 _ADDENDS = slice(_SLOTS.index("skip"), _SLOTS.index("skip_bias") + 1)
@@ -33,7 +33,6 @@ def applies(model: ir.Model, options: onnxruntime.SessionOptions) -> bool:
         "Conv" in op_types
         and "DequantizeLinear" not in op_types
         and any(map(_is_plain_batch_norm, model.graph))
-        and not any(isinstance(value.const_value, ir.ExternalTensor) for value in model.graph.initializers.values())
         and options.graph_optimization_level == onnxruntime.GraphOptimizationLevel.ORT_ENABLE_ALL
         and not options.optimized_model_filepath
         and config_entry(options, "optimization.disable_specified_optimizers") is None
@@ -41,17 +40,25 @@ def applies(model: ir.Model, options: onnxruntime.SessionOptions) -> bool:
     )
 
 
-def rewrite(model: bytes, disabled_optimizers: Collection[str]) -> bytes | None:
-    """The model as onnxruntime optimizes it, less the reorders around our BatchNorms; None if there are none."""
-    options = register(_quiet_options())
-    with tempfile.TemporaryDirectory(prefix="ortnorm-") as folder:
-        options.optimized_model_filepath = os.path.join(folder, "model.onnx")
-        if _load(model, options, disabled_optimizers) is None:
-            return None  # It may need a library of ops that only the user's options have.
-        laid_out = ir.from_proto(onnx.load(options.optimized_model_filepath))
+def rewrite(model: str | bytes, disabled_optimizers: Collection[str], folder: Path) -> str | None:
+    """The model as onnxruntime optimizes it, less the reorders around our BatchNorms; None if there are none.
+
+    The result is a file in `folder`, with the large weights in another.
+    """
+    options, path = register(_quiet_options()), folder / "blocked.onnx"
+    options.optimized_model_filepath = str(path)
+    options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "blocked.data")
+    options.add_session_config_entry(
+        "session.optimized_model_external_initializers_min_size_in_bytes", str(_MIN_OUTSIDE)
+    )
+    options.add_session_config_entry("session.disable_prepacking", "1")
+    if _load(model, options, disabled_optimizers) is None:
+        return None  # It may need a library of ops that only the user's options have.
+    laid_out = ir.load(path)
     if not _drop_reorders(laid_out.graph, _block_size() or 0):
         return None
-    return bytes(ir.to_proto(laid_out).SerializeToString())
+    ir.save(laid_out, path)
+    return str(path)
 
 
 def _is_plain_batch_norm(node: ir.Node) -> bool:

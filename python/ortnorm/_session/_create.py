@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import onnx
@@ -11,10 +11,10 @@ import onnx_ir as ir
 import onnxruntime
 
 from ortnorm import _files
-from ortnorm._errors import ModelError, one_line
+from ortnorm._errors import ModelError, about, one_line
 from ortnorm._register import CONVOLUTIONS_KEY, config_entry, register
 from ortnorm._report import Report
-from ortnorm._session import _blocked, _stock
+from ortnorm._session import _blocked, _replaced, _stock
 from ortnorm._session._providers import Device, ProviderOptions, Providers, device_of, expected_device
 from ortnorm._session._rewrite import rewrite
 
@@ -54,8 +54,11 @@ def create(
     with _stock.unhooked():
         # Providers may also be set on the options, or fail to start, and only a session can tell.
         creation.load(expected := expected_device(providers, creation.options))
-        if (actual := device_of(session.get_providers())) is not expected:
-            creation.load(actual)
+        actual = device_of(session.get_providers())
+        # So it is with the weights that the options replace.
+        replaced = set() if actual is Device.OTHER else _replaced.among(creation.constants, session)
+        if actual is not expected or replaced:
+            creation.load(actual, replaced)
     if isinstance(getattr(session, "report", creation.report), Report):  # A subclass may have a use for the name.
         session.report = creation.report
 
@@ -66,14 +69,16 @@ class _Creation:
     ) -> None:
         self.options = session._sess_options or onnxruntime.SessionOptions()
         self.report = Report()
+        self.constants: set[str] = set()
+        """The names of the model's constant weights, if it could be read."""
         self._session, self._request, self._stock = session, request, stock
         self._original = session._model_path or session._model_bytes
 
-    def load(self, device: Device) -> None:
+    def load(self, device: Device, replaced: Collection[str] = ()) -> None:
         """Starts on the rewritten model, or else on the original."""
         self.report = Report()
         try:
-            is_started = self._start_rewritten(device)
+            is_started = self._start_rewritten(device, replaced)
         except Exception as failure:  # Even a fault of the rewriter's must not stop a model that onnxruntime loads.
             if self._request.in_memory is None:
                 return self._start_original(failure)
@@ -83,28 +88,39 @@ class _Creation:
         if not is_started:
             self._start(self._original)
 
-    def _start_rewritten(self, device: Device) -> bool:
+    def _start_rewritten(self, device: Device, replaced: Collection[str]) -> bool:
         """False if the original is as good."""
         options, in_memory = register(self.options), self._request.in_memory
         if _files.is_ort_format(self._original):
             return False
         # Never set this entry: it would stay for the options' next model.
         data_folder = Path(folder) if (folder := config_entry(options, _DATA_FOLDER)) else None
-        source = _files.load(self._original if in_memory is None else in_memory, data_folder=data_folder)
-        self.report, changed = rewrite(source, device, self._request.wants_convolutions(options))
-        if not changed and in_memory is None:
-            return False
-        blocked = device is Device.CPU and _blocked.applies(source.model, options)
-        with _files.staged(source.to_proto(), source, data_folder) as model:
-            if blocked and isinstance(model, bytes):
-                self._start_blocked(model)
-            else:
-                self._start(model)
+        with _files.Stage(data_folder, is_saved=bool(options.optimized_model_filepath)) as stage:
+            source = stage.load(self._original if in_memory is None else in_memory)
+            self.constants = _replaced.constant_names(source.model)
+            if replaced:
+                _replaced.make_inputs(source.model, replaced)
+            self.report, changed = rewrite(source, device, self._request.wants_convolutions(options))
+            blocked = device is Device.CPU and data_folder is None and _blocked.applies(source.model, options)
+            if not (changed or replaced or blocked) and in_memory is None:
+                return False
+            model = stage.hand_over(source)
+            try:
+                if blocked:
+                    self._start_blocked(model, stage)
+                else:
+                    self._start(model)
+            except Exception as error:
+                if isinstance(model, str) and _stock.is_native(error):
+                    raise type(error)(str(error).replace(model, source.label)) from None
+                raise
+            with about(source.label):
+                source.check_data()
         return True
 
-    def _start_blocked(self, model: bytes) -> None:
+    def _start_blocked(self, model: str | bytes, stage: _files.Stage) -> None:
         try:
-            if laid_out := _blocked.rewrite(model, self._disabled()):
+            if laid_out := _blocked.rewrite(model, self._disabled(), stage.folder):
                 return self._start(laid_out)
         except Exception as failure:
             self._start(model)  # If this fails too, the layout was not the cause.

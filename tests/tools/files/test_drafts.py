@@ -117,7 +117,8 @@ def test_the_drafts_of_the_living_are_not_swept(sources, output):
     ortnorm.optimize(sources[1], output, progress=progress)
     assert seed_of(output) == 1
     source = _files.load(output)
-    with _files.staged(source.to_proto(), source) as staged:
+    with _files.Stage() as stage:
+        staged = stage.hand_over(source)
         ortnorm.optimize(sources[0], output.with_name("other.onnx"))
         assert seed_of(staged) == 1
 

@@ -13,6 +13,7 @@ from onnx import helper, numpy_helper
 import ortnorm
 from ortnorm._session import _blocked
 from support.nodes import make_model, run_op
+from support.tool_models import save
 
 needs_layout = pytest.mark.skipif(_blocked._block_size() is None, reason="onnxruntime has no blocked layout here")
 
@@ -41,11 +42,11 @@ def dense_block(growth, outputs):
     return make_model(nodes, {"x": (np.float32, [2, 3, "h", "w"])}, outputs, 15, weights).SerializeToString()
 
 
-def run_and_count(model, folder):
+def run_and_count(model, folder, original=None):
     """Checks the outputs against stock onnxruntime, and gives how often each op type ran in a run."""
     options = onnxruntime.SessionOptions()
     options.enable_profiling, options.profile_file_prefix = True, str(folder / "profile")
-    session, stock = ortnorm.InferenceSession(model, options), onnxruntime.InferenceSession(model)
+    session, stock = ortnorm.InferenceSession(model, options), onnxruntime.InferenceSession(original or model)
     shapes = [(2, 3, 7, 7), (2, 3, 1, 1), (2, 3, 40, 33)]
     for shape in shapes:
         feeds = {"x": np.random.default_rng(1).standard_normal(shape, np.float32)}
@@ -64,6 +65,17 @@ def test_only_the_model_s_outputs_are_reordered(tmp_path, outputs):
     assert counts["ConcatBatchNorm"] == 3
     assert counts["ReorderInput"] == counts["Mul"] == 0
     assert counts["ReorderOutput"] == len(outputs)
+
+
+@needs_layout
+@pytest.mark.parametrize("is_optimized", [False, True])
+@pytest.mark.parametrize("data", [None, "weights"])
+def test_large_weights_and_optimized_files_get_the_layout(data, is_optimized, tmp_path):
+    original = path = save(onnx.load_from_string(dense_block(128, ["new3"])), tmp_path / "in" / "m.onnx", data)
+    if is_optimized:
+        ortnorm.optimize(original, path := tmp_path / "out" / "m.onnx")
+    counts = run_and_count(path, tmp_path, original)
+    assert (counts["ConcatBatchNorm"], counts["ReorderInput"], counts["ReorderOutput"]) == (3, 0, 1)
 
 
 def test_padded_blocks_are_left_alone(tmp_path):

@@ -1,4 +1,3 @@
-import errno
 import json
 from pathlib import Path
 
@@ -11,7 +10,6 @@ from onnxruntime.capi import onnxruntime_pybind11_state as native
 
 import ortnorm
 from ortnorm import _core
-from ortnorm._files import _stage
 from ortnorm._session import _providers
 from support.tool_models import CASES, X, assert_is_norm_model, contents, norm_model, our_ops, parse, save
 
@@ -98,17 +96,6 @@ def test_options_serve_again_and_no_file_is_left(tmp_path):
         check(session, seed)
     assert_is_norm_model(onnxruntime.InferenceSession(paths[2], options).run(None, {"x": X})[0], seed=2)
     assert contents(tmp_path) == before
-
-
-def test_external_data_in_a_read_only_folder(tmp_path, monkeypatch):
-    def read_only(*_):
-        raise OSError(errno.EROFS, "Read-only file system")
-
-    monkeypatch.setattr(_stage, "_write_beside_data", read_only)
-    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
-    path = save(norm_model(), tmp_path / "model" / "m.onnx", "weights")
-    check(ortnorm.InferenceSession(path))
-    assert list(tmp_path.iterdir()) == [path.parent]
 
 
 @pytest.mark.skipif(onnxruntime.__version__.startswith("1.20."), reason="the setting is newer")

@@ -1,0 +1,111 @@
+"""What it costs to start a session: time to load, and peak memory through the first run, against stock onnxruntime.
+
+python benchmarks/loading.py FOLDER [NAME ...] [--threads 2] [--repeats 5]
+
+Each model is measured with its weights inside the file and outside it, each time in a new process. `over_2gb` is a
+stack of transformer-style layers, which is written here. The time leaves out imports; the peak includes them.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import models
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+DEFAULT = ("ddpm", "vae_decoder", "wav2vec2", "smollm2", "over_2gb")
+
+CHILD = """
+import json, sys, time
+import numpy, onnxruntime
+
+path, feeds, threads, contender = sys.argv[1:]
+options = onnxruntime.SessionOptions()
+options.intra_op_num_threads, options.log_severity_level = int(threads), 3
+clocks = lambda: numpy.array([time.perf_counter(), time.process_time()])
+started = clocks()
+if contender == "ortnorm":
+    import ortnorm
+    ortnorm.register(options, optimize=True)
+imported = clocks()
+session = onnxruntime.InferenceSession(path, options)
+loaded = clocks()
+session.run(None, dict(numpy.load(feeds)))
+peak = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024
+print(json.dumps({"imports": list(imported - started), "load": list(loaded - imported), "peak": peak}))
+"""
+
+
+def write_over_2gb(path: Path, layers: int = 36, width: int = 4096) -> models.Inputs:
+    rng = np.random.default_rng(0)
+    matrix = rng.standard_normal((width, width), dtype=np.float32) / np.float32(width**0.5)
+    x = h = ir.val("x", ir.DataType.FLOAT, ["tokens", width])
+    graph = ir.Graph([x], [], nodes=[], opset_imports={"": 18}, name="stack")
+    for layer in range(layers):
+        weight = ir.val(f"weight{layer}", const_value=ir.tensor(matrix))
+        scale = ir.val(f"scale{layer}", const_value=ir.tensor(rng.random(width, dtype=np.float32)))
+        graph.initializers.update({weight.name: weight, scale.name: scale})
+        graph.append(product := ir.node("MatMul", [h, weight]))
+        graph.append(norm := ir.node("LayerNormalization", [product.outputs[0], scale]))
+        h = norm.outputs[0]
+    h.type, h.shape = x.type, x.shape
+    graph.outputs.append(h)
+    ir.save(ir.Model(graph, ir_version=9), path, external_data="weights")
+    return {"x": rng.standard_normal((16, width), dtype=np.float32)}
+
+
+def prepare(name: str, folder: Path, scratch: Path) -> dict[str, Path]:
+    """The model's files by where the weights are. Its inputs go to scratch/feeds.npz."""
+    outside = scratch / "model.onnx"
+    if name == "over_2gb":
+        np.savez(scratch / "feeds.npz", **write_over_2gb(outside))
+        return {"external": outside}
+    inside = models.fetch(name, folder)
+    np.savez(
+        scratch / "feeds.npz", **(models.inputs(name) if name in models.MODELS else np.load(folder / f"{name}.npz"))
+    )
+    onnx.save(onnx.load(inside), outside, save_as_external_data=True, location="weights")
+    return {"inside": inside, "external": outside}
+
+
+def measure(path: Path, feeds: Path, arguments: argparse.Namespace) -> str:
+    runs: dict[str, list[dict]] = {"stock": [], "ortnorm": []}
+    for _ in range(arguments.repeats):
+        for contender, results in runs.items():
+            command = [sys.executable, "-W", "error::RuntimeWarning", "-c", CHILD, path, feeds, str(arguments.threads)]
+            results.append(json.loads(subprocess.check_output([*command, contender])))
+    stock, ours = (np.median([run["load"][arguments.cpu_time] for run in results]) for results in runs.values())
+    stock_peak, our_peak = (max(run["peak"] for run in results) for results in runs.values())
+    imports = np.median([run["imports"][arguments.cpu_time] for run in runs["ortnorm"]])
+    return (
+        f"{stock:.2f} | {ours:.2f} | {ours / stock:.1f} | {imports:.2f} "
+        f"| {stock_peak:.0f} | {our_peak:.0f} | {our_peak / stock_peak:.2f}"
+    )
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path, help="where the models are, or are to be put")
+    parser.add_argument("names", nargs="*", help=f"any NAME.onnx with its NAME.npz (default: {', '.join(DEFAULT)})")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine: processor time, not the clock's")
+    arguments = parser.parse_args()
+    print("| model | weights | stock, s | ortnorm, s | ratio | imports, s | stock, MB | ortnorm, MB | ratio |")
+    print("|---|---|" + "--:|" * 7)
+    arguments.folder.mkdir(parents=True, exist_ok=True)
+    for name in arguments.names or DEFAULT:
+        with tempfile.TemporaryDirectory(dir=arguments.folder) as scratch:
+            for weights, path in prepare(name, arguments.folder, Path(scratch)).items():
+                print(f"| {name} | {weights} | {measure(path, Path(scratch, 'feeds.npz'), arguments)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
