@@ -20,15 +20,15 @@ find_package(Threads REQUIRED)
 add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off;-fno-math-errno>"
                     "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${ORTNORM_WERROR}>>:-Werror>")
 
-add_library(ortnorm_core STATIC csrc/ops/norm/config.cc csrc/ops/norm/plan.cc csrc/ops/pow/plan.cc csrc/core/schema.cc
-                                csrc/core/tensor.cc csrc/core/types.cc)
+# Sources are found by folder, so a new op family needs no line here.
+file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS csrc/core/*.cc csrc/ops/*.cc)
+add_library(ortnorm_core STATIC ${core_sources})
 target_include_directories(ortnorm_core PUBLIC csrc)
 
-add_library(
-  ortnorm_cpu STATIC
-  csrc/cpu/runtime/dispatch.cc csrc/cpu/norm/matrix.cc csrc/cpu/norm/run.cc csrc/cpu/pow/run.cc csrc/cpu/norm/running.cc csrc/cpu/norm/source.cc
-  csrc/cpu/norm/table.cc csrc/cpu/runtime/threads.cc csrc/cpu/norm/walk_across.cc csrc/cpu/norm/walk_batch.cc csrc/cpu/norm/walk_contiguous.cc
-  csrc/cpu/norm/walk_interleaved.cc)
+file(GLOB_RECURSE cpu_sources CONFIGURE_DEPENDS csrc/cpu/*.cc)
+file(GLOB_RECURSE isa_sources CONFIGURE_DEPENDS csrc/cpu/*.isa.cc) # compiled once for each instruction set
+list(REMOVE_ITEM cpu_sources ${isa_sources})
+add_library(ortnorm_cpu STATIC ${cpu_sources})
 target_link_libraries(ortnorm_cpu PUBLIC ortnorm_core Threads::Threads)
 
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
@@ -38,19 +38,22 @@ endif()
 set(flags_avx2 -mavx2 -mfma -mf16c -mtune=skylake)
 set(flags_avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mtune=skylake-avx512)
 foreach(isa baseline ${ORTNORM_EXTRA_ISAS})
-  add_library(ortnorm_${isa} OBJECT csrc/cpu/norm/loops.isa.cc)
+  add_library(ortnorm_${isa} OBJECT ${isa_sources})
   target_include_directories(ortnorm_${isa} PRIVATE csrc)
   target_compile_definitions(ortnorm_${isa} PRIVATE ORTNORM_ISA=${isa})
   # The loops are unrolled by hand; -O3 would only make them larger.
   target_compile_options(ortnorm_${isa} PRIVATE ${flags_${isa}} "$<$<CONFIG:Release>:-O2;-ftree-vectorize>")
   target_sources(ortnorm_cpu PRIVATE $<TARGET_OBJECTS:ortnorm_${isa}>)
   string(TOUPPER "ORTNORM_WITH_${isa}" built)
-  set_property(SOURCE csrc/cpu/runtime/dispatch.cc APPEND PROPERTY COMPILE_DEFINITIONS ${built})
+  target_compile_definitions(ortnorm_cpu PUBLIC ${built})
 endforeach()
 
-add_library(ortnorm SHARED csrc/ort/api.cc csrc/ort/cpu_provider.cc csrc/ort/kernel.cc csrc/ort/op.cc
+add_library(ortnorm_registry STATIC csrc/registry.cc)
+target_link_libraries(ortnorm_registry PUBLIC ortnorm_cpu)
+
+add_library(ortnorm SHARED csrc/ort/api.cc csrc/ort/cpu_provider.cc csrc/ort/node.cc csrc/ort/op.cc
                            csrc/ort/plugin.cc csrc/ort/shapes.cc)
-target_link_libraries(ortnorm PRIVATE ortnorm_cpu)
+target_link_libraries(ortnorm PRIVATE ortnorm_registry)
 set_target_properties(ortnorm PROPERTIES SUFFIX .so)
 if(NOT APPLE)
   target_link_options(ortnorm PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/csrc/ort/exports.map"
@@ -61,8 +64,8 @@ install(TARGETS ortnorm LIBRARY DESTINATION ortnorm)
 if(ORTNORM_PYTHON)
   set(PYBIND11_FINDPYTHON ON)
   find_package(pybind11 CONFIG REQUIRED)
-  pybind11_add_module(_core NO_EXTRAS csrc/bindings/arrays.cc csrc/bindings/module.cc)
-  target_link_libraries(_core PRIVATE ortnorm_cpu)
+  pybind11_add_module(_core NO_EXTRAS csrc/bindings/arrays.cc csrc/bindings/module.cc csrc/bindings/schemas.cc)
+  target_link_libraries(_core PRIVATE ortnorm_registry)
   install(TARGETS _core LIBRARY DESTINATION ortnorm)
 endif()
 

@@ -28,10 +28,8 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12)
                       "ORTNORM_CUDA=OFF builds without it")
 endif()
 
-add_library(
-  ortnorm_cuda STATIC
-  csrc/cuda/norm/gather.cu csrc/cuda/norm/run.cc csrc/cuda/norm/kernels.cu csrc/cuda/norm/operands.cc csrc/cuda/pow/run.cu
-  csrc/cuda/runtime/launch.cc csrc/cuda/norm/tiling.cc)
+file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS csrc/cuda/*.cc csrc/cuda/*.cu)
+add_library(ortnorm_cuda STATIC ${cuda_sources})
 set_target_properties(ortnorm_cuda PROPERTIES CUDA_STANDARD 17 CUDA_VISIBILITY_PRESET hidden)
 target_include_directories(ortnorm_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 target_link_libraries(ortnorm_cuda PUBLIC ortnorm_core)
@@ -43,11 +41,10 @@ if(ORTNORM_WERROR)
     PRIVATE "$<$<COMPILE_LANGUAGE:CUDA>:--Werror=all-warnings;-Xptxas=--warn-on-spills,--warn-on-local-memory-usage>")
 endif()
 
+target_link_libraries(ortnorm_registry PUBLIC ortnorm_cuda)
 target_sources(ortnorm PRIVATE csrc/ort/cuda_provider.cc)
-target_link_libraries(ortnorm PRIVATE ortnorm_cuda)
 
 if(TARGET _core)
   target_sources(_core PRIVATE csrc/bindings/cuda_arrays.cc csrc/bindings/cuda_module.cc)
-  target_link_libraries(_core PRIVATE ortnorm_cuda)
   target_link_options(_core PRIVATE "LINKER:--exclude-libs,ALL") # PyTorch brings a CUDA runtime of its own
 endif()

@@ -65,13 +65,13 @@ Tensor Arrays::input(const char* name, const py::object& value) {
   return {type, array.data(), shape_of(op_, name, array)};
 }
 
-// The kernels allow the result to be the first input exactly, and no other overlap.
+// An op that works in place allows the result to be the first input exactly. None allows another overlap.
 bool Arrays::can_write_directly(const py::array& out) const {
   if (!is_dense(out)) return false;
   for (std::size_t index = 0; index < inputs_.size(); ++index) {
     const py::array& input = inputs_[index];
-    const bool in_place =
-        index == 0 && input.data() == out.data() && input.nbytes() == out.nbytes() && input.size() == out.size();
+    const bool in_place = in_place_ && index == 0 && input.data() == out.data() && input.nbytes() == out.nbytes() &&
+                          input.size() == out.size();
     if (!in_place && overlap(input, out)) return false;
   }
   return true;

@@ -5,13 +5,13 @@
 
 #include <vector>
 
-#include "ops/norm/plan.h"
+#include "core/call.h"
 
 namespace ortnorm::bindings {
 
 class Arrays {
  public:
-  explicit Arrays(const char* op) : op_(op) {}
+  Arrays(const char* op, bool in_place) : op_(op), in_place_(in_place) {}
 
   // Absent for None. An array is copied only if it is strided, unaligned or byte-swapped.
   Tensor input(const char* name, const pybind11::object& value);
@@ -26,6 +26,7 @@ class Arrays {
   bool can_write_directly(const pybind11::array& out) const;
 
   const char* op_;
+  bool in_place_;
   std::vector<pybind11::array> inputs_;
   std::vector<pybind11::array> outputs_;
   pybind11::object deferred_;  // an `out` that the first result is still to be copied to

@@ -74,12 +74,13 @@ Tensor CudaArrays::input(const char* name, const py::object& value) {
   return inputs_.emplace_back(array.tensor);
 }
 
-// The kernels allow the result to be the first input exactly, and no other overlap.
+// An op that works in place allows the result to be the first input exactly. None allows another overlap.
 bool CudaArrays::can_write_directly(const Borrowed& out) const {
   const Tensor& y = out.tensor;
   for (std::size_t index = 0; index < inputs_.size(); ++index) {
     const Tensor& x = inputs_[index];
-    const bool in_place = index == 0 && x.data == y.data && x.type == y.type && x.shape.count() == y.shape.count();
+    const bool in_place =
+        in_place_ && index == 0 && x.data == y.data && x.type == y.type && x.shape.count() == y.shape.count();
     if (!in_place && begin_of(x) < end_of(y) && begin_of(y) < end_of(x)) return false;
   }
   return out.dense;

@@ -6,7 +6,7 @@
 #include <utility>
 #include <vector>
 
-#include "ops/norm/plan.h"
+#include "core/call.h"
 
 namespace ortnorm::bindings {
 
@@ -14,8 +14,8 @@ namespace ortnorm::bindings {
 // that library's current stream and can be dropped while the kernels are still queued.
 class CudaArrays {
  public:
-  CudaArrays(const char* op, pybind11::object library, int device)
-      : op_(op), library_(std::move(library)), device_(device) {}
+  CudaArrays(const char* op, bool in_place, pybind11::object library, int device)
+      : op_(op), in_place_(in_place), library_(std::move(library)), device_(device) {}
 
   // Absent for None. An array is copied only if it is strided or unaligned.
   Tensor input(const char* name, const pybind11::object& value);
@@ -39,6 +39,7 @@ class CudaArrays {
   bool can_write_directly(const Borrowed& out) const;
 
   const char* op_;
+  bool in_place_;
   pybind11::object library_;
   int device_;
   std::vector<pybind11::object> capsules_;  // each keeps its array alive

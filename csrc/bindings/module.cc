@@ -9,7 +9,8 @@
 #include "bindings/arrays.h"
 #include "bindings/call.h"
 #include "bindings/cuda_module.h"
-#include "cpu/norm/run.h"
+#include "bindings/schemas.h"
+#include "cpu/runtime/dispatch.h"
 #include "cpu/runtime/threads.h"
 
 namespace py = pybind11;
@@ -21,36 +22,14 @@ namespace {
 // `wanted` output slots, of which the first must be 0; it is written to `out` if that is not None.
 std::vector<py::array> run(const std::string& op, const std::vector<py::object>& inputs, const Attributes& attributes,
                            const std::vector<std::size_t>& wanted, const py::object& out, int threads) {
-  const Schema& schema = own_schema(op);
-  Arrays arrays(schema.name);
-  NormPlan plan;
-  const Outputs outputs = plan_call(schema, inputs, attributes, wanted, out, arrays, plan);
-  const cpu::Isa& isa = cpu::select_isa();
+  const Operator& entry = find_operator(op);
+  Arrays arrays(entry.schema.name, entry.in_place);
   {
-    const py::gil_scoped_release unlocked;
+    PythonCall call(entry.schema, inputs, wanted, out, arrays);
     cpu::Threads workers(threads > 0 ? threads : cpu::default_thread_count());
-    if (schema.kind == Kind::kPow) {
-      cpu::run_pow(plan.in.x, plan.in.exponent, plan.shape, outputs[Out::kY], isa, workers.pool());
-    } else {
-      cpu::run_norm(plan, outputs, isa, workers.pool());
-    }
+    entry.cpu.run_once(node_of(entry.schema, attributes), call, {cpu::select_isa(), workers.pool()});
   }
   return arrays.results();
-}
-
-py::dict op_table() {
-  py::dict table;
-  for (const Schema& schema : schemas()) {
-    if (schema.dialect != Dialect::kOwn) continue;
-    py::list inputs;
-    py::list outputs;
-    py::dict attributes;
-    for (const auto& slot : schema.inputs) inputs.append(slot.name);
-    for (const auto& slot : schema.outputs) outputs.append(slot.name);
-    for (const Attribute& attribute : schema.attributes) attributes[attribute.name] = attribute.fallback;
-    table[schema.name] = py::make_tuple(py::tuple(inputs), py::tuple(outputs), attributes, schema.variadic());
-  }
-  return table;
 }
 
 std::vector<std::string> isa_names() {
@@ -66,9 +45,7 @@ PYBIND11_MODULE(_core, module) {
   using namespace ortnorm;
   py::register_local_exception_translator(bindings::translate);
   module.def("run", bindings::run);
-  module.def("op_table", bindings::op_table);
-  module.def("activations",
-             [] { return std::vector<std::string>(std::begin(kActivationNames), std::end(kActivationNames)); });
+  bindings::define_schemas(module);
   module.def("isa", [] { return cpu::select_isa().name; });
   module.def("available_isas", bindings::isa_names);
 #ifdef ORTNORM_WITH_CUDA

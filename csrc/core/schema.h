@@ -1,72 +1,88 @@
-// The operators that the library serves: their slots and attributes.
+// An operator's slots and attributes.
 #pragma once
 
 #include <cstdint>
-#include <optional>
-#include <string>
-#include <variant>
+#include <type_traits>
 #include <vector>
+
+#include "core/attribute.h"
+#include "core/types.h"
 
 namespace ortnorm {
 
 inline constexpr const char* kDomain = "ai.ortnorm";
 
-enum class Kind : std::uint8_t { kGroup, kInstance, kLayer, kRms, kBatch, kPow, kShape };
-
-// What a slot means. Ops of different domains put the same roles in different places, under different names.
-enum class In : std::uint8_t {
-  kX,
-  kScale,
-  kBias,
-  kMean,
-  kVar,
-  kSkip,
-  kSkipBias,
-  kModScale,
-  kModBias,
-  kExponent,
-  kMore
-};
-enum class Out : std::uint8_t { kY, kSum, kMean, kInvStdDev, kRunningMean, kRunningVar };
-inline constexpr int kOutRoles = 6;
-
 // Whose conventions an op follows where they differ from ours.
 enum class Dialect : std::uint8_t { kOwn, kOnnx, kContrib };
 
-template <class Role>
-struct Slot {
-  const char* name;
-  Role role;
-  bool optional;
+// A value of an enum that is a family's own business. Hosts only pass it on.
+class Code {
+ public:
+  Code() = default;
+  template <class Enum, class = std::enable_if_t<std::is_enum_v<Enum>>>
+  constexpr Code(Enum value) : value_(static_cast<std::uint8_t>(value)) {}
+
+  template <class Enum>
+  constexpr Enum as() const {
+    return static_cast<Enum>(value_);
+  }
+  constexpr bool operator==(Code other) const { return value_ == other.value_; }
+  constexpr bool operator!=(Code other) const { return value_ != other.value_; }
+
+ private:
+  std::uint8_t value_ = 0;
 };
 
-using AttributeValue = std::variant<std::int64_t, double, std::string>;
+// Only the last slot can be variadic. It takes one or more tensors.
+enum class Presence : std::uint8_t { kRequired, kOptional, kVariadic };
 
-struct Attribute {
+// Slots of one variable have one element type. kAny is left for the plan to check, and kStash is the type that the
+// attribute stash_type names.
+enum class TypeVariable : std::uint8_t { kAny, kData, kSecond, kStash };
+
+// A type for each variable. Undefined stands for any.
+struct Types {
+  DType data;
+  DType second = DType::kUndefined;
+  DType stash = DType::kUndefined;
+
+  DType operator[](TypeVariable variable) const {
+    const DType types[] = {DType::kUndefined, data, second, stash};
+    return types[static_cast<int>(variable)];
+  }
+};
+
+struct Slot {
   const char* name;
-  std::optional<AttributeValue> fallback;
+  Code role;  // what it means: the ops of a family put the same roles in different places, under different names
+  TypeVariable type;
+  Presence presence = Presence::kRequired;
+
+  bool optional() const { return presence == Presence::kOptional; }
 };
 
 struct Schema {
-  const char* domain;
-  const char* name;
-  Kind kind;
   Dialect dialect;
-  std::vector<Slot<In>> inputs;
-  std::vector<Slot<Out>> outputs;
+  const char* name;
+  Code kind;  // which of its family's ops it is
+  std::vector<Slot> inputs;
+  std::vector<Slot> outputs;
   std::vector<Attribute> attributes;
 
-  bool variadic() const { return inputs.back().role == In::kMore; }
-  // Y takes the scale's type in opset 23's RMS norm, and in the LayerNormalization that onnxruntime's fusions make.
-  bool y_follows_scale() const { return kind == Kind::kRms || (kind == Kind::kLayer && dialect == Dialect::kOnnx); }
-  // The role of a node's input; those past the last slot are variadic.
-  const Slot<In>& input(std::size_t index) const { return inputs[index < inputs.size() ? index : inputs.size() - 1]; }
+  const char* domain() const {
+    if (dialect == Dialect::kOwn) return kDomain;
+    return dialect == Dialect::kOnnx ? "" : "com.microsoft";
+  }
+  bool variadic() const { return inputs.back().presence == Presence::kVariadic; }
+  // The slot of a node's input; those past the last slot are variadic.
+  const Slot& input(std::size_t index) const { return inputs[index < inputs.size() ? index : inputs.size() - 1]; }
 };
 
-// Ours first, then the standard and contrib ops that we can stand in for.
-const std::vector<Schema>& schemas();
-
-// The op of that name in our own domain; refuses an unknown name.
-const Schema& own_schema(const std::string& name);
+// For putting a schema's lists together.
+template <class T>
+std::vector<T> operator+(std::vector<T> head, const std::vector<T>& tail) {
+  head.insert(head.end(), tail.begin(), tail.end());
+  return head;
+}
 
 }  // namespace ortnorm

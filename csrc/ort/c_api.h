@@ -30,7 +30,7 @@ enum class ErrorCode : int { kFail = 1, kInvalidArgument = 2 };
 enum class ElementType : int { kUndefined = 0 };  // the others are numbered as DType
 enum class Characteristic : int { kRequired = 0, kOptional = 1, kVariadic = 2 };
 enum class MemoryType : int { kDefault = 0 };
-enum class AttributeType : int { kInt = 1 };
+enum class AttributeType : int { kInt = 1, kInts = 2 };
 // NOLINTEND(performance-enum-size)
 
 using Status = OrtStatus*;
@@ -98,6 +98,7 @@ struct CustomOp {
   X(99, ReleaseTensorTypeAndShapeInfo, void, Info*) \
   X(130, AddSessionConfigEntry, Status, OrtSessionOptions*, const char*, const char*) \
   X(132, ReleaseAllocator, void, OrtAllocator*) \
+  X(163, KernelInfoGetAttributeArray_int64, Status, const OrtKernelInfo*, const char*, std::int64_t*, std::size_t*) \
   X(193, KernelContext_GetGPUComputeStream, Status, const OrtKernelContext*, void**) \
   X(194, GetTensorMemoryInfo, Status, const OrtValue*, const OrtMemoryInfo**) \
   X(230, KernelInfo_GetInputCount, Status, const OrtKernelInfo*, std::size_t*) \
@@ -105,6 +106,7 @@ struct CustomOp {
   X(233, KernelInfo_GetOutputName, Status, const OrtKernelInfo*, std::size_t, char*, std::size_t*) \
   X(237, HasSessionConfigEntry, Status, const OrtSessionOptions*, const char*, int*) \
   X(238, GetSessionConfigEntry, Status, const OrtSessionOptions*, const char*, char*, std::size_t*) \
+  X(249, KernelInfoGetConstantInput_tensor, Status, const OrtKernelInfo*, std::size_t, int*, const OrtValue**) \
   X(253, KernelContext_GetAllocator, Status, const OrtKernelContext*, const OrtMemoryInfo*, OrtAllocator**) \
   X(267, ShapeInferContext_GetInputCount, Status, const OrtShapeInferContext*, std::size_t*) \
   X(268, ShapeInferContext_GetInputTypeShape, Status, const OrtShapeInferContext*, std::size_t, Info**) \

@@ -1,33 +1,34 @@
-#include <algorithm>
-
-#include "cpu/norm/run.h"
+// The CPU kernels on the session's threads.
+#include "cpu/runtime/dispatch.h"
 #include "ort/api.h"
 #include "ort/provider.h"
 
 namespace ortnorm::ort {
 namespace {
 
-cpu::Pool pool_of(const Call& call) {
-  return {[](void* context, cpu::Pool::Task task, std::size_t count, void* closure) {
-            check(api().KernelContext_ParallelFor(static_cast<OrtKernelContext*>(context), task, count, 0, closure));
-          },
-          call.context};
+void parallel_for(void* context, cpu::Pool::Task task, std::size_t count, void* closure) {
+  check(api().KernelContext_ParallelFor(static_cast<OrtKernelContext*>(context), task, count, 0, closure));
 }
 
-void norm(const Call& call, const NormPlan& plan, const Outputs& outputs) {
-  cpu::run_norm(plan, outputs, call.isa, pool_of(call));
-}
+class CpuRunner final : public Runner {
+ public:
+  CpuRunner(const Operator& op, const Node& node) : kernel_(op.cpu.create(node, {isa_, {}})) {}
 
-void pow(const Call& call, const Tensor& base, const Tensor& exponent, const Dims& shape, void* result) {
-  cpu::run_pow(base, exponent, shape, result, call.isa, pool_of(call));
-}
+  void run(Call& call, OrtKernelContext* context) const override {
+    kernel_->run(call, {isa_, {parallel_for, context}});
+  }
 
-void sizes(const Call& /*call*/, const std::int64_t* values, std::int64_t count, void* result) {
-  std::copy_n(values, count, static_cast<std::int64_t*>(result));
-}
+ private:
+  const cpu::Isa& isa_ = cpu::select_isa();
+  std::unique_ptr<Kernel<cpu::Context>> kernel_;
+};
+
+bool serves(const Operator& op) { return static_cast<bool>(op.cpu); }
+
+std::unique_ptr<Runner> create(const Operator& op, const Node& node) { return std::make_unique<CpuRunner>(op, node); }
 
 }  // namespace
 
-const Provider kCpuProvider = {"CPUExecutionProvider", norm, pow, sizes};
+const Provider kCpuProvider = {"CPUExecutionProvider", true, serves, create};
 
 }  // namespace ortnorm::ort

@@ -13,7 +13,7 @@ namespace {
 // arena knows its stream, and hands it out again only to work that comes later.
 class Device {
  public:
-  explicit Device(const Call& call) : kernel_(call.context) {
+  explicit Device(OrtKernelContext* kernel) : kernel_(kernel) {
     check(api().KernelContext_GetGPUComputeStream(kernel_, &stream_));
   }
   Device(const Device&) = delete;
@@ -51,20 +51,22 @@ class Device {
   std::vector<void*> buffers_;
 };
 
-void norm(const Call& call, const NormPlan& plan, const Outputs& outputs) {
-  cuda::run_norm(plan, outputs, Device(call).context());
-}
+class CudaRunner final : public Runner {
+ public:
+  CudaRunner(const Operator& op, const Node& node) : kernel_(op.cuda.create(node, {})) {}
 
-void pow(const Call& call, const Tensor& base, const Tensor& exponent, const Dims& shape, void* result) {
-  cuda::run_pow(base, exponent, shape, result, Device(call).context());
-}
+  void run(Call& call, OrtKernelContext* context) const override { kernel_->run(call, Device(context).context()); }
 
-void sizes(const Call& call, const std::int64_t* values, std::int64_t count, void* result) {
-  cuda::write_sizes(values, count, static_cast<std::int64_t*>(result), Device(call).context());
-}
+ private:
+  std::unique_ptr<Kernel<cuda::Context>> kernel_;
+};
+
+bool serves(const Operator& op) { return static_cast<bool>(op.cuda); }
+
+std::unique_ptr<Runner> create(const Operator& op, const Node& node) { return std::make_unique<CudaRunner>(op, node); }
 
 }  // namespace
 
-const Provider kCudaProvider = {"CUDAExecutionProvider", norm, pow, sizes};
+const Provider kCudaProvider = {"CUDAExecutionProvider", false, serves, create};
 
 }  // namespace ortnorm::ort

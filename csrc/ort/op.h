@@ -4,22 +4,19 @@
 
 #include <deque>
 
-#include "core/schema.h"
 #include "ort/provider.h"
 
 namespace ortnorm::ort {
 
 struct Op : CustomOp {
-  const Schema* schema;
+  const Operator* entry;
   const Provider* provider;
-  DType data;    // of X
-  DType second;  // of the scale where Y follows it, or of the running statistics
-  DType stash;   // of Mean and InvStdDev
+  Types types;
   int runtime_minor;
 };
 
-// Appends the ops of one schema. A deque, because onnxruntime keeps their addresses.
+// Appends the ops of one entry of the registry. A deque, because onnxruntime keeps their addresses.
 // `runtime_minor` is the 24 of onnxruntime 1.24.
-void append_ops(std::deque<Op>& ops, const Schema& schema, const Provider& provider, int runtime_minor);
+void append_ops(std::deque<Op>& ops, const Operator& entry, const Provider& provider, int runtime_minor);
 
 }  // namespace ortnorm::ort

@@ -16,7 +16,7 @@ namespace {
 
 // Sessions point into this for as long as they live, which may be past static destruction. So it is never freed, and
 // the library is linked never to be unloaded.
-struct Registry {
+struct Domains {
   std::mutex mutex;
   std::deque<Op> ops;
   std::map<std::string, OrtCustomOpDomain*> domains;
@@ -25,10 +25,11 @@ struct Registry {
     OrtCustomOpDomain*& known = domains[name];
     if (known != nullptr) return known;
     const std::size_t first = ops.size();
-    for (const Schema& schema : schemas()) {
-      if (schema.domain == name) append_ops(ops, schema, kCpuProvider, runtime_minor);
+    for (const Operator& entry : operators()) {
+      if (entry.schema.domain() != name) continue;
+      append_ops(ops, entry, kCpuProvider, runtime_minor);
 #ifdef ORTNORM_WITH_CUDA
-      if (schema.domain == name && name == kDomain) append_ops(ops, schema, kCudaProvider, runtime_minor);
+      if (name == kDomain) append_ops(ops, entry, kCudaProvider, runtime_minor);
 #endif
     }
     OrtCustomOpDomain* made = nullptr;
@@ -56,15 +57,15 @@ bool wants_standard_ops(const OrtSessionOptions* options) {
 }
 
 void register_ops(OrtSessionOptions* options, const OrtApi* table, int runtime_minor) {
-  static auto& registry = *new Registry;
-  const std::lock_guard<std::mutex> lock(registry.mutex);
+  static auto& all = *new Domains;
+  const std::lock_guard<std::mutex> lock(all.mutex);
   adopt_api(table);
   cpu::select_isa();
   // A domain added twice fails every session made from the options, so the options remember what they have.
   const auto add = [&](const std::string& domain) {
     const std::string key = "ortnorm.registered." + domain;
     if (has_entry(options, key)) return;
-    check(api().AddCustomOpDomain(options, registry.domain(domain, runtime_minor)));
+    check(api().AddCustomOpDomain(options, all.domain(domain, runtime_minor)));
     check(api().AddSessionConfigEntry(options, key.c_str(), "1"));
   };
   add(kDomain);

@@ -1,24 +1,25 @@
 // Where kernels run.
 #pragma once
 
-#include "cpu/norm/loops.h"
-#include "ops/norm/plan.h"
+#include <memory>
+
 #include "ort/c_api.h"
+#include "registry.h"
 
 namespace ortnorm::ort {
 
-// One run of one node.
-struct Call {
-  OrtKernelContext* context;
-  const cpu::Isa& isa;
+// A kernel together with its way to the provider's threads or stream.
+class Runner {
+ public:
+  virtual ~Runner() = default;
+  virtual void run(Call& call, OrtKernelContext* context) const = 0;
 };
 
 struct Provider {
   const char* name;
-  void (*norm)(const Call& call, const NormPlan& plan, const Outputs& outputs);
-  void (*pow)(const Call& call, const Tensor& base, const Tensor& exponent, const Dims& shape, void* result);
-  // Puts sizes that the host knows into an output.
-  void (*sizes)(const Call& call, const std::int64_t* sizes, std::int64_t count, void* result);
+  bool on_host;
+  bool (*serves)(const Operator& op);
+  std::unique_ptr<Runner> (*create)(const Operator& op, const Node& node);
 };
 
 extern const Provider kCpuProvider;

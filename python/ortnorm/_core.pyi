@@ -1,12 +1,35 @@
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 from numpy.typing import ArrayLike, NDArray
 
+class _Slot(TypedDict):
+    name: str
+    optional: bool
+    variadic: bool  # only the last input; it takes one or more tensors
+
+class _Attribute(TypedDict):
+    name: str
+    type: Literal["INT", "FLOAT", "STRING", "INTS"]  # of the canonical value, as ONNX names it
+    default: int | float | str | list[int] | None
+    required: bool
+
+class _Schema(TypedDict):
+    domain: str  # "ai.ortnorm", or "" and "com.microsoft" for the ops that the plugin can stand in for
+    name: str
+    inputs: list[_Slot]
+    outputs: list[_Slot]
+    attributes: list[_Attribute]
+
+def schemas() -> list[_Schema]: ...
+
+# A canonical value for each of the op's attributes: None where there is neither a value nor a default. Raises TypeError
+# or ValueError, as "op: problem", for just the attributes that the kernel refuses. Like it, ignores unknown names.
+def attributes(op: str, given: dict[str, object], domain: str = "ai.ortnorm") -> dict[str, Any]: ...
 def run(
     op: str,
     inputs: Sequence[ArrayLike | None],
-    attributes: Mapping[str, int | float | str],
+    attributes: Mapping[str, int | float | str | Sequence[int]],
     wanted: Sequence[int],
     out: NDArray[Any] | None,
     threads: int,
@@ -15,7 +38,7 @@ def run(
 def run_cuda(  # only if cuda_built()
     op: str,
     inputs: Sequence[object],
-    attributes: Mapping[str, int | float | str],
+    attributes: Mapping[str, int | float | str | Sequence[int]],
     wanted: Sequence[int],
     out: object,
     library: object,
@@ -23,7 +46,6 @@ def run_cuda(  # only if cuda_built()
     stream: int,
     /,
 ) -> list[Any]: ...
-def op_table() -> dict[str, tuple[tuple[str, ...], tuple[str, ...], dict[str, int | float | str | None], bool]]: ...
 def activations() -> list[str]: ...
 def isa() -> str: ...
 def available_isas() -> list[str]: ...

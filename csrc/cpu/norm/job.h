@@ -69,7 +69,7 @@ struct Job {
   const Outputs& outputs;
   const Isa& isa;
   const Pool& pool;
-  const Kernels<C>& kernels = kernels_for<C>(isa, plan.in.x.type);
+  const Kernels<C>& kernels = loops_for<Kernels, C>(isa, plan.in.x.type);
   const Source source{plan, outputs, isa};
   const Spread spread{plan.config.kind() != Kind::kRms, plan.config.epsilon};
   const std::int64_t element = size_of(plan.in.x.type);
@@ -93,9 +93,9 @@ struct Job {
     Scratch<C> room(tile.rows * tile.width);
     C* wide = room.data();
     for (std::int64_t row = 0; row < tile.rows; ++row) {
-      kernels.widen(advance(tile.x, row * tile.stride * element), wide + row * tile.width, tile.width);
+      read_as(isa, advance(tile.x, row * tile.stride * element), plan.in.x.type, wide + row * tile.width, tile.width);
     }
-    map(kernels_for<C>(isa, kTypeOf<C>), Tile{wide, tile.rows, tile.width, tile.width},
+    map(loops_for<Kernels, C>(isa, kTypeOf<C>), Tile{wide, tile.rows, tile.width, tile.width},
         Target{wide, config.activation, config.alpha, spread.centered, false, 0});
     for (std::int64_t row = 0; row < tile.rows; ++row) {
       void* y = advance(outputs[Out::kY], (begin + row * tile.stride) * size_of(plan.y_type));

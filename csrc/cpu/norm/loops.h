@@ -1,10 +1,10 @@
-// The loops that are compiled once per instruction set, behind plain function pointers.
-// This header is part of those units, so it holds no function bodies.
+// The norms' loops for each instruction set.
 #pragma once
 
 #include <cstdint>
 
 #include "core/types.h"
+#include "cpu/runtime/isa.h"
 #include "ops/activation.h"
 #include "ops/norm/moments.h"
 
@@ -68,9 +68,6 @@ struct Addend {
   std::int64_t step;
 };
 
-// The scalar exponents that have a loop of their own.
-enum class Power : std::uint8_t { kOne, kSquare, kCube, kFourth, kRoot, kInverseRoot, kInverse, kInverseSquare };
-
 // For one element type. C is its compute type: double for float64, otherwise float.
 template <class C>
 struct Kernels {
@@ -91,23 +88,8 @@ struct Kernels {
   void (*weigh_columns)(const Tile& tile, const Target& target, Statistics<C> statistics, Weights<C> weights);
 
   void (*add)(Addend a, Addend b, Addend c, void* sum, std::int64_t count);
-  void (*power)(const void* x, Power power, void* y, std::int64_t count);
-  void (*widen)(const void* x, C* y, std::int64_t count);
-  void (*narrow)(const C* x, void* y, std::int64_t count);
 };
 
-struct Isa {
-  const char* name;
-  Kernels<float> float32;
-  Kernels<float> float16;
-  Kernels<float> bfloat16;
-  Kernels<double> float64;
-};
-
-// clang-format off
-namespace baseline { extern const Isa kIsa; }
-namespace avx2 { extern const Isa kIsa; }
-namespace avx512 { extern const Isa kIsa; }
-// clang-format on
+ORTNORM_DECLARE_LOOPS(ByType<Kernels>)
 
 }  // namespace ortnorm::cpu

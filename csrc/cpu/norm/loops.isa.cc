@@ -1,19 +1,22 @@
-// Compiled once for each instruction set, with ORTNORM_ISA naming it.
 #include "cpu/norm/loops.h"
 
 #include "cpu/norm/maps.h"
 #include "cpu/norm/statistics.h"
 
-#define ORTNORM_QUOTE(name) #name
-#define ORTNORM_NAME(name) ORTNORM_QUOTE(name)
-
-namespace ortnorm::cpu::ORTNORM_ISA {
+namespace ortnorm::cpu {
+namespace ORTNORM_ISA {
+namespace {
 
 template <class T>
-constexpr Kernels<Compute<T>> kKernels = {moments<T>,  row_statistics<T>, column_statistics<T>, merge_columns<T>,
-                                          map_rows<T>, map_columns<T>,    weigh_rows<T>,        weigh_columns<T>,
-                                          add<T>,      power<T>,          widen_all<T>,         narrow_all<T>};
+constexpr Kernels<Compute<T>> kLoops = {moments<T>,       row_statistics<T>, column_statistics<T>,
+                                        merge_columns<T>, map_rows<T>,       map_columns<T>,
+                                        weigh_rows<T>,    weigh_columns<T>,  add<T>};
 
-const Isa kIsa = {ORTNORM_NAME(ORTNORM_ISA), kKernels<float>, kKernels<Half>, kKernels<BFloat16>, kKernels<double>};
+constexpr ByType<Kernels> kAllLoops = {kLoops<float>, kLoops<Half>, kLoops<BFloat16>, kLoops<double>};
 
-}  // namespace ortnorm::cpu::ORTNORM_ISA
+}  // namespace
+}  // namespace ORTNORM_ISA
+
+ORTNORM_DEFINE_LOOPS(ByType<Kernels>, kAllLoops)
+
+}  // namespace ortnorm::cpu

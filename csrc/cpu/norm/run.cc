@@ -36,9 +36,9 @@ void walk(const NormPlan& plan, const Outputs& outputs, const Isa& isa, const Po
 
 }  // namespace
 
-void run_norm(const NormPlan& plan, const Outputs& outputs, const Isa& isa, const Pool& pool) {
-  if (plan.shape.count() == 0) return report_empty(plan, outputs, isa);
-  (plan.in.x.type == DType::kFloat64 ? walk<double> : walk<float>)(plan, outputs, isa, pool);
+void run_norm(const NormPlan& plan, const Outputs& outputs, const Context& context) {
+  if (plan.shape.count() == 0) return report_empty(plan, outputs, context.isa);
+  (plan.in.x.type == DType::kFloat64 ? walk<double> : walk<float>)(plan, outputs, context.isa, context.pool);
 }
 
 }  // namespace ortnorm::cpu

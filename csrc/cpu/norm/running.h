@@ -1,7 +1,7 @@
 // The outputs of BatchNorm in training mode, other than Y.
 #pragma once
 
-#include "cpu/norm/loops.h"
+#include "cpu/runtime/isa.h"
 #include "ops/norm/moments.h"
 #include "ops/norm/plan.h"
 

@@ -12,7 +12,8 @@ Source::Source(const NormPlan& plan, const Outputs& outputs, const Isa& isa)
     : element_(size_of(plan.in.x.type)),
       count_(plan.shape.count()),
       x_(plan.in.x.data),
-      add_(plan.in.x.type == DType::kFloat64 ? isa.float64.add : kernels_for<float>(isa, plan.in.x.type).add),
+      add_(plan.in.x.type == DType::kFloat64 ? loops_for<ByType<Kernels>>(isa).float64.add
+                                             : loops_for<Kernels, float>(isa, plan.in.x.type).add),
       staged_(outputs[Out::kSum] != nullptr ? outputs[Out::kSum] : outputs[Out::kY]),
       // Parts that interleave finely are not worth reading where they are.
       always_staged_(plan.has_addend() || outputs[Out::kSum] != nullptr ||

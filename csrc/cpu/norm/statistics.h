@@ -9,8 +9,7 @@
 #pragma once
 
 #include "cpu/norm/loops.h"
-#include "cpu/norm/maps.h"
-#include "cpu/simd/simd.h"
+#include "cpu/simd/fill.h"
 
 namespace ortnorm::cpu::ORTNORM_ISA {
 

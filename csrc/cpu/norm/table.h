@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "cpu/norm/loops.h"
+#include "cpu/runtime/isa.h"
 #include "cpu/runtime/scratch.h"
 #include "ops/norm/plan.h"
 

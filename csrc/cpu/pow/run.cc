@@ -1,11 +1,12 @@
-#include "ops/pow/plan.h"
+#include "cpu/pow/run.h"
 
 #include <optional>
 #include <utility>
 
 #include "core/broadcast.h"
-#include "cpu/norm/run.h"
+#include "cpu/pow/loops.h"
 #include "cpu/runtime/convert.h"
+#include "ops/pow/element.h"
 
 namespace ortnorm::cpu {
 namespace {
@@ -47,13 +48,18 @@ Loop loop_for(DType base, DType exponent) {
 
 }  // namespace
 
-void run_pow(const Tensor& base, const Tensor& exponent, const Dims& shape, void* result, const Isa& isa,
-             const Pool& pool) {
+void run_pow(const PowPlan& plan, const Outputs& outputs, const Context& context) {
+  const Tensor& base = plan.base;
+  const Tensor& exponent = plan.exponent;
+  const Dims& shape = plan.shape;
+  void* result = outputs[{}];
+  const auto& [isa, pool] = context;
   const std::int64_t count = shape.count();
   if (count == 0) return;
   const std::int64_t element = size_of(base.type);
   if (const std::optional<Power> known = common_power(exponent); known && is_float(base.type)) {
-    const auto kernel = base.type == DType::kFloat64 ? isa.float64.power : kernels_for<float>(isa, base.type).power;
+    const auto kernel = base.type == DType::kFloat64 ? loops_for<ByType<PowLoops>>(isa).float64.power
+                                                     : loops_for<PowLoops, float>(isa, base.type).power;
     return pool.for_ranges(count, element, [&, power = *known](std::int64_t first, std::int64_t length) {
       kernel(advance(base.data, first * element), power, advance(result, first * element), length);
     });

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <type_traits>
 
+#include "cpu/runtime/convert_loops.h"
 #include "cpu/runtime/dispatch.h"
 
 namespace ortnorm::cpu {
@@ -16,7 +17,9 @@ inline void* advance(void* p, std::int64_t bytes) { return static_cast<char*>(p)
 
 template <class C>
 void read_as(const Isa& isa, const void* from, DType type, C* to, std::int64_t count) {
-  if ((type == DType::kFloat64) == std::is_same_v<C, double>) return kernels_for<C>(isa, type).widen(from, to, count);
+  if ((type == DType::kFloat64) == std::is_same_v<C, double>) {
+    return loops_for<ConvertLoops, C>(isa, type).widen(from, to, count);
+  }
   visit_float(type, [&](auto tag) {
     const auto* values = static_cast<const decltype(tag)*>(from);
     for (std::int64_t i = 0; i < count; ++i) to[i] = static_cast<C>(widen(values[i]));
@@ -25,7 +28,9 @@ void read_as(const Isa& isa, const void* from, DType type, C* to, std::int64_t c
 
 template <class C>
 void write_as(const Isa& isa, const C* from, void* to, DType type, std::int64_t count) {
-  if ((type == DType::kFloat64) == std::is_same_v<C, double>) return kernels_for<C>(isa, type).narrow(from, to, count);
+  if ((type == DType::kFloat64) == std::is_same_v<C, double>) {
+    return loops_for<ConvertLoops, C>(isa, type).narrow(from, to, count);
+  }
   visit_float(type, [&](auto tag) {
     auto* values = static_cast<decltype(tag)*>(to);
     for (std::int64_t i = 0; i < count; ++i) values[i] = narrow<decltype(tag)>(from[i]);

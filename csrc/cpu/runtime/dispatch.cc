@@ -13,8 +13,13 @@
 
 namespace ortnorm::cpu {
 
-#if defined(__x86_64__)
 namespace {
+
+constexpr Isa kBaseline{"baseline", IsaId::baseline};
+
+#if defined(__x86_64__)
+[[maybe_unused]] constexpr Isa kAvx2{"avx2", IsaId::avx2};
+[[maybe_unused]] constexpr Isa kAvx512{"avx512", IsaId::avx512};
 
 [[maybe_unused]] bool runs_avx2() {
   unsigned eax = 0;
@@ -31,18 +36,19 @@ namespace {
          __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
 }
 
-}  // namespace
 #endif
+
+}  // namespace
 
 std::vector<const Isa*> available_isas() {
   std::vector<const Isa*> isas;
 #if defined(ORTNORM_WITH_AVX512)
-  if (runs_avx512()) isas.push_back(&avx512::kIsa);
+  if (runs_avx512()) isas.push_back(&kAvx512);
 #endif
 #if defined(ORTNORM_WITH_AVX2)
-  if (runs_avx2()) isas.push_back(&avx2::kIsa);
+  if (runs_avx2()) isas.push_back(&kAvx2);
 #endif
-  isas.push_back(&baseline::kIsa);
+  isas.push_back(&kBaseline);
   return isas;
 }
 
@@ -51,9 +57,9 @@ const Isa& select_isa() {
   const char* wanted = std::getenv("ORTNORM_ISA");
   if (wanted == nullptr || *wanted == '\0') return *isas.front();
 #if defined(__x86_64__)
-  if (strcasecmp(wanted, "sse2") == 0) return baseline::kIsa;
+  if (strcasecmp(wanted, "sse2") == 0) return kBaseline;
 #elif defined(__aarch64__)
-  if (strcasecmp(wanted, "neon") == 0) return baseline::kIsa;
+  if (strcasecmp(wanted, "neon") == 0) return kBaseline;
 #endif
   std::string names;
   for (const Isa* isa : isas) {

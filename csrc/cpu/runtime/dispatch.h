@@ -4,7 +4,8 @@
 #include <type_traits>
 #include <vector>
 
-#include "cpu/norm/loops.h"
+#include "core/types.h"
+#include "cpu/runtime/isa.h"
 
 namespace ortnorm::cpu {
 
@@ -14,14 +15,26 @@ std::vector<const Isa*> available_isas();
 // The one that ORTNORM_ISA names at the time of the call, or else the best. Refuses one that is not available.
 const Isa& select_isa();
 
-// C must be the compute type of `type`.
-template <class C>
-const Kernels<C>& kernels_for(const Isa& isa, DType type) {
+template <class Loops>
+const Loops& loops_for([[maybe_unused]] const Isa& isa) {
+#if defined(ORTNORM_WITH_AVX512)
+  if (isa.id == IsaId::avx512) return compiled_loops<Loops, IsaId::avx512>();
+#endif
+#if defined(ORTNORM_WITH_AVX2)
+  if (isa.id == IsaId::avx2) return compiled_loops<Loops, IsaId::avx2>();
+#endif
+  return compiled_loops<Loops, IsaId::baseline>();
+}
+
+// From a ByType table. C must be the compute type of `type`.
+template <template <class> class Loops, class C>
+const Loops<C>& loops_for(const Isa& isa, DType type) {
+  const auto& all = loops_for<ByType<Loops>>(isa);
   if constexpr (std::is_same_v<C, double>) {
-    return isa.float64;
+    return all.float64;
   } else {
-    if (type == DType::kFloat16) return isa.float16;
-    return type == DType::kBFloat16 ? isa.bfloat16 : isa.float32;
+    if (type == DType::kFloat16) return all.float16;
+    return type == DType::kBFloat16 ? all.bfloat16 : all.float32;
   }
 }
 

@@ -52,31 +52,79 @@ __attribute__((noinline)) inline Doubles gelu(Doubles y) {
   return y;
 }
 
-// Calls body(f, cheap), where f applies the activation to a vector of C, in an instruction or three if `cheap`.
+// apply(y, alpha) is the activation of a vector, in an instruction or three if it is Cheap.
+template <Activation>
+struct Formula;
+
+template <>
+struct Formula<Activation::kNone> {
+  using Cheap = std::true_type;
+  template <class C>
+  static ORTNORM_INLINE Vector<C> apply(Vector<C> y, C /*alpha*/) {
+    return y;
+  }
+};
+
+template <>
+struct Formula<Activation::kRelu> {
+  using Cheap = std::true_type;
+  template <class C>
+  static ORTNORM_INLINE Vector<C> apply(Vector<C> y, C /*alpha*/) {
+    return positive_part(y);
+  }
+};
+
+template <>
+struct Formula<Activation::kLeakyRelu> {
+  using Cheap = std::true_type;
+  template <class C>
+  static ORTNORM_INLINE Vector<C> apply(Vector<C> y, C alpha) {
+    return y < Vector<C>{} ? y * alpha : y;
+  }
+};
+
+template <>
+struct Formula<Activation::kSilu> {
+  using Cheap = std::false_type;
+  template <class C>
+  static ORTNORM_INLINE Vector<C> apply(Vector<C> y, C /*alpha*/) {
+    return gate(y, y);
+  }
+};
+
+template <>
+struct Formula<Activation::kGelu> {
+  using Cheap = std::false_type;
+  template <class C>
+  static ORTNORM_INLINE Vector<C> apply(Vector<C> y, C /*alpha*/) {
+    return gelu(y);
+  }
+};
+
+// (1 + tanh(u)) / 2 = sigmoid(2u), with u = sqrt(2 / pi) * (y + 0.044715 y^3)
+template <>
+struct Formula<Activation::kGeluTanh> {
+  using Cheap = std::false_type;
+  template <class C>
+  static ORTNORM_INLINE Vector<C> apply(Vector<C> y, C /*alpha*/) {
+    constexpr double kLinear = 1.5957691216057308;
+    return gate(y, y * mul_add(y * y, splat<C>(kLinear * 0.044715), splat<C>(kLinear)));
+  }
+};
+
+// Calls body(f, cheap), where f applies the activation to a vector of C.
 template <class C, class Body>
 ORTNORM_INLINE void with_activation(Activation activation, double alpha, Body&& body) {
-  using V = Vector<C>;
-  switch (activation) {
-    case Activation::kNone:
-      return body([](V y) ORTNORM_LAMBDA { return y; }, std::true_type{});
-    case Activation::kRelu:
-      return body([](V y) ORTNORM_LAMBDA { return positive_part(y); }, std::true_type{});
-    case Activation::kLeakyRelu:
-      return body([slope = static_cast<C>(alpha)](V y) ORTNORM_LAMBDA -> V { return y < V{} ? y * slope : y; },
-                  std::true_type{});
-    case Activation::kSilu:
-      return body([](V y) ORTNORM_LAMBDA { return gate(y, y); }, std::false_type{});
-    case Activation::kGelu:
-      return body([](V y) ORTNORM_LAMBDA { return gelu(y); }, std::false_type{});
-    case Activation::kGeluTanh:
-      // (1 + tanh(u)) / 2 = sigmoid(2u), with u = sqrt(2 / pi) * (y + 0.044715 y^3)
-      return body(
-          [](V y) ORTNORM_LAMBDA {
-            constexpr double kLinear = 1.5957691216057308;
-            return gate(y, y * mul_add(y * y, splat<C>(kLinear * 0.044715), splat<C>(kLinear)));
-          },
-          std::false_type{});
-  }
+  const auto call = [&](auto formula) ORTNORM_LAMBDA {
+    using F = decltype(formula);
+    body([slope = static_cast<C>(alpha)](Vector<C> y) ORTNORM_LAMBDA { return F::template apply<C>(y, slope); },
+         typename F::Cheap{});
+  };
+#define ORTNORM_CASE(enumerator, name) \
+  case Activation::enumerator:         \
+    return call(Formula<Activation::enumerator>{});
+  switch (activation) { ORTNORM_ACTIVATIONS(ORTNORM_CASE) }
+#undef ORTNORM_CASE
 }
 
 // For paths too rare to be compiled once for each activation.

@@ -1,7 +1,7 @@
 // Vectors of the widest kind that this unit is compiled for. The only file with intrinsics.
 //
-// Everything under isa/ lives in the unit's own namespace and calls no inline function from outside it: the linker
-// keeps one copy of each such function, and it could be the AVX-512 one.
+// Everything in a *.isa.cc unit lives in the unit's own namespace and calls no inline function from outside it: the
+// linker keeps one copy of each such function, and it could be the AVX-512 one.
 #pragma once
 
 #include <cstdint>

@@ -28,15 +28,6 @@ void launch_gather(const Tensor& from, const Dims& shape, std::int64_t run, std:
   launch(kernel, elementwise_grid(job.count), context, job);
 }
 
-// The sizes travel as the kernel's argument: a copy from host memory could wait for the stream, and a CUDA graph would
-// replay it from an address that is gone.
-struct Sizes {
-  std::int64_t values[kWarp];
-  std::int64_t* to;
-};
-
-__global__ void store_sizes(const __grid_constant__ Sizes sizes) { sizes.to[threadIdx.x] = sizes.values[threadIdx.x]; }
-
 }  // namespace
 
 void expand(const Tensor& from, const Dims& shape, void* to, const Context& context) {
@@ -45,15 +36,6 @@ void expand(const Tensor& from, const Dims& shape, void* to, const Context& cont
 
 void scatter_runs(const Tensor& from, std::int64_t run, std::int64_t pitch, void* to, const Context& context) {
   launch_gather(from, from.shape, run, pitch, to, context);
-}
-
-void write_sizes(const std::int64_t* sizes, std::int64_t count, std::int64_t* result, const Context& context) {
-  for (std::int64_t done = 0; done < count; done += kWarp) {
-    const auto length = static_cast<int>(std::min<std::int64_t>(count - done, kWarp));
-    Sizes arguments{{}, result + done};
-    std::copy_n(sizes + done, length, arguments.values);
-    launch(store_sizes, {1, length}, context, arguments);
-  }
 }
 
 }  // namespace ortnorm::cuda

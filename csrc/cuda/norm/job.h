@@ -15,12 +15,12 @@
 #include <cstdint>
 
 #include "core/types.h"
+#include "cuda/runtime/device.h"
 #include "ops/activation.h"
 #include "ops/norm/moments.h"
 
 namespace ortnorm::cuda {
 
-inline constexpr int kPackBytes = 16;
 // Two blocks of these sizes fit on a multiprocessor with 64 and with 80 registers to a thread. With sets side by side a
 // thread holds a scaling for each element of a pack.
 inline constexpr int kMaxThreads = 512;

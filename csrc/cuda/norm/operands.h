@@ -3,6 +3,7 @@
 
 #include "cuda/norm/job.h"
 #include "cuda/runtime/device.h"
+#include "ops/norm/plan.h"
 
 namespace ortnorm::cuda {
 

@@ -4,8 +4,8 @@
 #include "core/error.h"
 #include "cuda/norm/kernels.h"
 #include "cuda/norm/operands.h"
+#include "cuda/norm/run.h"
 #include "cuda/norm/tiling.h"
-#include "cuda/runtime/device.h"
 #include "cuda/runtime/launch.h"
 
 namespace ortnorm::cuda {

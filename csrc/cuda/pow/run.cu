@@ -1,7 +1,7 @@
 #include "core/broadcast.h"
-#include "cuda/norm/job.h"
+#include "cuda/pow/run.h"
 #include "cuda/runtime/elementwise.cuh"
-#include "ops/pow/plan.h"
+#include "ops/pow/element.h"
 
 namespace ortnorm::cuda {
 namespace {
@@ -107,7 +107,11 @@ __global__ void __launch_bounds__(kElementwiseThreads) pow_scalar(const __grid_c
 
 }  // namespace
 
-void run_pow(const Tensor& base, const Tensor& exponent, const Dims& shape, void* result, const Context& context) {
+void run_pow(const PowPlan& plan, const Outputs& outputs, const Context& context) {
+  const Tensor& base = plan.base;
+  const Tensor& exponent = plan.exponent;
+  const Dims& shape = plan.shape;
+  void* result = outputs[{}];
   const std::int64_t count = shape.count();
   if (count == 0) return;
   const PowJob job{

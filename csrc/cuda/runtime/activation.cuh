@@ -14,19 +14,67 @@ ORTNORM_DEVICE double gate(double x, double t) { return x / (1 + ::exp(-t)); }
 ORTNORM_DEVICE float error_function(float x) { return ::erff(x); }
 ORTNORM_DEVICE double error_function(double x) { return ::erf(x); }
 
-// A NaN stays a NaN in all of them.
+// apply(x, alpha) is the activation. A NaN stays a NaN in all of them.
+template <Activation>
+struct Formula;
+
+template <>
+struct Formula<Activation::kNone> {
+  template <class R>
+  static ORTNORM_DEVICE R apply(R x, R /*alpha*/) {
+    return x;
+  }
+};
+
+template <>
+struct Formula<Activation::kRelu> {
+  template <class R>
+  static ORTNORM_DEVICE R apply(R x, R /*alpha*/) {
+    return x < 0 ? R(0) : x;
+  }
+};
+
+template <>
+struct Formula<Activation::kLeakyRelu> {
+  template <class R>
+  static ORTNORM_DEVICE R apply(R x, R alpha) {
+    return x < 0 ? x * alpha : x;
+  }
+};
+
+template <>
+struct Formula<Activation::kSilu> {
+  template <class R>
+  static ORTNORM_DEVICE R apply(R x, R /*alpha*/) {
+    return gate(x, x);
+  }
+};
+
+template <>
+struct Formula<Activation::kGelu> {
+  template <class R>
+  static ORTNORM_DEVICE R apply(R x, R /*alpha*/) {
+    return R(0.5) * x * (1 + error_function(x * R(0.70710678118654752)));
+  }
+};
+
+// (1 + tanh(u)) / 2 = sigmoid(2u), with u = sqrt(2 / pi) * (x + 0.044715 x^3)
+template <>
+struct Formula<Activation::kGeluTanh> {
+  template <class R>
+  static ORTNORM_DEVICE R apply(R x, R /*alpha*/) {
+    return gate(x, R(1.5957691216057308) * x * (1 + R(0.044715) * x * x));
+  }
+};
+
 template <class R, int N>
 ORTNORM_DEVICE void activate(Pack<R, N>& pack, Activation activation, R alpha) {
-  const auto map = [&](auto f) { each<N>([&](int i) { pack.at[i] = f(pack.at[i]); }); };
-  if (activation == Activation::kNone) return;
-  if (activation == Activation::kSilu) return map([](R x) { return gate(x, x); });
-  if (activation == Activation::kRelu) return map([](R x) { return x < 0 ? R(0) : x; });
-  if (activation == Activation::kLeakyRelu) return map([&](R x) { return x < 0 ? x * alpha : x; });
-  if (activation == Activation::kGelu) {
-    return map([](R x) { return R(0.5) * x * (1 + error_function(x * R(0.70710678118654752))); });
+#define ORTNORM_CASE(enumerator, name)                                                                      \
+  if (activation == Activation::enumerator) {                                                               \
+    return each<N>([&](int i) { pack.at[i] = Formula<Activation::enumerator>::apply(pack.at[i], alpha); }); \
   }
-  // (1 + tanh(u)) / 2 = sigmoid(2u), with u = sqrt(2 / pi) * (x + 0.044715 x^3)
-  map([](R x) { return gate(x, R(1.5957691216057308) * x * (1 + R(0.044715) * x * x)); });
+  ORTNORM_ACTIVATIONS(ORTNORM_CASE)
+#undef ORTNORM_CASE
 }
 
 }  // namespace ortnorm::cuda

@@ -1,25 +1,21 @@
-// The ops on a CUDA device. Callers need no CUDA header.
+// What a host lends to a CUDA kernel. Callers need no CUDA header.
 #pragma once
 
 #include <cstdint>
 #include <functional>
 
-#include "core/tensor.h"
-#include "ops/norm/plan.h"
-
 namespace ortnorm::cuda {
 
+// The widest access to device memory.
+inline constexpr int kPackBytes = 16;
+
+// Entry points queue work on the stream and return: they never wait for the device, so a CUDA graph can capture them.
+// A launch that fails throws std::runtime_error.
 struct Context {
   void* stream = nullptr;  // a cudaStream_t of the current device
   // Scratch on that device, aligned to 16 bytes, which must last until the work queued by this call has run.
   std::function<void*(std::int64_t bytes)> allocate;
 };
-
-// These queue work on the stream and return: they never wait for the device, so a CUDA graph can capture them.
-// A launch that fails throws std::runtime_error.
-void run_norm(const NormPlan& plan, const Outputs& outputs, const Context& context);
-void run_pow(const Tensor& base, const Tensor& exponent, const Dims& shape, void* result, const Context& context);
-void write_sizes(const std::int64_t* sizes, std::int64_t count, std::int64_t* result, const Context& context);
 
 // 0 when there is no driver.
 int device_count();

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 
+#include "core/tensor.h"
 #include "cuda/runtime/device.h"
 
 namespace ortnorm::cuda {

@@ -1,16 +1,18 @@
-// A node's attributes, validated.
+// A norm's attributes, validated.
 #pragma once
 
 #include <cstdint>
-#include <functional>
-#include <limits>
-#include <optional>
 
-#include "core/schema.h"
-#include "core/types.h"
+#include "core/call.h"
 #include "ops/activation.h"
 
 namespace ortnorm {
+
+enum class Kind : std::uint8_t { kGroup, kInstance, kLayer, kRms, kBatch };
+
+// The roles of the slots.
+enum class In : std::uint8_t { kX, kScale, kBias, kMean, kVar, kSkip, kSkipBias, kModScale, kModBias, kMore };
+enum class Out : std::uint8_t { kY, kSum, kMean, kInvStdDev, kRunningMean, kRunningVar };
 
 struct Config {
   const Schema* schema = nullptr;
@@ -26,25 +28,15 @@ struct Config {
   double momentum = 0;
   bool spatial = true;     // false: BatchNormalization-7 with parameters for every element of a sample
   std::int64_t block = 0;  // if not 0, the data is really laid out [N, C / block, spatial..., block]
-  std::int64_t start = 0;
-  std::int64_t end = std::numeric_limits<std::int64_t>::max();
 
   const char* op() const { return schema->name; }
-  Kind kind() const { return schema->kind; }
+  Kind kind() const { return schema->kind.as<Kind>(); }
 };
 
-// The attribute of that name, if the node has it.
-using AttributeSource = std::function<std::optional<AttributeValue>(const char* name)>;
+// Y takes the scale's type in opset 23's RMS norm, and in the LayerNormalization that onnxruntime's fusions make.
+inline bool y_follows_scale(const Schema& schema) { return schema.outputs[0].type == TypeVariable::kSecond; }
 
-// `outputs` is how many outputs the node lists.
-Config parse_config(const Schema& schema, const AttributeSource& source, std::size_t outputs = 1);
-
-struct AxisRange {
-  std::int64_t first;
-  std::int64_t count;
-};
-
-// The axes that Shape reports.
-AxisRange shape_slice(const Config& config, std::int64_t rank);
+// Validates all of the schema's attributes, and keeps those that a norm has.
+Config configure_norm(const Node& node);
 
 }  // namespace ortnorm

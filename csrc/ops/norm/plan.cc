@@ -37,8 +37,10 @@ void check_types(const char* op, Inputs& in) {
 }
 
 void check_present(const Schema& schema, Inputs& in) {
-  for (const Slot<In>& slot : schema.inputs) {
-    if (slot.role != In::kMore && !slot.optional && !in.slot(slot.role)) {
+  for (const Slot& slot : schema.inputs) {
+    // Roles after the norm's own belong to a family that builds on it.
+    const auto role = slot.role.as<In>();
+    if (role < In::kMore && !slot.optional() && !in.slot(role)) {
       fail(schema.name, slot.name, " is missing, but it is required");
     }
   }
@@ -134,7 +136,7 @@ void plan_axes(NormPlan& plan) {
                                  Named{"mod_bias", in.mod_bias}}) {
     align(plan, parameter);
   }
-  if (in.scale && config.schema->y_follows_scale()) plan.y_type = in.scale.type;
+  if (in.scale && y_follows_scale(*config.schema)) plan.y_type = in.scale.type;
 }
 
 void frame_vector(const NormPlan& plan, const Named& parameter) {
@@ -211,11 +213,11 @@ void check_blocks(const NormPlan& plan) {
 
 Tensor& Inputs::slot(In role) {
   if (role == In::kMore) return more.emplace_back();
-  Tensor* const slots[] = {&x, &scale, &bias, &mean, &var, &skip, &skip_bias, &mod_scale, &mod_bias, &exponent};
+  Tensor* const slots[] = {&x, &scale, &bias, &mean, &var, &skip, &skip_bias, &mod_scale, &mod_bias};
   return *slots[static_cast<int>(role)];
 }
 
-OutputSpec NormPlan::output(Out role) const {
+OutputSpec NormPlan::output(Code role) const {
   if (role == Out::kY) return {y_type, shape};
   if (role == Out::kSum) return {in.x.type, shape};
   if (config.kind() == Kind::kBatch) {

@@ -10,24 +10,11 @@
 namespace ortnorm {
 
 struct Inputs {
-  Tensor x, scale, bias, mean, var, skip, skip_bias, mod_scale, mod_bias, exponent;
+  Tensor x, scale, bias, mean, var, skip, skip_bias, mod_scale, mod_bias;
   std::vector<Tensor> more;
 
   // The place for an input of that role; a new one each time for In::kMore.
   Tensor& slot(In role);
-};
-
-// Dense buffers by role; null for those that nobody wants. Y may be X itself; nothing else overlaps.
-struct Outputs {
-  void* buffers[kOutRoles] = {};
-
-  void*& operator[](Out role) { return buffers[static_cast<int>(role)]; }
-  void* operator[](Out role) const { return buffers[static_cast<int>(role)]; }
-};
-
-struct OutputSpec {
-  DType type;
-  Dims shape;
 };
 
 // Sum is seen as [outer, middle, inner]:
@@ -60,7 +47,7 @@ struct NormPlan {
   bool has_addend() const { return in.skip || in.skip_bias; }
 
   // Refuses an output that this call does not have.
-  OutputSpec output(Out role) const;
+  OutputSpec output(Code role) const;
 };
 
 // Checks plan.in against plan.config and fills in the rest. The caller builds the plan in place because it is large.

@@ -1,20 +1,13 @@
 // Puts the CUDA provider's adapter in the CPU provider's place, where any onnxruntime will call it.
 #include "ort/provider.h"
 
-#include "cpu/runtime/dispatch.h"
 #include "device.h"
 #include "ort/api.h"
 
 namespace ortnorm {
 
-const cpu::Isa& cpu::select_isa() {
-  static const Isa none{};
-  return none;
-}
-
 // kCudaProvider is a constant, so it is there before this is initialized.
-const ort::Provider ort::kCpuProvider = {"CPUExecutionProvider", kCudaProvider.norm, kCudaProvider.pow,
-                                         kCudaProvider.sizes};
+const ort::Provider ort::kCpuProvider = {"CPUExecutionProvider", true, kCudaProvider.serves, kCudaProvider.create};
 
 }  // namespace ortnorm
 

@@ -1,16 +1,13 @@
-// Pow: validation, and the value of one element, which host and device code share.
+// The value of one element of Pow, which host and device code share.
 #pragma once
 
 #include <cmath>
 #include <cstdint>
 #include <type_traits>
 
-#include "core/tensor.h"
+#include "core/types.h"
 
 namespace ortnorm {
-
-// Checks the types and gives the shape of the result, which has the base's type.
-Dims plan_pow(const Tensor& base, const Tensor& exponent);
 
 // Exact modulo 2^64. With a negative exponent it is 1 / base^|exponent| truncated, and 0 for a base of 0.
 ORTNORM_HOST_DEVICE inline std::int64_t integer_power(std::int64_t base, bool negative, std::uint64_t magnitude) {
