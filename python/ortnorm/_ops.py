@@ -29,5 +29,14 @@ class Op:
         return self.inputs[:-1] if self.variadic else self.inputs
 
 
-OPS: Mapping[str, Op] = {name: Op(*schema) for name, schema in _core.op_table().items()}
+OPS: Mapping[str, Op] = {
+    schema["name"]: Op(
+        tuple(slot["name"] for slot in schema["inputs"]),
+        tuple(slot["name"] for slot in schema["outputs"]),
+        {attribute["name"]: attribute["default"] for attribute in schema["attributes"]},
+        schema["inputs"][-1]["variadic"],
+    )
+    for schema in _core.schemas()
+    if schema["domain"] == DOMAIN
+}
 ACTIVATIONS = tuple(_core.activations())
