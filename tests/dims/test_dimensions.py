@@ -1,5 +1,6 @@
 """The public API, rule by rule."""
 
+import numpy as np
 import pytest
 
 from ortnorm import dims
@@ -27,6 +28,13 @@ def analyze(inputs, nodes, outputs="float[] y", **constants):
         ("float[B,T,8] x", "s = Shape<start=1, end=-1>(x)  y = ConstantOfShape(s)", {}, ("T",)),
         ("float[B,T,8] x", "y, z = Split<axis=2, num_outputs=2>(x)", {}, ("B", "T", 4)),
         ("float[B,T,8] x", "y = Slice(x, a, b, c)", {"a": [0, -3], "b": [2**63 - 1, 99], "c": [1, 2]}, ("B", "T", 3)),
+        ("float[B,3,5,8] x", "y = Resize(x, , s)", {"s": np.float32([1, 1, 2, 0.5])}, ("B", 3, 10, 4)),
+        ("float[B,3,5,8] x", "y = Resize<axes=[-1]>(x, , , s)", {"s": [7]}, ("B", 3, 5, 7)),
+        ("float[B,3,H] x, float[B,3,W] z", "s = Shape(z)  y = Resize(x, , , s)", {}, ("B", 3, "W")),
+        ("float[B,3,8] x", "y = MaxPool<kernel_shape=[3], strides=[2], ceil_mode=1>(x)", {}, ("B", 3, 4)),
+        ("float[B,3,8] x", "y = ConvTranspose<strides=[2]>(x, w)", {"w": (3, 5, 2)}, ("B", 5, 16)),
+        ("float[B,8,2,3] x", "y = DepthToSpace<blocksize=2>(x)", {}, ("B", 2, 4, 6)),
+        ("float[B,T,8] x", 'y = Einsum<equation="...c,dc">(x, w)', {"w": (3, 8)}, ("B", "T", 3)),
         ("float[B,T,8] x", 'y = Einsum<equation="btc->tb">(x)', {}, ("T", "B")),
         (
             "float[B,T,8] x",
@@ -48,6 +56,11 @@ def test_products_commute_and_sums_too():
     assert found.same_shape("a", "b")
     assert found.same_shape("c", "y")
     assert not found.same_dim("a", 0, "y", 0)
+
+
+def test_equal_sizes_stay_equal_when_resized_alike():
+    nodes = "t = Relu(x)  y = Resize(x, , s)  z = Resize(t, , s)"
+    assert analyze("float[B,3,H] x", nodes, s=np.float32([1, 1, 0.7])).same_shape("y", "z")
 
 
 @pytest.mark.parametrize("size", ["?", "None", "unk"])

@@ -6,8 +6,11 @@ and edits leave them stale.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
+import numpy.typing as npt
 import onnx_ir as ir
 
 from ortnorm._graph import (
@@ -21,7 +24,7 @@ from ortnorm._graph import (
     standard_opset,
     subgraphs,
 )
-from ortnorm.dims import _layout_rules, _math_rules, _schemas  # noqa: F401 (importing registers the rules)
+from ortnorm.dims import _layout_rules, _math_rules, _schemas, _window_rules  # noqa: F401 (importing registers the rules)
 from ortnorm.dims._facts import RULES, UNKNOWN, Call, Fact, NotKnownError, normalize_axis, tensor_fact
 from ortnorm.dims._sizes import Size, Symbols
 
@@ -40,6 +43,7 @@ class Analysis:
         self.symbols = Symbols()
         self.malformed: set[ir.Node] = set()
         self._model = model
+        self._trusts_names = bool(trusted_names)
         self._opset = standard_opset(model)
         self._facts: dict[ir.Value, Fact] = {}
         # Nested loops are walked again for each guess at their state. This bounds the total.
@@ -68,10 +72,10 @@ class Analysis:
             return value.const_value if value.is_initializer() else None
         return constant_tensor(node.attributes) if qualified_name(node) == "Constant" else None
 
-    def _short_tensor(self, value: ir.Value) -> ir.TensorProtocol | None:
-        tensor = self.stored_tensor(value)
-        array = read_tensor(tensor) if tensor is not None and tensor.size <= 2 * MAX_RANK else None
-        return None if array is None else ir.Tensor(array)
+    def _short_input(self, node: ir.Node, index: int) -> npt.NDArray[Any] | None:
+        value = node.inputs[index] if index < len(node.inputs) else None
+        tensor = None if value is None else self.stored_tensor(value)
+        return read_tensor(tensor) if tensor is not None and tensor.size <= 2 * MAX_RANK else None
 
     def _declared(self, value: ir.Value, trusted_names: Collection[str] = ()) -> Fact:
         if value.shape is None or not isinstance(value.type, ir.TensorType):
@@ -109,7 +113,9 @@ class Analysis:
             elif (bound := bindings.get(attribute.ref_attr_name)) is not None:
                 attributes[name] = ir.Attr(name, bound.type, bound.value)
         inputs = [None if value is None else self[value] for value in node.inputs]
-        call = Call(qualified_name(node), inputs, attributes, len(node.outputs), self.symbols, always_runs)
+        stored = functools.partial(self._short_input, node)
+        op, count = qualified_name(node), len(node.outputs)
+        call = Call(op, inputs, attributes, count, self.symbols, always_runs, self._trusts_names, stored)
 
         facts: Sequence[Fact] = ()
         bodies = [body for _, body in subgraphs(node)]
@@ -126,13 +132,16 @@ class Analysis:
                 if call.op in ("If", "Loop", "Scan"):
                     facts, bodies = self._control_flow(call, bindings), []
                 elif not bodies:
-                    facts = _schemas.infer(node, call, self._opset, self._short_tensor)
+                    facts = _schemas.infer(node, call, self._opset)
             except _RULE_FAILURES:
                 pass
         for body in bodies:  # Nothing is known of their inputs, and any guess made about them is withdrawn.
             self._walk(body, (), bindings)
         for index, value in enumerate(node.outputs):
-            self[value] = self._checked(facts[index] if index < len(facts) else UNKNOWN, value)
+            fact = facts[index] if index < len(facts) else UNKNOWN
+            if fact.dtype is None and node not in self.malformed:
+                fact = fact._replace(dtype=_schemas.shared_type(node, call, self._opset, index))
+            self[value] = self._checked(fact, value)
 
     def _apply_rule(self, call: Call) -> list[Fact]:
         try:

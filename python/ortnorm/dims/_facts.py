@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy.typing as npt
 import onnx_ir as ir
 
 from ortnorm._graph import MAX_RANK, read_tensor
@@ -59,6 +60,10 @@ class Call:
     output_count: int
     symbols: Symbols
     always_runs: bool
+    trusts_names: bool
+    """Whether the inputs are taken to be as their author meant them, and not whatever onnxruntime lets through."""
+    stored: Callable[[int], npt.NDArray[Any] | None]
+    """Gives an input's contents, if it is a short tensor that the model stores."""
 
     def attr(self, name: str, default: Any = None) -> Any:
         return self.attributes[name].value if name in self.attributes else default
@@ -98,6 +103,11 @@ class Call:
             raise NotKnownError
         return known
 
+    def floats(self, index: int) -> list[float] | None:
+        """The numbers in a stored input. None if it is absent or unknown."""
+        array = self.stored(index)
+        return None if array is None else [float(number) for number in array.flat]
+
     def require_equal(self, a: Size, b: Size) -> None:
         """The node fails unless a = b. That tells of the whole graph only if the node is sure to run."""
         if self.always_runs:
@@ -132,3 +142,8 @@ def rule(ops: str) -> Callable[[Rule], Rule]:
         return function
 
     return register
+
+
+def contrib(ops: str) -> str:
+    """The names of onnxruntime's own ops, for `rule`."""
+    return "".join(f" com.microsoft.{op}" for op in ops.split())

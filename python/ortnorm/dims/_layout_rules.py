@@ -134,15 +134,20 @@ def _concat(call: Call) -> Fact:
         raise NotKnownError
     axis = normalize_axis(call.attr("axis"), len(shapes[0]))
     complete = len(shapes) == len(indices)
-    filled = [shape for shape in shapes if 0 not in shape] or shapes
+    # onnxruntime lets an empty part have any shape, so the other sizes are those of the parts that are not.
+    filled = [shape for shape in shapes if isinstance(shape[axis], int) and 0 not in shape]
+    agree = bool(filled) or call.trusts_names
+    filled = filled or [shape for shape in shapes if 0 not in shape] or shapes
     result = []
     for index, sizes in enumerate(zip(*filled, strict=True)):
         if index == axis:
             result.append(call.symbols.add(*(shape[axis] for shape in shapes)) if complete else call.symbols.fresh())
-            continue
-        for size in sizes[1:]:
-            call.require_equal(sizes[0], size)
-        result.append(next((size for size in sizes if isinstance(size, int)), sizes[0]))
+        elif agree or (complete and len(set(sizes)) == 1):
+            for size in sizes[1:]:
+                call.require_equal(sizes[0], size)
+            result.append(next((size for size in sizes if isinstance(size, int)), sizes[0]))
+        else:
+            result.append(call.symbols.fresh())
     if len(result) == 1 and isinstance(result[0], int) and result[0] <= 2 * MAX_RANK:
         return Fact(tuple(result), tuple(entry for index in indices for entry in call.entries(index)))
     return Fact(tuple(result))

@@ -1,23 +1,19 @@
-"""Rules of the ops that compute: elementwise, reductions, products, windows and norms."""
+"""Rules of the ops that compute: elementwise, reductions, products and norms."""
 
 from __future__ import annotations
 
 import onnx_ir as ir
 
 from ortnorm._ops import OPS
-from ortnorm.dims._facts import UNKNOWN, Call, Fact, NotKnownError, normalize_axis, rule
+from ortnorm.dims._facts import UNKNOWN, Call, Fact, NotKnownError, contrib, normalize_axis, rule
 from ortnorm.dims._sizes import Shape, Size, Symbols, product
-
-
-def _contrib(ops: str) -> str:
-    return "".join(f" com.microsoft.{op}" for op in ops.split())
 
 
 @rule(
     "Abs Ceil Celu Clip Cos CumSum Elu Erf Exp Floor Gelu HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log LogSoftmax "
     "LpNormalization LRN MeanVarianceNormalization Mish Neg Not PRelu Reciprocal Relu Round ScatterElements ScatterND "
     "Selu Sigmoid Sign Sin Softmax Softplus Softsign Sqrt Swish Tan Tanh Trilu"
-    + _contrib("BiasAdd BiasGelu BiasSoftmax FastGelu Gelu GroupNorm QuickGelu RotaryEmbedding")
+    + contrib("BiasAdd BiasGelu BiasSoftmax FastGelu Gelu GroupNorm QuickGelu RotaryEmbedding")
 )
 def _same_shape(call: Call) -> Fact:
     return Fact(call.fact(0).shape)
@@ -86,19 +82,19 @@ def _global_pool(call: Call) -> Fact:
     return Fact(tuple(size if axis < 2 else 1 for axis, size in enumerate(call.shape())))
 
 
-@rule("MatMul MatMulInteger" + _contrib("DynamicQuantizeMatMul MatMulIntegerToFloat"))
+@rule("MatMul MatMulInteger" + contrib("DynamicQuantizeMatMul MatMulIntegerToFloat"))
 def _matmul(call: Call) -> Fact:
     a, b = call.shape(0), call.shape(1)
     call.require_equal(a[-1], b[-2:][0])
     return Fact((*call.broadcast((a[:-2], b[:-2])), *a[-2:-1], *(b[-1:] if len(b) > 1 else ())))
 
 
-@rule(_contrib("MatMulNBits"))
+@rule(contrib("MatMulNBits"))
 def _packed_matmul(call: Call) -> Fact:
     return Fact((*call.shape()[:-1], call.symbols.dimension(int(call.attr("N")))))
 
 
-@rule("Gemm" + _contrib("FusedGemm"))
+@rule("Gemm" + contrib("FusedGemm"))
 def _gemm(call: Call) -> Fact:
     a, b = (call.unknown(2) if call.fact(index).shape is None else call.shape(index) for index in (0, 1))
     rows, inner = a[::-1] if call.attr("transA", 0) else a
@@ -107,56 +103,45 @@ def _gemm(call: Call) -> Fact:
     return Fact((rows, columns))
 
 
-def _windows(call: Call, sizes: Shape, kernel: Shape) -> Shape:
-    """The spatial sizes after a convolution, its transpose or a pooling."""
-    symbols, rank = call.symbols, len(sizes)
-    strides, dilations = call.attr("strides") or [1] * rank, call.attr("dilations") or [1] * rank
-    mode, extra = call.attr("auto_pad", "NOTSET"), call.attr("output_padding") or [0] * rank
-    pads = (mode != "VALID" and call.attr("pads")) or [0] * 2 * rank
-    result = []
-    for axis, (size, taps, stride) in enumerate(zip(sizes, kernel, strides, strict=True)):
-        if stride < 1:
+@rule("Einsum")
+def _einsum(call: Call) -> Fact:
+    """Axes that share a letter broadcast, as onnxruntime has it. onnx takes the size of the first."""
+    operands, arrow, result = call.attr("equation").replace(" ", "").replace("...", ".").partition("->")
+    if not arrow:
+        result = "." + "".join(sorted(c for c in operands if c.isalpha() and operands.count(c) == 1))
+    spans: dict[str, list[Shape]] = {".": []}
+    for index, term in enumerate(operands.split(",")):
+        shape, start = call.shape(index), 0
+        for letter in term:
+            end = start + (len(shape) - len(term) + 1 if letter == "." else 1)
+            spans.setdefault(letter, []).append(shape[start:end])
+            start = end
+        if start != len(shape):
             raise NotKnownError
-        reach = symbols.add(product((symbols.subtract(taps, 1), dilations[axis])), 1 - pads[axis] - pads[axis + rank])
-        same = mode.startswith("SAME")
-        length: Size
-        if call.op == "ConvTranspose" and not same and "output_shape" not in call.attributes:
-            length = symbols.add(product((symbols.subtract(size, 1), stride)), reach, extra[axis])
-        elif call.op == "ConvTranspose" or (call.attr("ceil_mode", 0) and stride > 1) or (same and dilations[axis] > 1):
-            length = symbols.fresh()  # Runtimes and opsets disagree on these.
-        elif same:
-            length = symbols.floor_divide(symbols.add(size, stride - 1), stride)
-        elif isinstance(size, int) and isinstance(reach, int) and size < reach:
-            length = symbols.fresh()
-        else:
-            length = symbols.add(symbols.floor_divide(symbols.subtract(size, reach), stride), 1)
-        result.append(symbols.dimension(length))
-    return tuple(result)
+    return Fact(tuple(size for letter in result for size in call.broadcast(spans[letter])))
 
 
-@rule("Conv ConvInteger ConvTranspose" + _contrib("FusedConv"))
-def _conv(call: Call) -> Fact:
-    x = call.unknown(len(call.shape(1))) if call.fact(0).shape is None else call.shape(0)
-    weights = call.unknown(len(x)) if call.fact(1).shape is None else call.shape(1)
-    per_group = product((weights[1], call.attr("group", 1)))
-    consumed, produced = (weights[0], per_group) if call.op == "ConvTranspose" else (per_group, weights[0])
-    call.require_equal(x[1], consumed)
-    return Fact((x[0], produced, *_windows(call, x[2:], weights[2:])))
+@rule("Attention")
+def _standard_attention(call: Call) -> list[Fact]:
+    """onnx's inference reads an unknown size as 0 here."""
+    query, value = call.shape(0), call.shape(2)[-1]
+    if len(query) == 3:
+        value = product((call.symbols.floor_divide(value, call.attr("kv_num_heads")), call.attr("q_num_heads")))
+    return [Fact((*query[:-1], value)), *(Fact(call.unknown(4)) for _ in range(3))]
 
 
-@rule("AveragePool LpPool MaxPool")
-def _pool(call: Call) -> list[Fact]:
-    x = call.shape()
-    shape = (*x[:2], *_windows(call, x[2:], tuple(call.attr("kernel_shape"))))
-    return [Fact(shape), Fact(shape, dtype=ir.DataType.INT64)]
+@rule("NonZero")
+def _nonzero(call: Call) -> Fact:
+    """For a scalar, onnxruntime gives one row and the standard none."""
+    return Fact((len(call.fact(0).shape or ()) or call.symbols.fresh(), call.symbols.fresh()))
 
 
-@rule(_contrib("Attention GroupQueryAttention MultiHeadAttention"))
+@rule(contrib("Attention GroupQueryAttention MultiHeadAttention"))
 def _attention(call: Call) -> list[Fact]:
     return [Fact((*call.shape()[:2], call.symbols.fresh()))]
 
 
-@rule(_contrib("EmbedLayerNormalization"))
+@rule(contrib("EmbedLayerNormalization"))
 def _embedding(call: Call) -> list[Fact]:
     return [Fact((*call.shape(0), call.shape(2)[-1]), dtype=call.fact(2).dtype)]
 
@@ -186,7 +171,7 @@ def _layer_norm(call: Call) -> list[Fact]:
     return [Fact(shape, dtype=call.fact(1).dtype), *_statistics(call, shape)]
 
 
-@rule(_contrib("SkipLayerNormalization SkipSimplifiedLayerNormalization SkipGroupNorm"))
+@rule(contrib("SkipLayerNormalization SkipSimplifiedLayerNormalization SkipGroupNorm"))
 def _skip_norm(call: Call) -> list[Fact]:
     grouped = call.op.endswith("GroupNorm")
     result = Fact(call.fact(0).shape, dtype=call.fact(0).dtype or call.fact(3 if grouped else 2).dtype)
