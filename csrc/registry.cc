@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "cpu/norm/run.h"
+#include "cpu/norm_conv/run.h"
 #include "cpu/pow/run.h"
 #include "cpu/shape/run.h"
 #include "cuda/norm/run.h"
@@ -56,6 +57,7 @@ void add(std::vector<Operator>& all) {
 std::vector<Operator> make_operators() {
   std::vector<Operator> all;
   add<kNormFamily, Entry<cpu::run_norm>, Entry<cuda::run_norm>>(all);
+  add<kNormConvFamily, Entry<cpu::run_norm_conv, cpu::ConvState>>(all);
   add<kPowFamily, Entry<cpu::run_pow>, Entry<cuda::run_pow>>(all);
   add<kShapeFamily, Entry<cpu::run_shape>, Entry<cuda::run_shape>>(all);
   return all;

@@ -8,7 +8,8 @@
 
 namespace ortnorm {
 
-enum class Kind : std::uint8_t { kGroup, kInstance, kLayer, kRms, kBatch };
+// kNone is for an op of another family that joins channels as a norm does, and takes no statistics.
+enum class Kind : std::uint8_t { kGroup, kInstance, kLayer, kRms, kBatch, kNone };
 
 // The roles of the slots.
 enum class In : std::uint8_t { kX, kScale, kBias, kMean, kVar, kSkip, kSkipBias, kModScale, kModBias, kMore };

@@ -1,0 +1,11 @@
+// Convolutions that apply a norm as they load their input: GroupNormConv, InstanceNormConv, BatchNormConv and Conv.
+#pragma once
+
+#include "core/family.h"
+#include "ops/norm_conv/plan.h"
+
+namespace ortnorm {
+
+extern const Family<ConvConfig, ConvPlan> kNormConvFamily;
+
+}  // namespace ortnorm

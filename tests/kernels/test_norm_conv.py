@@ -1,0 +1,155 @@
+"""The norms with a convolution against float64, on every instruction set."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from support.conv import CONVS, check_conv, conv_calls, oracle, plain_call, run_conv
+
+
+def check_on_any_threads(op, inputs, attributes, outputs=("Y",)):
+    results = run_conv(op, inputs, outputs, **attributes)
+    check_conv(op, inputs, results, attributes)
+    for name, got in run_conv(op, inputs, outputs, threads=3, **attributes).items():
+        assert got.tobytes() == results[name].tobytes(), f"{name} depends on the thread count"
+
+
+@pytest.mark.parametrize("op", CONVS)
+@settings(max_examples=120)
+@given(st.data())
+def test_random_calls(isa, op, data):
+    inputs, outputs, attributes = data.draw(conv_calls(op))
+    check_on_any_threads(op, inputs, attributes, outputs)
+
+
+# Each is large along the axis that kernels cut into pieces, and no size is a multiple of a tile.
+LARGE = {
+    "3x3, many tiles": ((2, 9, 83, 101), 11, (3, 3), {}),
+    "3x3, many channels": ((1, 300, 9, 11), 150, (3, 3), {}),
+    "3x3, many small samples": ((37, 12, 5, 6), 21, (3, 3), {}),
+    "3x3, one long row": ((1, 5, 2, 3001), 7, (3, 3), {"pad_mode": "reflect"}),
+    "3x3, upsampled": ((1, 40, 21, 27), 26, (3, 3), {"upsample": [2, 2], "pad_mode": "wrap"}),
+    "3x3x3": ((1, 20, 7, 22, 19), 14, (3, 3, 3), {"pad_mode": "edge"}),
+    "3 taps": ((2, 70, 1501), 35, (3,), {}),
+    "5 taps": ((1, 270, 203), 50, (5,), {"pad_mode": "reflect"}),
+    "7 taps": ((1, 18, 5003), 19, (7,), {}),
+    "1x1": ((2, 270, 23, 29), 70, (1, 1), {}),
+    "strided": ((1, 70, 61, 47), 40, (3, 3), {"strides": [2, 2]}),
+    "dilated": ((1, 40, 1203), 30, (7,), {"dilations": [3], "pads": [9, 9]}),
+    "transposed": ((1, 70, 17, 21), 20, (4, 4), {"transposed": 1, "strides": [2, 2], "pads": [1] * 4}),
+    "2,560 channels": ((1, 2560, 8, 8), 20, (3, 3), {}),
+    "2,560 channels, 1x1": ((1, 2560, 8, 8), 20, (1, 1), {}),
+}
+
+
+@pytest.mark.parametrize("case", LARGE)
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_large_calls(isa, case, dtype):
+    shape, filters, kernel, attributes = LARGE[case]
+    inputs, attributes = plain_call("GroupNormConv", shape, filters, kernel, dtype, **attributes)
+    rng = np.random.default_rng(1)
+    result = oracle("GroupNormConv", inputs, **attributes)["Y"].shape
+    inputs["X"] = np.split(inputs["X"][0], [shape[1] // 3], 1)
+    inputs["embedding"] = rng.standard_normal((*result[:2], *[1] * len(kernel))).astype(dtype)
+    inputs["residual"] = rng.standard_normal(result).astype(dtype)
+    check_on_any_threads("GroupNormConv", inputs, attributes)
+
+
+@pytest.mark.parametrize("op", CONVS[:3])
+@pytest.mark.parametrize("kernel", [(3, 3), (1, 1), (7,), (3, 3, 3)], ids=str)
+def test_a_mean_of_10_000_deviations(isa, op, kernel):
+    inputs, attributes = plain_call(op, (2, 16, *[11] * len(kernel)), 9, kernel)
+    inputs["X"][0] += 1e4
+    if op == "BatchNormConv":
+        inputs["mean"] += 1e4
+    check_on_any_threads(op, inputs, attributes)
+
+
+@pytest.mark.parametrize("op", CONVS)
+@pytest.mark.parametrize("kernel", [(3, 3), (1, 1), (5,), (3, 3, 3)], ids=str)
+def test_a_nan_stays_in_its_tile_and_sample(isa, op, kernel):
+    inputs, attributes = plain_call(op, (3, 4, *[5] * (len(kernel) - 1), 41), 5, kernel)
+    clean = run_conv(op, inputs, **attributes)["Y"]
+    inputs["X"][0][(1, 2, *[2] * (len(kernel) - 1), 20)] = np.nan
+    got = run_conv(op, inputs, **attributes)["Y"]
+    assert np.isnan(got[np.isnan(oracle(op, inputs, **attributes)["Y"])]).all()
+    np.testing.assert_array_equal(got[[0, 2]], clean[[0, 2]])
+    if op in ("Conv", "BatchNormConv"):  # No statistics carry it further, and no tile is more than 8 wide.
+        far = np.abs(np.arange(41) - 20) >= 8 + kernel[-1] // 2
+        np.testing.assert_array_equal(got[..., far], clean[..., far])
+
+
+@pytest.mark.parametrize("op", CONVS)
+@pytest.mark.parametrize("shape", [(0, 4, 6, 6), (2, 4, 1, 1), (2, 4, 0, 5)], ids=str)
+def test_degenerate_sizes(isa, op, shape):
+    inputs, attributes = plain_call(op, shape, 3, (3, 3), pads=[2, 1, 2, 1])
+    check_on_any_threads(op, inputs, attributes, ["Y"] if op == "Conv" else ["Y", "Sum"])
+
+
+@pytest.mark.parametrize("name", ["X", "residual"])
+def test_out_may_be_an_input(name):
+    inputs, attributes = plain_call("Conv", (1, 8, 20, 20), 8, (3, 3))
+    inputs["residual"] = inputs["X"][0][..., ::-1].copy()
+    want = run_conv("Conv", inputs, **attributes)["Y"]
+    out = inputs["X"][0] if name == "X" else inputs[name]
+    assert run_conv("Conv", inputs, out=out, **attributes)["Y"] is out
+    np.testing.assert_array_equal(out, want)
+
+
+def ones(*shape, dtype=np.float32):
+    return np.ones(shape, dtype)
+
+
+TRANSPOSED = {"transposed": 1, "W": ones(4, 3, 3, 3)}
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"X": []}, "X is missing"),
+        ({"X": [ones(1, 4)]}, r"X has shape \[1,4\].*3, 4 or 5"),
+        ({"X": [ones(1, 4, 5, 6, dtype=np.float64)]}, "X has type float64.*float32 or float16"),
+        ({"X": [ones(1, 2, 5, 6), None]}, "a joined input is missing"),
+        ({"X": [ones(1, 2, 5, 6), ones(1, 2, 5, 7)]}, r"a joined input has shape \[1,2,5,7\]"),
+        ({"X": [ones(1, 4, 0, 6)], "pads": [2] * 4, "pad_mode": "edge"}, "axis 2 of X is empty"),
+        ({"W": None}, "W is missing"),
+        ({"W": ones(3, 4, 3, 3, dtype=np.float16)}, "W has type float16.*type of X"),
+        ({"W": ones(3, 4, 3)}, r"W has shape \[3,4,3\].*rank of X"),
+        ({"W": ones(3, 5, 3, 3)}, r"W has shape \[3,5,3,3\].*axis 1 must match the channels"),
+        ({"W": ones(0, 4, 3, 3)}, "W has shape.*each size must be at least 1"),
+        ({"W": ones(3, 4, 6, 3)}, "axis 2 of X has size 5 once padded.*dilated kernel's, 6"),
+        ({"B": ones(4)}, r"B has shape \[4\].*\[3\]"),
+        ({"embedding": ones(1, 2, 1, 1)}, r"embedding has shape \[1,2,1,1\].*broadcast.*\[1,3,3,4\]"),
+        ({"residual": ones(1, 1, 3, 3, 4)}, "residual has shape.*no higher rank"),
+        ({"residual": ones(1, dtype=np.float16)}, "residual has type float16"),
+        ({"scale": ones(3)}, r"scale has shape \[3\]"),
+        ({"num_groups": 3}, "X has 4 channels.*must divide"),
+        ({"output_activation": "?"}, r"output_activation is '\?'"),
+        ({"pad_mode": "mirror"}, "pad_mode is 'mirror'.*constant, reflect, edge or wrap"),
+        ({"pads": [1, 1, 1]}, r"pads is \[1,1,1\].*two entries"),
+        ({"pads": [0, 0, -1, 0]}, "pads is.*at least 0"),
+        ({"pads": [1, 1]}, "pads is for 1 spatial axes, but W.*has 2"),
+        ({"pads": [5, 0, 0, 0], "pad_mode": "reflect"}, "pads has 5 for axis 2.*below that axis's size, 5"),
+        ({"pads": [2**62] * 4}, "the attributes make axis 2 too long"),
+        ({"pads": [2**40] * 4, "strides": [2**45] * 2}, "the result would have shape"),
+        ({"strides": 2}, "strides is 2.*list"),
+        ({"strides": []}, "strides is empty.*one or more"),
+        ({"strides": [1, 0]}, r"strides is \[1,0\].*at least 1"),
+        ({"strides": [1, 1], "dilations": [1]}, r"dilations is \[1\].*as many spatial axes as strides, 2"),
+        ({"dilations": [1, 2**63 - 1]}, "the attributes make axis 3 too long"),
+        ({"upsample": [2**59, 1]}, "the attributes make axis 2 too long"),
+        ({"output_padding": [0, 1]}, "output_padding has an entry of 1.*without transposed"),
+        ({"transposed": 1}, "W has shape.*axis 0 must match the channels"),
+        ({**TRANSPOSED, "output_padding": [0, 1]}, "output_padding has an entry of 1.*below the stride, 1"),
+        ({**TRANSPOSED, "pad_mode": "edge"}, "pad_mode is 'edge'.*transposed"),
+        ({**TRANSPOSED, "upsample": [2, 2]}, "upsample has an entry of 2.*transposed"),
+        ({**TRANSPOSED, "dilations": [2, 2]}, "dilations has an entry of 2.*transposed"),
+        ({**TRANSPOSED, "pads": [4, 0, 3, 0]}, "pads crop 7 from axis 2.*its 7"),
+    ],
+)
+def test_errors(change, message):
+    call = {"X": [ones(1, 4, 5, 6)], "W": ones(3, 4, 3, 3), "num_groups": 2} | change
+    inputs = {name: call.pop(name) for name in ("X", "W", "B", "embedding", "residual", "scale") if name in call}
+    with pytest.raises((ValueError, TypeError), match=f"^GroupNormConv: {message}"):
+        run_conv("GroupNormConv", inputs, **call)
