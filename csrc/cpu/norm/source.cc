@@ -8,6 +8,11 @@
 
 namespace ortnorm::cpu {
 
+// Parts that interleave finely are not worth reading where they are.
+bool Source::always_stages(const NormPlan& plan) {
+  return plan.has_addend() || (!plan.in.more.empty() && (plan.channels_last || plan.inner < kMinRun));
+}
+
 Source::Source(const NormPlan& plan, const Outputs& outputs, const Isa& isa)
     : element_(size_of(plan.in.x.type)),
       count_(plan.shape.count()),
@@ -15,9 +20,7 @@ Source::Source(const NormPlan& plan, const Outputs& outputs, const Isa& isa)
       add_(plan.in.x.type == DType::kFloat64 ? loops_for<ByType<Kernels>>(isa).float64.add
                                              : loops_for<Kernels, float>(isa, plan.in.x.type).add),
       staged_(outputs[Out::kSum] != nullptr ? outputs[Out::kSum] : outputs[Out::kY]),
-      // Parts that interleave finely are not worth reading where they are.
-      always_staged_(plan.has_addend() || outputs[Out::kSum] != nullptr ||
-                     (!plan.in.more.empty() && (plan.channels_last || plan.inner < kMinRun))) {
+      always_staged_(outputs[Out::kSum] != nullptr || always_stages(plan)) {
   const auto join = [&](const Tensor& part) {
     const std::int64_t size = part.shape.count(plan.axis, part.shape.rank());
     if (size > 0) parts_.push_back({part.data, period_, size});

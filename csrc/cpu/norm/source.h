@@ -31,6 +31,9 @@ class Source {
  public:
   Source(const NormPlan& plan, const Outputs& outputs, const Isa& isa);
 
+  // Whether it makes every piece, even if Sum is not wanted.
+  static bool always_stages(const NormPlan& plan);
+
   // Each element is staged once.
   Tile stage(const Region& region) const;
   // The same again, for a region that was staged with these bounds or that lies within extent(region.begin).

@@ -1,18 +1,21 @@
 // The norm_conv family's entry point on the CPU.
 #pragma once
 
-#include <vector>
+#include <optional>
 
+#include "cpu/norm_conv/weights.h"
+#include "cpu/runtime/census.h"
 #include "cpu/runtime/context.h"
 #include "ops/norm_conv/family.h"
 
 namespace ortnorm::cpu {
 
-// Built once for a node, and only read after that.
+// Built once for a node.
 struct ConvState {
   ConvState(const ConvConfig& config, const Node& node, const Context& context);
 
-  std::vector<float> weights;  // W in float32 if it is constant, and otherwise empty
+  std::optional<conv::PackedWeights> weights;  // if W is constant
+  mutable Census census;
 };
 
 void run_norm_conv(const ConvPlan& plan, const Outputs& outputs, const ConvState& state, const Context& context);

@@ -1,0 +1,42 @@
+#include "cpu/norm_conv/geometry.h"
+
+#include <utility>
+
+namespace ortnorm::cpu::conv {
+
+Geometry::Geometry(const ConvConfig& config, const ConvWeights& weights)
+    : channels(weights.channels), outputs(weights.filters), pad_mode(config.pad_mode), transposed(config.transposed) {
+  for (const int axis : {kDepth, kHeight, kWidth}) axes[axis] = {config.windows[axis], 1, weights.kernel[axis]};
+  choose_method(weights.tensor.shape.rank() == 4);
+}
+
+Geometry::Geometry(const ConvPlan& plan)
+    : samples(plan.product[0]),
+      channels(plan.weights.channels),
+      outputs(plan.weights.filters),
+      axes(plan.axes),
+      pad_mode(plan.config.pad_mode),
+      transposed(plan.config.transposed) {
+  choose_method(plan.product.rank() == 4);
+}
+
+void Geometry::choose_method(bool planar) {
+  const Axis& height = axes[kHeight];
+  const Axis& width = axes[kWidth];
+  const auto dense = [](const Axis& axis) { return axis.stride == 1 && axis.dilation == 1; };
+  if (transposed || !dense(width)) return;
+  if (height.kernel == 3 && width.kernel == 3 && dense(height)) {
+    const auto doubled = [](const Axis& axis) { return axis.upsample % 2 == 0 && axis.before % 2 == 1; };
+    const bool both = doubled(height) && doubled(width) && pad_mode == PadMode::kConstant;
+    method = both ? Method::k3x3Doubled : Method::k3x3;
+    return;
+  }
+  if (height.kernel != 1 && !planar) return;
+  if (width.kernel == 3) method = Method::k1x3;
+  if (width.kernel == 5) method = Method::k1x5;
+  if (width.kernel == 7) method = Method::k1x7;
+  // Rows of a plane serve as slices, whose taps share the transformed input.
+  if (method != Method::kDirect && height.kernel != 1) std::swap(axes[kDepth], axes[kHeight]);
+}
+
+}  // namespace ortnorm::cpu::conv

@@ -1,0 +1,39 @@
+// A convolution's sizes, as the kernel sees them.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "cpu/norm_conv/loops.h"
+#include "ops/norm_conv/plan.h"
+
+namespace ortnorm::cpu::conv {
+
+enum : std::uint8_t { kDepth, kHeight, kWidth };
+
+using Axis = ConvAxis;
+
+// There are always three spatial axes, and those that the tensors lack have size 1.
+struct Geometry {
+  // Without the sizes of the data, which is enough to pack weights.
+  Geometry(const ConvConfig& config, const ConvWeights& weights);
+  explicit Geometry(const ConvPlan& plan);
+
+  // How many taps are transformed together.
+  std::int64_t taps_together() const {
+    return method == Method::kDirect ? 1 : axes[kHeight].kernel * axes[kWidth].kernel;
+  }
+
+  std::int64_t samples = 1;
+  std::int64_t channels;
+  std::int64_t outputs;
+  std::array<Axis, 3> axes;
+  PadMode pad_mode;
+  bool transposed;
+  Method method = Method::kDirect;
+
+ private:
+  void choose_method(bool planar);
+};
+
+}  // namespace ortnorm::cpu::conv

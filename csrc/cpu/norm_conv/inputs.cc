@@ -1,0 +1,197 @@
+// A block's input: planes to pixels, the norm's map, then each tile's window, transformed or as it is.
+#include <algorithm>
+
+#include "cpu/norm_conv/job.h"
+#include "cpu/norm_conv/spans.h"
+#include "cpu/norm_conv/workspace.h"
+
+namespace ortnorm::cpu::conv {
+namespace {
+
+// Rows are read this many pixels at a time, which stay in the first-level cache until they are used.
+constexpr std::int64_t kBatch = 128;
+
+// What a block reads along one axis.
+struct Reach {
+  Range source{0, 0};               // the part of the input
+  std::vector<std::int64_t> table;  // places in that part, or kPadding
+
+  // With `overlapping`, window after window as they lie in the padded input. Otherwise [window][tiles].
+  Reach(const Tiling& tiling, int axis, Range tiles, bool overlapping) {
+    const Tiles& along = tiling.tiles[axis];
+    const std::int64_t size = overlapping ? (tiles.count - 1) * along.step + along.window : along.window * tiles.count;
+    table.reserve(size);
+    for (std::int64_t index = 0; index < (overlapping ? size : along.window); ++index) {
+      for (std::int64_t tile = 0; tile < (overlapping ? 1 : tiles.count); ++tile) {
+        table.push_back(tiling.source(axis, tiles.first + tile, index));
+      }
+    }
+    const std::int64_t last = *std::max_element(table.begin(), table.end());
+    if (last == kPadding) return;
+    source.first = last;
+    for (const std::int64_t at : table) source.first = at == kPadding ? source.first : std::min(source.first, at);
+    source.count = last + 1 - source.first;
+    for (std::int64_t& at : table) at -= at == kPadding ? 0 : source.first;
+  }
+};
+
+std::int64_t source_slice(const Job& job, const Block& block, std::int64_t slice) {
+  const std::int64_t first = block.tiles[kDepth].first;
+  if (block.tap_step == 1) return job.tiling.source(kDepth, first, slice);
+  return job.tiling.source(kDepth, first + slice % block.tap_step, slice / block.tap_step);
+}
+
+// One group of channels of one sample.
+class Reader {
+ public:
+  Reader(const Job& job, std::int64_t sample, std::int64_t group) : job_(job) {
+    const Input& input = job.input;
+    const std::int64_t first = group * job.loops.lanes;
+    for (std::int64_t lane = 0; lane < job.loops.lanes; ++lane) {
+      // The last channel stands in for those past it, whose weights are zero.
+      const Input::Channel& channel = input.channels[std::min(first + lane, job.tiling.geometry.channels - 1)];
+      planes_[lane] = channel.data + sample * channel.sample_bytes;
+    }
+    if (input.gain.values != nullptr) {
+      map_ = {input.center.at(sample, first), input.gain.at(sample, first), input.offset.at(sample, first),
+              input.activation, input.alpha};
+    }
+  }
+
+  // `rows` runs of `width` elements, `stride` apart from element `at` on.
+  void read(std::int64_t at, std::int64_t rows, std::int64_t width, std::int64_t stride, float* pixels) const {
+    const auto read = job_.planes(job_.input.type).read;
+    if (width == stride) {
+      read(planes_, at, rows * width, pixels);
+    } else {
+      for (std::int64_t row = 0; row < rows; ++row) {
+        read(planes_, at + row * stride, width, pixels + row * width * job_.loops.lanes);
+      }
+    }
+    if (map_.gain != nullptr) job_.loops.map(pixels, rows * width, map_);
+  }
+
+ private:
+  const Job& job_;
+  const void* planes_[kMaxLanes];
+  Map map_{};
+};
+
+class Slices {
+ public:
+  Slices(const Job& job, const Block& block)
+      : job_(job),
+        block_(block),
+        rows_(job.tiling, kHeight, block.tiles[kHeight], false),
+        columns_(job.tiling, kWidth, block.tiles[kWidth], job.tiling.winograd()),
+        window_(job.tiling.tiles[kHeight].window) {
+    const std::int64_t pixels = staggered((rows_.source.count * width_ + lanes_) * lanes_);
+    const std::int64_t zeros = staggered(width_ * lanes_);
+    pixels_ = workspace(Room::kTask, pixels + zeros + (block.tiles[kWidth].count + 1) * kMaxPositions * lanes_);
+    zeros_ = pixels_ + pixels;
+    room_ = zeros_ + zeros;
+    std::fill_n(zeros_, zeros, 0.0F);
+  }
+
+  void transform(const Reader& reader, std::int64_t slice, float* to) {
+    if (slice == kPadding || width_ == 0) {
+      for (std::int64_t position = 0; position < job_.tiling.input_positions; ++position) {
+        std::fill_n(to + position * block_.position_stride, block_.slice_tiles() * lanes_, 0.0F);
+      }
+      return;
+    }
+    const auto& axes = job_.tiling.geometry.axes;
+    const std::int64_t stride = axes[kWidth].input;
+    const std::int64_t corner = (slice * axes[kHeight].input + rows_.source.first) * stride + columns_.source.first;
+    const std::int64_t tile_rows = block_.tiles[kHeight].count;
+    std::int64_t ready = 0;
+    for (std::int64_t tile_row = 0; tile_row < tile_rows; ++tile_row, to += block_.tiles[kWidth].count * lanes_) {
+      for (std::size_t index = 0; index < window_.size(); ++index) {
+        const std::int64_t row = rows_.table[index * tile_rows + tile_row];
+        while (row >= ready) {
+          const std::int64_t count = std::min(ceil_div(kBatch, width_), rows_.source.count - ready);
+          reader.read(corner + ready * stride, count, width_, stride, pixels_ + ready * width_ * lanes_);
+          ready += count;
+        }
+        window_[index] = row == kPadding ? zeros_ : pixels_ + row * width_ * lanes_;
+      }
+      transform_row(to);
+    }
+  }
+
+ private:
+  void transform_row(float* to) const {
+    const std::int64_t tiles = block_.tiles[kWidth].count;
+    if (job_.tiling.winograd()) {
+      return job_.transforms().input({window_.data(), columns_.table.data(), tiles}, room_, to, block_.position_stride);
+    }
+    for (const float* row : window_) {
+      for (std::size_t at = 0; at < columns_.table.size(); at += tiles, to += block_.position_stride) {
+        job_.loops.gather(row, &columns_.table[at], tiles, to);
+      }
+    }
+  }
+
+  const Job& job_;
+  const Block& block_;
+  const Reach rows_;
+  const Reach columns_;
+  const std::int64_t lanes_ = job_.loops.lanes;
+  const std::int64_t width_ = columns_.source.count;
+  std::vector<const float*> window_;  // the rows of one row of tiles
+  float* pixels_;
+  float* zeros_;
+  float* room_;
+};
+
+// Calls f(reader, where that sample and group go).
+template <class F>
+void for_readers(const Job& job, const Block& block, Range groups, float* inputs, const F& f) {
+  const std::int64_t sample_floats = block.slices * block.slice_tiles() * job.loops.lanes;
+  for (std::int64_t group = groups.first; group < groups.end(); ++group) {
+    for (std::int64_t index = 0; index < block.samples.count; ++index) {
+      f(Reader(job, block.samples.first + index, group), inputs + group * block.group_stride + index * sample_floats);
+    }
+  }
+}
+
+}  // namespace
+
+void transform_inputs(const Job& job, const Block& block, Range groups, float* inputs) {
+  if (job.tiling.pointwise) {
+    const Range run = block.tiles[kWidth];
+    return for_readers(job, block, groups, inputs,
+                       [&](const Reader& reader, float* to) { reader.read(run.first, 1, run.count, run.count, to); });
+  }
+  Slices slices(job, block);
+  for_readers(job, block, groups, inputs, [&](const Reader& reader, float* to) {
+    for (std::int64_t slice = 0; slice < block.slices; ++slice, to += block.slice_tiles() * job.loops.lanes) {
+      slices.transform(reader, source_slice(job, block, slice), to);
+    }
+  });
+}
+
+void list_inputs(const Job& job, const Block& block, Range groups, std::vector<Span>& spans) {
+  const Tiling& tiling = job.tiling;
+  const auto& axes = tiling.geometry.axes;
+  const auto reach = [&](int axis) {
+    const Tiles& along = tiling.tiles[axis];
+    const std::int64_t first = along.origin + block.tiles[axis].first * along.step;
+    const std::int64_t last = first + (block.tiles[axis].count - 1) * along.step + (along.window - 1) * along.gap;
+    const auto inside = [&](std::int64_t at) {
+      return std::clamp<std::int64_t>(at / axes[axis].upsample, 0, axes[axis].input - 1);
+    };
+    return Range{inside(first), inside(last) + 1 - inside(first)};
+  };
+  const std::array<Range, 3> box = {reach(kDepth), reach(kHeight), reach(kWidth)};
+  const std::array<std::int64_t, 3> sizes = {axes[kDepth].input, axes[kHeight].input, axes[kWidth].input};
+  const std::int64_t end = std::min(groups.end() * job.loops.lanes, tiling.geometry.channels);
+  for (std::int64_t sample = block.samples.first; sample < block.samples.end(); ++sample) {
+    for (std::int64_t index = groups.first * job.loops.lanes; index < end; ++index) {
+      const Input::Channel& channel = job.input.channels[index];
+      list_box(channel.data + sample * channel.sample_bytes, size_of(job.input.type), sizes, box, spans);
+    }
+  }
+}
+
+}  // namespace ortnorm::cpu::conv

@@ -1,0 +1,128 @@
+// The convolution's loops that are compiled once per instruction set, behind plain function pointers.
+// This header is part of those units, so it holds no function bodies.
+//
+// A group is as many channels as a vector has lanes, and a pixel is one vector: a group's values at one place.
+// Counts of pixels are in pixels; strides are in floats.
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/runtime/isa.h"
+#include "ops/activation.h"
+
+namespace ortnorm::cpu::conv {
+
+inline constexpr std::int64_t kMaxLanes = 16;
+// In a table of columns: padding, which is zero.
+inline constexpr std::int64_t kPadding = -1;
+
+// `rows` ranges of memory, `stride` bytes apart.
+struct Span {
+  const char* begin;
+  std::int64_t bytes;
+  std::int64_t rows;
+  std::int64_t stride;
+};
+
+// Memory to fetch into the cache little by little, while the products keep the arithmetic units busy.
+struct Lookahead {
+  Span* next = nullptr;  // used up as it is fetched
+  Span* end = nullptr;
+  std::int64_t done = 0;  // bytes of the first row
+  std::int64_t rate = 0;  // bytes for each 2^16 vector multiply-adds
+  std::int64_t credit = 0;
+};
+
+// For each position: c[k][tile] (+)= sum over channels of a[channel][tile] * b[channel][k]
+// A stride is from one group to the next, and a step from one position to the next.
+struct Product {
+  const float* a;  // [positions][groups][tiles] pixels
+  std::int64_t a_stride;
+  std::int64_t a_step;
+  const float* next_a;  // of the product that follows
+  const float* b;       // [positions][channels][band] pixels
+  std::int64_t b_step;
+  float* c;  // [positions][band][tiles] pixels
+  std::int64_t c_stride;
+  std::int64_t c_step;
+  std::int64_t positions;
+  std::int64_t tiles;
+  std::int64_t groups;  // of input channels
+  std::int64_t band;    // groups of output channels
+  bool accumulate;
+  const char* upcoming;        // weights to fetch meanwhile; it moves on
+  std::int64_t upcoming_rate;  // bytes for each 256 pixels of a
+  Lookahead* data;
+};
+
+// One row of tiles, as rows of pixels and a table of the columns that it reads in them.
+struct Window {
+  const float* const* rows;
+  const std::int64_t* columns;
+  std::int64_t tiles;
+};
+
+// Winograd's algorithm for one size of kernel. Positions are numbered row by row, `stride` apart.
+// `room` takes (tiles + 1) * kMaxPositions pixels.
+struct Transforms {
+  void (*input)(const Window& window, float* room, float* positions, std::int64_t stride);
+  // One row of positions for `count` kernels, each its taps' pixels in order.
+  void (*weights)(const float* taps, std::int64_t count, std::int64_t row, float* positions, std::int64_t stride);
+  // A row of tiles into rows of pixels that start `width` apart. Each may overrun by less than a tile.
+  void (*output)(const float* positions, std::int64_t stride, std::int64_t tiles, float* room, float* pixels,
+                 std::int64_t width);
+};
+inline constexpr std::int64_t kMaxPositions = 36;
+
+enum class Method : std::uint8_t { k3x3, k3x3Doubled, k1x3, k1x5, k1x7, kDirect };
+
+// For each channel of a group: y = activation((x - center) * gain + offset)
+struct Map {
+  const float* center;
+  const float* gain;
+  const float* offset;
+  Activation activation;
+  double alpha;
+};
+
+// For each channel of a group, `rows` runs of `width` elements: y = activation(x + offset + residual)
+struct Runs {
+  void* y;
+  const void* residual;  // laid out as y, or null
+  const float* offset;
+  std::int64_t channels;
+  std::int64_t channel_stride;
+  std::int64_t rows;
+  std::int64_t width;
+  std::int64_t row_stride;
+  Activation activation;
+  double alpha;
+};
+
+// Between planes of one element type and pixels.
+struct Planes {
+  // `count` elements from `at` on, of each channel's plane. It may write up to a group of pixels too many.
+  void (*read)(const void* const* planes, std::int64_t at, std::int64_t count, float* pixels);
+  // It may read up to a group of pixels too many. `room` takes two groups more than it is given.
+  void (*write)(const float* pixels, float* room, const Runs& runs);
+};
+
+struct Loops {
+  std::int64_t lanes;
+  std::int64_t band;  // the most groups of output channels that a product makes
+  Planes float32;
+  Planes float16;
+  void (*map)(float* pixels, std::int64_t count, const Map& map);
+  // to[i] = from[columns[i]], in pixels
+  void (*gather)(const float* from, const std::int64_t* columns, std::int64_t count, float* to);
+  // to[i * step] = from[i], in pixels
+  void (*scatter)(const float* from, std::int64_t count, float* to, std::int64_t step);
+  void (*multiply)(Product& product);
+  Transforms transforms[static_cast<int>(Method::kDirect)];
+};
+
+}  // namespace ortnorm::cpu::conv
+
+namespace ortnorm::cpu {
+ORTNORM_DECLARE_LOOPS(conv::Loops)
+}

@@ -1,0 +1,30 @@
+// What comes before the convolution: Sum, the norm's statistics, and from them one affine map for each channel.
+#pragma once
+
+#include <vector>
+
+#include "cpu/norm_conv/job.h"
+#include "cpu/runtime/context.h"
+#include "cpu/runtime/scratch.h"
+#include "ops/norm/moments.h"
+
+namespace ortnorm::cpu::conv {
+
+class Prologue {
+ public:
+  // Writes Sum to `sum`, unless that is null.
+  Prologue(const NormPlan& plan, void* sum, const Context& context);
+
+  const Input& input() const { return input_; }
+
+ private:
+  void add_channels(const void* data, std::int64_t channels);
+  void set_maps(const Isa& isa, const std::vector<Moments>& sets);
+
+  const NormPlan& plan_;
+  Scratch<char, 64> spare_;
+  std::vector<float> maps_;
+  Input input_;
+};
+
+}  // namespace ortnorm::cpu::conv

@@ -1,0 +1,42 @@
+#include "cpu/norm_conv/workspace.h"
+
+#include <memory>
+#include <new>
+
+#if defined(__linux__)
+#include <sys/mman.h>
+#endif
+
+namespace ortnorm::cpu::conv {
+namespace {
+
+// The products walk through more small pages than the processor can keep translations for.
+constexpr std::size_t kHugePage = 2 << 20;
+
+struct Free {
+  void operator()(float* p) const { ::operator delete(p, std::align_val_t{kHugePage}); }
+};
+
+struct Buffer {
+  std::unique_ptr<float, Free> data;
+  std::size_t bytes = 0;
+};
+
+}  // namespace
+
+float* workspace(Room room, std::int64_t floats) {
+  thread_local Buffer buffers[3];
+  Buffer& buffer = buffers[static_cast<int>(room)];
+  if (const std::size_t needed = floats * sizeof(float); needed > buffer.bytes) {
+    const std::size_t bytes = (needed + kHugePage - 1) / kHugePage * kHugePage;
+    buffer = {};
+    buffer.data.reset(static_cast<float*>(::operator new(bytes, std::align_val_t{kHugePage})));
+    buffer.bytes = bytes;
+#if defined(__linux__)
+    madvise(buffer.data.get(), bytes, MADV_HUGEPAGE);
+#endif
+  }
+  return buffer.data.get();
+}
+
+}  // namespace ortnorm::cpu::conv

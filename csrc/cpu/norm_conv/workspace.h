@@ -1,0 +1,20 @@
+// Working memory of megabytes, which each thread keeps between calls: fresh pages would cost more than a small layer.
+#pragma once
+
+#include <cstdint>
+
+namespace ortnorm::cpu::conv {
+
+enum class Room : std::uint8_t {
+  kWeights,  // transformed, for all threads of a call
+  kInputs,   // transformed: one block, or a wave of them for all threads
+  kTask,     // whatever one step of a task needs
+};
+
+// The calling thread's: uninitialized, aligned to a cache line, and valid until it asks for that room again.
+float* workspace(Room room, std::int64_t floats);
+
+// At least that many floats, as an odd number of cache lines: arrays this far apart do not compete for cache sets.
+constexpr std::int64_t staggered(std::int64_t floats) { return ((floats + 15) / 16 | 1) * 16; }
+
+}  // namespace ortnorm::cpu::conv

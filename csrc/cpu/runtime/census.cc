@@ -1,0 +1,41 @@
+#include "cpu/runtime/census.h"
+
+#include <algorithm>
+#include <thread>
+
+namespace ortnorm::cpu {
+namespace {
+
+std::atomic<std::uint64_t> serials{0};
+thread_local std::uint64_t counted_in = 0;
+
+}  // namespace
+
+Census::Count::Count(Census& census, const Pool& pool) : census_(census), pool_(pool), serial_(++serials) {}
+
+Census::Count::~Count() {
+  const std::int64_t seen = std::max<std::int64_t>(seen_, 1);
+  if (seen > census_.most_) census_.most_ = seen;
+}
+
+Pool Census::Count::pool() {
+  if (pool_.run == nullptr) return {};
+  return {[](void* host, Pool::Task task, std::size_t count, void* closure) {
+            Count& self = *static_cast<Count*>(host);
+            self.pool_.for_each(static_cast<std::int64_t>(count), [&](std::int64_t index) {
+              if (counted_in != self.serial_) ++self.seen_;
+              counted_in = self.serial_;
+              task(closure, index);
+            });
+          },
+          this};
+}
+
+std::int64_t Census::Count::threads() const {
+  static const std::int64_t machine = std::max(std::thread::hardware_concurrency(), 1U);
+  if (pool_.run == nullptr) return 1;
+  const std::int64_t most = census_.most_;
+  return most == 0 ? machine : std::min(2 * most, machine);
+}
+
+}  // namespace ortnorm::cpu

@@ -1,0 +1,39 @@
+// How many threads a host's pool has. onnxruntime does not say, so a kernel counts those that take its tasks.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "cpu/runtime/pool.h"
+
+namespace ortnorm::cpu {
+
+// For cutting work where the cut has no say in the result's bits.
+class Census {
+ public:
+  // One run of the kernel.
+  class Count {
+   public:
+    Count(Census& census, const Pool& pool);
+    Count(const Count&) = delete;
+    Count& operator=(const Count&) = delete;
+    ~Count();
+
+    // The host's, counting.
+    Pool pool();
+    // How many threads to cut for: at first the machine's, and then twice the most that were seen, so that more can
+    // show.
+    std::int64_t threads() const;
+
+   private:
+    Census& census_;
+    const Pool& pool_;
+    std::uint64_t serial_;
+    std::atomic<std::int64_t> seen_{0};
+  };
+
+ private:
+  std::atomic<std::int64_t> most_{0};
+};
+
+}  // namespace ortnorm::cpu
