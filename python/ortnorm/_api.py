@@ -18,10 +18,14 @@ from ortnorm._errors import about
 from ortnorm._ops import DOMAIN
 from ortnorm._report import Report
 
-__all__ = ["Lowered", "LoweringReport", "Optimized", "Progress", "lower", "optimize"]
+__all__ = ["Lowered", "LoweringReport", "Optimized", "Progress", "lower", "optimize", "takes_convolutions"]
 
 Progress = Callable[[str, int, int], None]
 """Receives a stage's name, how much of it is done, and how much there is."""
+
+_GPU_PROVIDERS = frozenset(
+    f"{name}ExecutionProvider" for name in ("CUDA", "Tensorrt", "NvTensorRTRTX", "ROCM", "MIGraphX", "Dml", "WebGpu")
+)
 
 
 class Optimized(NamedTuple):
@@ -33,7 +37,7 @@ class Optimized(NamedTuple):
 @dataclasses.dataclass(frozen=True)
 class LoweringReport:
     lowered: dict[str, int]
-    """How many norm, Pow and Shape nodes were replaced, by op type."""
+    """How many nodes were replaced, by op type."""
     custom_calls: tuple[lowering.CustomCall, ...] = ()
     """The nodes that stayed a `stablehlo.custom_call`, each with its reason."""
 
@@ -49,14 +53,20 @@ class Lowered(NamedTuple):
 
 
 def optimize(
-    model: _files.Source, output: str | os.PathLike[str] | None = None, *, progress: Progress | None = None
+    model: _files.Source,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    convolutions: bool | None = None,
+    progress: Progress | None = None,
 ) -> Optimized:
-    """Replaces the norms in a model by `ai.ortnorm` nodes. The result runs with the plugin or without it.
+    """Replaces a model's norms and convolutions by `ai.ortnorm` nodes. The result runs with or without the plugin.
 
     Args:
         model: A path, the bytes of a file, an `onnx.ModelProto` or an `onnx_ir.Model`. It is never modified,
             unless `output` names the same file.
         output: Where to write the result, atomically. External weights are copied to OUTPUT.data.
+        convolutions: Whether to take convolutions too, into nodes that only the CPU runs. By default they are taken
+            unless the installed onnxruntime has a GPU provider.
         progress: Called now and then with a stage's name, how much of it is done, and how much there is.
 
     Raises:
@@ -67,11 +77,22 @@ def optimize(
     progress("reading", 0, 1)
     source = _files.load(model)
     with about(source.label):
-        report = fusion.fuse(source.model, progress=functools.partial(progress, "fusing"))
+        report = fusion.fuse(
+            source.model, convolutions=takes_convolutions(convolutions), progress=functools.partial(progress, "fusing")
+        )
         lowering.attach_functions(source.model)
     for warning in report.warnings:
         warnings.warn(warning, stacklevel=2)
     return Optimized(_deliver(source, target, isinstance(model, ir.Model), progress), report)
+
+
+def takes_convolutions(choice: bool | None) -> bool:
+    """With no choice made, the file is taken to be for the installed onnxruntime."""
+    if choice is not None:
+        return choice
+    import onnxruntime
+
+    return _GPU_PROVIDERS.isdisjoint(onnxruntime.get_available_providers())
 
 
 def lower(
@@ -121,9 +142,10 @@ def _to_stablehlo(
     source: _files.Loaded, target: Path | None, strict: bool, shapes: Mapping[str, Sequence[int]] | None
 ) -> Lowered:
     with about(source.label):
-        fusion.fuse(source.model)  # So that every spelling of a norm reaches the writer as one node.
+        fuse_norms = functools.partial(fusion.fuse, convolutions=False)
+        fuse_norms(source.model)  # So that every spelling of a norm reaches the writer as one node.
         lowered = _count_norms(source.model, standard=False)
-        text, custom_calls = lowering.to_stablehlo(source.model, strict=strict, shapes=shapes, prepare=fusion.fuse)
+        text, custom_calls = lowering.to_stablehlo(source.model, strict=strict, shapes=shapes, prepare=fuse_norms)
     if target is not None:
         _files.save_text(text, target, source)
     return Lowered(text, LoweringReport(lowered, custom_calls))

@@ -22,6 +22,8 @@ class Op:
     outputs: tuple[str, ...]
     attributes: Mapping[str, object]
     variadic: bool
+    required: frozenset[str]
+    """The inputs that cannot be left out."""
 
     @property
     def fixed_inputs(self) -> tuple[str, ...]:
@@ -35,6 +37,7 @@ OPS: Mapping[str, Op] = {
         tuple(slot["name"] for slot in schema["outputs"]),
         {attribute["name"]: attribute["default"] for attribute in schema["attributes"]},
         schema["inputs"][-1]["variadic"],
+        frozenset(slot["name"] for slot in schema["inputs"] if not slot["optional"]),
     )
     for schema in _core.schemas()
     if schema["domain"] == DOMAIN

@@ -18,7 +18,7 @@ class Fused:
     name: str
     """The name of its first output."""
     source: str
-    """How the model spelled it: an op type, or `primitives`."""
+    """How the model spelled it, or its norm if it has one: an op type, or `primitives`."""
     absorbed: tuple[str, ...] = ()
     """The neighbours that went into it, such as `scale`, `skip` or `silu`."""
     replaced: int = 1
@@ -28,12 +28,17 @@ class Fused:
 
     @property
     def is_norm(self) -> bool:
-        return self.op.endswith("Norm")
+        """Whether the node holds a norm, alone or with a convolution."""
+        return "Norm" in self.op
+
+    @property
+    def is_convolution(self) -> bool:
+        return self.op.endswith("Conv")
 
 
 @dataclass(frozen=True)
 class Skipped:
-    """A norm, or something like one, that stays as it was."""
+    """A norm, something like one, or a convolution, that stays as it was."""
 
     op: str
     """The op type of the node at which it was found."""
@@ -47,11 +52,14 @@ class Skipped:
 class Report:
     fused: list[Fused] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
+    """The norms that stay."""
     warnings: list[str] = field(default_factory=list)
     disabled_optimizers: list[str] = field(default_factory=list)
     """onnxruntime's graph optimizers that would miscompile this model, as `InferenceSession` takes them."""
     folded_shapes: int = 0
     """How many sliced Shape nodes became constants."""
+    skipped_convolutions: list[Skipped] = field(default_factory=list)
+    """The convolutions that are left to onnxruntime. Empty if convolutions were turned off."""
 
     @property
     def changed(self) -> bool:

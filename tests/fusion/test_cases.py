@@ -30,11 +30,11 @@ def assert_gives_stored_outputs(runner, path, tolerance):
 def test_export(name):
     case, path = EXPORTS[name], CASES / f"exports/{name}.onnx"
     original = onnx.load(path)
-    result = rewrite(original)
+    result = rewrite(original, convolutions=True)
     if "near_miss" in case:
         assert result.report.fused or result.report.skipped
     else:
-        assert len(result.report.fused) == case["norms"]
+        assert sum(fused.is_norm for fused in result.report.fused) == case["norms"]
         assert not result.report.skipped
         assert not result.report.warnings
     assert result.model.graph.input == original.graph.input
@@ -53,7 +53,7 @@ def test_export(name):
 @pytest.mark.parametrize("name", REPORTS)
 def test_report(name):
     path = CASES / f"reports/{name}.onnx"
-    result = rewrite(onnx.load(path))
+    result = rewrite(onnx.load(path), convolutions=True)
     runner = session(result.model, plugin=True, disabled=result.report.disabled_optimizers)
     assert_gives_stored_outputs(runner, path, REPORTS[name]["tolerance"])
 
@@ -90,7 +90,7 @@ def test_densenet_fuses_the_batch_norms_that_no_conv_takes():
         pytest.skip("this onnx package has no test data")
     original = onnx.load(path)
     model = ir.from_proto(original)
-    report = fuse(model)
+    report = fuse(model, convolutions=False)
     assert [fused.op for fused in report.fused].count("ConcatBatchNorm") == 58
     assert all(fused.absorbed[-3:] == ("mod_scale", "mod_bias", "relu") for fused in report.fused)
     assert [skipped.reason for skipped in report.skipped] == ["onnxruntime folds it into the Conv before it"] * 59

@@ -77,7 +77,7 @@ def test_only_a_channel_concat_is_absorbed(axis, ops):
 
 @pytest.mark.parametrize("layers", [3, 7])
 def test_dense_block_builds_only_the_joined_tensor_that_leaves_it(layers, monkeypatch):
-    monkeypatch.setattr("ortnorm.fusion.norm.absorb._prologue._MAX_PARTS", 4)
+    monkeypatch.setattr("ortnorm.fusion.common._joins.MAX_PARTS", 4)
     block = " ".join(
         f"n{i} = BatchNormalization(x{i}, s{i}, s{i}, s{i}, s{i})  c{i} = ReduceMax<axes=[1]>(n{i})"
         f"  x{i + 1} = Concat<axis=1>(x{i}, c{i})"

@@ -183,3 +183,10 @@ def test_a_size_that_a_slice_of_opset_10_cuts_gets_no_name(node, opset, axis, fu
     }}"""
     model = parse(text, opset, w=(4, 4, 3, 3), g=(4,), four=4.0, start=[0], end=[1], axes=[axis])
     assert len(check(model).report.fused) == fused
+
+
+@pytest.mark.parametrize("opset", [7, 13, 18])
+def test_a_stale_output_shape_does_not_reach_a_reshape(opset):
+    text = """(float[B,4,H,W] x) => (float[1,4,2,2] y) {
+        g = Reshape(x, split)  i = InstanceNormalization(g, one, zero)  shape = Shape(x)  y = Reshape(i, shape) }"""
+    assert check(parse(text, opset, split=[0, 2, -1], one=np.ones(2, "f"), zero=np.zeros(2, "f"))).ops == ["GroupNorm"]

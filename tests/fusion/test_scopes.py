@@ -117,3 +117,24 @@ def test_a_session_loads_our_node_inside_a_function(epsilon):
     x = np.arange(16, dtype=np.float32).reshape(2, 8)
     (y,) = ortnorm.InferenceSession(model.SerializeToString()).run(None, {"x": x})
     np.testing.assert_allclose(y, -x / np.sqrt(np.mean(x * x, -1, keepdims=True) + 0.5), rtol=1e-5)
+
+
+@pytest.mark.parametrize(("name", "there", "back"), [("float16", 1, 10), ("float", 11, 1)])
+def test_a_subgraph_is_not_made_to_read_casts_that_onnxruntime_removes(name, there, back):
+    statistics = STANDARDIZE.replace("n = Div(d, std)", "")
+    text = f"""({name}[B,8] h, bool c) => ({name}[B,8] y) {{
+        wide = Cast<to={there}>(h)  x = Cast<to={back}>(wide)  {statistics}
+        y = If(c) <then_branch = a () => ({name}[B,8] n) {{ n = Div(d, std) }},
+                   else_branch = b () => ({name}[B,8] r) {{ r = Neg(d) }}> }}"""
+    eps = np.array(1e-3, onnx.helper.tensor_dtype_to_np_dtype(back))
+    assert check(parse(text, eps=eps), 2e-3, c=np.array(True)).report.fused
+
+
+@pytest.mark.parametrize(
+    ("body", "activation"),
+    [("y = LeakyRelu<alpha: float = @a>(x)", "leaky_relu"), ("y = Gelu(x)", "gelu"), ("y = Swish(x)", "silu")],
+)
+def test_an_activation_in_a_function_of_its_own_is_absorbed(body, activation):
+    function = f'<domain: "local", opset_import: ["" : 24]> act <a> (x) => (y) {{ {body} }}'
+    text = "(float[B,8] x) => (float[B,8] y) { n = LayerNormalization(x, s)  y = local.act<a=0.2>(n) }"
+    assert check(parse(text, 24, function, s=(8,))).report.fused[0].absorbed == ("scale", activation)

@@ -248,8 +248,8 @@ def test_expand_layer_normalization_with_its_statistics():
     ("node", "opset", "message"),
     [
         ("Softmax(x)", 18, "no such operator"),
-        ("GroupNorm(x)", 18, "num_groups is None; it must be positive"),
-        ("GroupNorm<num_groups=2.0>(x)", 18, "num_groups is FLOAT"),
+        ("GroupNorm(x)", 18, "num_groups is missing"),
+        ("GroupNorm<num_groups=2.0>(x)", 18, "num_groups is 2, but it must be an integer"),
         ('RMSNorm<activation="mish">(x)', 18, "activation is 'mish'"),
         ("LayerNorm<axis=2>(x)", 18, r"axis is 2; it must lie in \[-2, 1\]"),
         ("LayerNorm<stash_type=7>(x)", 18, "stash_type is 7"),

@@ -1,5 +1,6 @@
 """StableHLO modules, compiled by IREE and compared with float64 or with onnxruntime."""
 
+import functools
 import json
 import re
 from pathlib import Path
@@ -12,12 +13,15 @@ import pytest
 from ortnorm._errors import ModelError
 from ortnorm.fusion import fuse
 from ortnorm.lowering import attach_functions, to_stablehlo
+from ortnorm.lowering.stablehlo._mlir import ELEMENT_TYPES
+from ortnorm.lowering.stablehlo._writer import COMPARISONS, ELEMENTWISE
 from support.lowering import FLOATS, Case, assert_close, random_norm, run
 from support.stablehlo import compile_module, parse
 
 RNG = np.random.default_rng(0)
 X = RNG.standard_normal((2, 4, 3)).astype(np.float32)
 PARAMETERS = {name: RNG.uniform(0.5, 2, 4).astype(np.float32) for name in ("scale", "bias", "mean", "var")}
+OTHER_OPS = ("Clip", "Relu", "Reciprocal", "Sum", "ReduceSum", "ReduceMean", "Softplus", "Gelu", "Transpose")
 
 
 def model_of(text, opset=21):
@@ -26,7 +30,9 @@ def model_of(text, opset=21):
 
 
 def compiled(model, **options):
-    return compile_module(to_stablehlo(model, strict=True, prepare=fuse, **options).text)
+    return compile_module(
+        to_stablehlo(model, strict=True, prepare=functools.partial(fuse, convolutions=False), **options).text
+    )
 
 
 @pytest.mark.parametrize("seed", range(14))
@@ -260,3 +266,23 @@ def test_names_are_escaped():
     assert call.name == hostile
     assert re.fullmatch(r"[ -~\n]*", text)
     assert parse(text).count("stablehlo.") == 1
+
+
+@pytest.mark.parametrize("op", sorted({*ELEMENTWISE, *COMPARISONS, *OTHER_OPS} - {"Expm1", "Log1p"}))
+def test_an_operator_of_any_type_gives_a_valid_module(op):
+    """A type that ONNX allows is converted. Any other may be a custom call."""
+    schema = onnx.defs.get_schema(op, 21)
+    allowed = next(c.allowed_type_strs for c in schema.type_constraints if c.type_param_str == "T")
+    names = [dtype.name.lower() for dtype in ELEMENT_TYPES]
+    operands = "c, {0}, {0}" if op == "Where" else ", ".join(["{0}"] * schema.min_input)
+    inputs = ", ".join(f"{name}[n,3] x_{name}" for name in names)
+    nodes = " ".join(f"[{name}_node] y_{name} = {op}({operands.format(f'x_{name}')})" for name in names)
+    outputs = ", ".join(f"y_{name}" for name in names)
+    text, calls = to_stablehlo(model_of(f"g ({inputs}, bool[3] c) => ({outputs}) {{ {nodes} }}"))
+    parse(text)
+    assert not {f"tensor({call.name.removesuffix('_node')})" for call in calls}.intersection(allowed)
+
+
+def test_sign_of_unsigned_integers():
+    function = compiled(model_of("g (uint32[3] x) => (uint32[3] y) { y = Sign(x) }"))
+    assert function(np.array([0, 1, 2**32 - 1], np.uint32))[0].tolist() == [0, 1, 1]

@@ -107,27 +107,27 @@ class Result:
         return {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
 
 
-def rewrite(original: onnx.ModelProto, **options) -> Result:
+def rewrite(original: onnx.ModelProto, convolutions: bool = False) -> Result:
     """Fuses a copy, and checks that a second time changes nothing, and that a refusal changes nothing."""
     model = ir.from_proto(onnx.ModelProto.FromString(original.SerializeToString()))
     before = ir.to_proto(model)
-    report = fuse(model, **options)
+    report = fuse(model, convolutions=convolutions)
     if not report.changed:
         assert ir.to_proto(model) == before
         return Result(before, report)
     attach_functions(model)
     proto = ir.to_proto(model)
     again = ir.from_proto(onnx.ModelProto.FromString(proto.SerializeToString()))
-    assert not fuse(again, **options).changed
+    assert not fuse(again, convolutions=convolutions).changed
     assert ir.to_proto(again).graph == proto.graph
     assert proto.graph.output == before.graph.output
     return Result(proto, report)
 
 
-def check(original: onnx.ModelProto, tolerance: float = 1e-5, *, want=None, **given) -> Result:
+def check(original: onnx.ModelProto, tolerance: float = 1e-5, *, want=None, convolutions=False, **given) -> Result:
     """Fuses, then compares with the unoptimized graph, with the plugin and without. `given` goes to random_feeds."""
     feeds = random_feeds(original, **given)
-    result = rewrite(original)
+    result = rewrite(original, convolutions)
     if want is None:
         want = session(original, optimize=False).run(None, feeds)
     for plugin in (False, True):

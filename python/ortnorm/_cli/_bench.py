@@ -43,6 +43,9 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
             options.enable_profiling, options.profile_file_prefix = True, profile
         return kind(model, options, ["CPUExecutionProvider"], **kwargs)
 
+    def start_ours(profile: str | None = None) -> Any:
+        return start(InferenceSession, profile, convolutions=arguments.convolutions)
+
     with terminal.working() as progress, _timing.pinned(cpus):
         progress("reading", 0, 6)
         interface = read_interface(model, arguments.tolerance)
@@ -50,7 +53,7 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
 
         progress("optimizing", 1, 6)
         with failing_as(f"{title} does not run (see --shape and --inputs)"):
-            ours = start(InferenceSession)
+            ours = start_ours()
             got = outputs_of(ours, feeds)
         report = ours.report
 
@@ -73,7 +76,7 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
         progress("profiling", 5, 6)
         runs = min(15, max(3, times.pairs // 4))
         before = _profile(start_stock, feeds, runs)
-        after = _profile(lambda profile: start(InferenceSession, profile), feeds, runs)
+        after = _profile(start_ours, feeds, runs)
 
     terminal.data(
         {

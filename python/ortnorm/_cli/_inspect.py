@@ -6,6 +6,7 @@ import argparse
 import functools
 
 from ortnorm import _files, dims, fusion
+from ortnorm._api import takes_convolutions
 from ortnorm._cli._tables import show_report
 from ortnorm._cli._terminal import Terminal, count
 from ortnorm._errors import about
@@ -21,7 +22,11 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
         with about(source.label):
             progress("analyzing", 0, 1)
             found = dims.analyze(source.model).classes()
-            report = fusion.fuse(source.model, progress=functools.partial(progress, "fusing"))
+            report = fusion.fuse(
+                source.model,
+                convolutions=takes_convolutions(arguments.convolutions),
+                progress=functools.partial(progress, "fusing"),
+            )
     for warning in report.warnings:
         terminal.warn(warning)
 

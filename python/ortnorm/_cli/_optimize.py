@@ -13,7 +13,7 @@ from ortnorm._cli._terminal import Terminal
 def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
     output = output_path(arguments, ".opt.onnx")
     with terminal.working() as progress:
-        report = optimize(arguments.model, output, progress=progress).report
+        report = optimize(arguments.model, output, convolutions=arguments.convolutions, progress=progress).report
     terminal.data({"model": str(arguments.model), "output": str(output), **report.to_dict()})
     show_report(report, terminal, every_node=arguments.all)
     terminal.line(f"Wrote {output}")

@@ -31,7 +31,7 @@ def make_parser() -> argparse.ArgumentParser:
         sub.add_argument("--json", action="store_true", help="print the result as one JSON object")
         return sub
 
-    optimize = command("optimize", "fuse a model's norms and write the result")
+    optimize = command("optimize", "fuse a model's norms and convolutions, and write the result")
     _add_model_and_output(optimize, "MODEL's name, ending in .opt.onnx")
 
     inspect = command("inspect", "show what would be fused, and which dynamic sizes are equal")
@@ -50,6 +50,11 @@ def make_parser() -> argparse.ArgumentParser:
     _add_inputs(bench)
     bench.add_argument("--threads", type=_within(int, 1, 1024), metavar="N", help="default: one for each physical core")
     bench.add_argument("--seconds", type=_within(float, 0), default=3.0, help="how long to measure (default: 3)")
+
+    for sub in (optimize, inspect, verify, bench):
+        default = "on, unless onnxruntime has a GPU provider" if sub in (optimize, inspect) else "on"
+        summary = f"take convolutions too, which then run on the CPU alone (default: {default})"
+        sub.add_argument("--convolutions", action=argparse.BooleanOptionalAction, help=summary)
 
     lower = command("lower", "turn ortnorm's ops back into standard ONNX, or the model into StableHLO")
     _add_model_and_output(lower, "MODEL's name, ending in .lowered.onnx or .mlir")

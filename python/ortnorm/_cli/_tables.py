@@ -13,17 +13,21 @@ def show_report(report: Report, terminal: Terminal, *, every_node: bool) -> None
     skipped = (((s.op, s.reason), _place(s)) for s in report.skipped)
     terminal.table("Fused", (">count", "op", "from", "absorbed", "at"), _rows(fused, every_node))
     terminal.table("Skipped", (">count", "op", "reason", "at"), _rows(skipped, every_node))
+    left = (((s.op, s.reason), _place(s)) for s in report.skipped_convolutions)
+    terminal.table("Convolutions left to onnxruntime", (">count", "op", "reason", "at"), _rows(left, every_node))
     terminal.line(summary(report))
 
 
 def summary(report: Report) -> str:
     norms = sum(fused.is_norm for fused in report.fused)
     parts = [f"{count(norms, 'norm')} fused"]
-    if others := len(report.fused) - norms:
+    if others := sum(not (fused.is_norm or fused.is_convolution) for fused in report.fused):
         parts.append(f"{count(others, 'other op')} replaced")
     if report.folded_shapes:
         parts.append(f"{count(report.folded_shapes, 'shape')} folded")
-    return f"{', '.join(parts)}, {len(report.skipped):,} skipped."
+    text = f"{', '.join(parts)}, {len(report.skipped):,} skipped."
+    taken, left = sum(fused.is_convolution for fused in report.fused), len(report.skipped_convolutions)
+    return f"{text} {count(taken, 'convolution')} taken, {left:,} left." if taken or left else text
 
 
 def group(entries: Iterable[tuple[tuple[str, ...], str]]) -> list[tuple[object, ...]]:

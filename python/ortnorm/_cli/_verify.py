@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
             if arguments.optimized:
                 session = onnxruntime.InferenceSession(arguments.optimized, register(_options()), _CPU)
             else:
-                session = InferenceSession(arguments.model, _options(), _CPU)
+                session = InferenceSession(arguments.model, _options(), _CPU, convolutions=arguments.convolutions)
                 report = session.report
             got = outputs_of(session, feeds)
         del session

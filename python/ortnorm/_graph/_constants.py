@@ -27,9 +27,9 @@ def tensor_array(tensor: ir.TensorProtocol) -> npt.NDArray[Any]:
     return array
 
 
-def read_tensor(tensor: ir.TensorProtocol) -> npt.NDArray[Any] | None:
-    """The contents of a tensor, or None if it is too large to read or damaged."""
-    if tensor.size > MAX_CONSTANT_ELEMENTS:
+def read_tensor(tensor: ir.TensorProtocol, limit: int = MAX_CONSTANT_ELEMENTS) -> npt.NDArray[Any] | None:
+    """The contents of a tensor, or None if it has more than `limit` elements or is damaged."""
+    if tensor.size > limit:
         return None
     try:
         return tensor_array(tensor)

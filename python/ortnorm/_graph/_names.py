@@ -42,7 +42,9 @@ class Names:
         return name
 
     def give(self, nodes: Sequence[ir.Node], prefix: str) -> None:
-        """Names the nodes, and those of their outputs that have no name."""
+        """Names the nodes, and those of their outputs that have no name. A skipped output has the empty one."""
         for node in nodes:
             node.name = self.unique(prefix + node.op_type)
-            node.outputs[0].name = node.outputs[0].name or node.name
+            for index, value in enumerate(node.outputs):
+                if value.name is None:
+                    value.name = self.unique(f"{node.name}_{index}") if index else node.name

@@ -18,10 +18,12 @@ def rewrite(source: _files.Loaded, device: Device, convolutions: bool) -> tuple[
             if has_our_nodes:
                 lowering.to_onnx(model)
             return fusion.scan(model), has_our_nodes
-        report = fusion.fuse(model)
+        on_cpu = device is Device.CPU
+        is_split = not on_cpu and lowering.split_convolutions(model)
+        report = fusion.fuse(model, convolutions=convolutions and on_cpu)
         # onnxruntime cannot infer types through a function that holds one of our nodes; attaching inlines it.
         nodes = (node for function in model.functions.values() for node in function.all_nodes())
-        changed = report.changed or any(node.domain == DOMAIN for node in nodes)
+        changed = is_split or report.changed or any(node.domain == DOMAIN for node in nodes)
         if changed:
             lowering.attach_functions(model)
         return report, changed

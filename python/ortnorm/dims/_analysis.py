@@ -27,6 +27,7 @@ from ortnorm._graph import (
 from ortnorm.dims import _layout_rules, _math_rules, _schemas, _window_rules  # noqa: F401 (importing registers the rules)
 from ortnorm.dims._facts import RULES, UNKNOWN, Call, Fact, NotKnownError, normalize_axis, tensor_fact
 from ortnorm.dims._sizes import Size, Symbols
+from ortnorm.dims._tables import Tables
 
 # A malformed node makes a rule trip over a list or a number. Its outputs are then unknown.
 _RULE_FAILURES = (NotKnownError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -43,6 +44,7 @@ class Analysis:
         self.symbols = Symbols()
         self.malformed: set[ir.Node] = set()
         self._model = model
+        self._tables = Tables()
         self._trusts_names = bool(trusted_names)
         self._opset = standard_opset(model)
         self._facts: dict[ir.Value, Fact] = {}
@@ -126,7 +128,8 @@ class Analysis:
         elif not _schemas.is_well_formed(node, call, self._opset):
             self.malformed.add(node)
         elif call.op in RULES:
-            facts = self._apply_rule(call)
+            first, *others = self._apply_rule(call)
+            facts = [self._tables.follow(node, call, first), *others]
         else:
             try:
                 if call.op in ("If", "Loop", "Scan"):

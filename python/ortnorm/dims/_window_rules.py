@@ -11,6 +11,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
+from ortnorm._ops import DOMAIN, OPS
 from ortnorm.dims._facts import Call, Fact, NotKnownError, contrib, normalize_axis, rule
 from ortnorm.dims._sizes import Shape, Size, product
 
@@ -30,7 +31,7 @@ def _window_count(call: Call, size: Size, reach: Size, stride: int, front_pad: i
     return symbols.add(symbols.floor_divide(room, stride), 1)
 
 
-def _windows(call: Call, sizes: Shape, kernel: Shape) -> Shape:
+def _windows(call: Call, sizes: Shape, kernel: Shape, transposed: bool = False) -> Shape:
     """The spatial sizes after a convolution, its transpose or a pooling."""
     symbols, rank = call.symbols, len(sizes)
     strides, dilations = call.attr("strides") or [1] * rank, call.attr("dilations") or [1] * rank
@@ -43,9 +44,9 @@ def _windows(call: Call, sizes: Shape, kernel: Shape) -> Shape:
             raise NotKnownError
         reach = symbols.add(product((symbols.subtract(taps, 1), dilations[axis])), 1 - pads[axis] - pads[axis + rank])
         length: Size
-        if call.op == "ConvTranspose" and not same and "output_shape" not in call.attributes:
+        if transposed and not same and "output_shape" not in call.attributes:
             length = symbols.add(product((symbols.subtract(size, 1), stride)), reach, extra[axis])
-        elif call.op == "ConvTranspose" or (same and (dilations[axis] > 1 or call.attr("ceil_mode", 0))):
+        elif transposed or (same and (dilations[axis] > 1 or call.attr("ceil_mode", 0))):
             length = symbols.fresh()  # Runtimes and opsets disagree on these.
         elif same:
             length = symbols.floor_divide(symbols.add(size, stride - 1), stride)
@@ -62,7 +63,7 @@ def _conv(call: Call) -> Fact:
     per_group = product((weights[1], call.attr("group", 1)))
     consumed, produced = (weights[0], per_group) if call.op == "ConvTranspose" else (per_group, weights[0])
     call.require_equal(x[1], consumed)
-    return Fact((x[0], produced, *_windows(call, x[2:], weights[2:])))
+    return Fact((x[0], produced, *_windows(call, x[2:], weights[2:], call.op == "ConvTranspose")))
 
 
 @rule("AveragePool LpPool MaxPool")
@@ -98,3 +99,26 @@ def _resize(call: Call) -> Fact:
     for axis, size in zip(axes, sizes, strict=True):
         shape[axis] = call.symbols.dimension(size)
     return Fact(tuple(shape))
+
+
+@rule(" ".join(f"{DOMAIN}.{op}" for op in OPS if op.endswith("Conv")))
+def _own_conv(call: Call) -> list[Fact]:
+    slots = OPS[call.op.rpartition(".")[2]].fixed_inputs
+
+    def added(shape: Shape, *names: str) -> Shape:
+        indices = [slots.index(name) for name in names if name in slots and call.has(slots.index(name))]
+        return call.broadcast([shape, *map(shape_of, indices)])
+
+    def shape_of(index: int) -> Shape:
+        return call.unknown(len(weights)) if call.fact(index).shape is None else call.shape(index)
+
+    weights = call.unknown(len(call.shape(len(slots)))) if call.fact(0).shape is None else call.shape(0)
+    parts = [shape_of(index) for index in range(len(slots), len(call.inputs))]
+    total = added((parts[0][0], call.symbols.add(*(part[1] for part in parts)), *parts[0][2:]), "skip", "skip_bias")
+    transposed = call.attr("transposed", 0) == 1
+    call.require_equal(total[1], weights[0 if transposed else 1])
+    factors = call.attr("upsample") or [1] * len(total[2:])
+    sizes = tuple(_scaled(call, size, float(factor)) for size, factor in zip(total[2:], factors, strict=True))
+    y = (total[0], weights[1 if transposed else 0], *_windows(call, sizes, weights[2:], transposed))
+    dtype = call.fact(0).dtype
+    return [Fact(added(y, "embedding", "residual"), dtype=dtype), Fact(total, dtype=dtype)]

@@ -1,4 +1,4 @@
-"""Finds the norms in a model and replaces them with `ai.ortnorm` nodes."""
+"""Finds the norms and convolutions in a model and replaces them with `ai.ortnorm` nodes."""
 
 from ortnorm.fusion._rewriter import fuse, scan
 

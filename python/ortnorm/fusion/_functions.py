@@ -1,4 +1,4 @@
-"""Inlines the local functions that hold norms.
+"""Inlines the local functions that hold norms or convolutions.
 
 One body may be called with different types, ranks and attributes, and a norm may span several bodies, so each call is
 fused for itself. onnxruntime inlines them all in any case.
@@ -11,28 +11,14 @@ import onnx_ir as ir
 
 from ortnorm._graph import function_calls, qualified_name, subgraphs
 from ortnorm._ops import DOMAIN
-from ortnorm.fusion.common import CASTS, RESHAPES
+from ortnorm.fusion.common import ACTIVATION_OPS, CASTS, RESHAPES
 from ortnorm.fusion.norm import READERS, REDUCTIONS
 
 _ANCHORS = frozenset((*READERS, *REDUCTIONS, "Sqrt", "Pow"))
-# A function of nothing but these may be a piece of a norm, or its activation.
-_PIECES = frozenset(
-    (
-        *CASTS,
-        *RESHAPES,
-        "Constant",
-        "Shape",
-        "Expand",
-        "Add",
-        "Sub",
-        "Mul",
-        "Div",
-        "Reciprocal",
-        "Sigmoid",
-        "Erf",
-        "Relu",
-    )
-)
+
+
+# A function of nothing but these may be a piece of a norm or of a convolution's input, or an activation.
+_PIECES = frozenset((*CASTS, *RESHAPES, *ACTIVATION_OPS, "Constant", "Shape", "Expand", "Concat", "Pad", "Resize"))
 
 
 def _means_the_same(node: ir.Node, opset: int, other: int) -> bool:
@@ -59,15 +45,17 @@ def _obstacle(model: ir.Model, function: ir.Function, callers: list[ir.Node]) ->
     return None
 
 
-def select(model: ir.Model) -> tuple[set[ir.OperatorIdentifier], list[tuple[ir.Function, str]]]:
-    """The functions to inline, and those that hold norms but cannot be inlined, each with the reason."""
+def select(model: ir.Model, *, convolutions: bool) -> tuple[set[ir.OperatorIdentifier], list[tuple[ir.Function, str]]]:
+    """The functions to inline, and those that should be but cannot be inlined, each with the reason."""
     if all(function.domain == DOMAIN for function in model.functions.values()):
         return set(), []
     callers: dict[ir.Function, list[ir.Node]] = {}
     has_anchor: dict[ir.Function, bool] = {}
 
+    anchors = _ANCHORS | {"Conv", "ConvTranspose"} if convolutions else _ANCHORS
+
     def visit(graph: ir.Graph) -> bool:
-        found = any(qualified_name(node) in _ANCHORS for node in graph.all_nodes())
+        found = any(qualified_name(node) in anchors for node in graph.all_nodes())
         for node, function in function_calls(model, graph):
             callers.setdefault(function, []).append(node)
             if function not in has_anchor:

@@ -1,4 +1,4 @@
-"""The passes over a model, in order: norms, then the Pow and Shape nodes that they left."""
+"""The passes over a model, in order: norms, convolutions, then the Pow and Shape nodes that they left."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from ortnorm._report import Report, Skipped
 from ortnorm.fusion import _functions
 from ortnorm.fusion.common import Editor, Rewrite, View
 from ortnorm.fusion.norm import find_hazards, fuse_norm, report_hazards
+from ortnorm.fusion.norm_conv import fuse_convolutions
 from ortnorm.fusion.pow import replace_pow
 from ortnorm.fusion.shape import fold_shape
 
@@ -19,9 +20,10 @@ Progress = Callable[[int, int], None]
 _PROGRESS_STRIDE = 256  # Nodes between two reports, which come several times a second.
 
 
-def fuse(model: ir.Model, *, progress: Progress | None = None) -> Report:
+def fuse(model: ir.Model, *, convolutions: bool = True, progress: Progress | None = None) -> Report:
     """Rewrites `model` in place. Raises ModelError, before any change, for a model past the limits.
 
+    With `convolutions`, those are taken too, into nodes that only the CPU runs.
     `progress` receives (nodes done, nodes in all) now and then.
     """
     check_limits(model)
@@ -29,26 +31,28 @@ def fuse(model: ir.Model, *, progress: Progress | None = None) -> Report:
         return Report(
             warnings=[f"nothing is fused in a model of opset {opset}; the oldest supported is {OLDEST_OPSET}"]
         )
-    chosen, refused = _functions.select(model)
+    chosen, refused = _functions.select(model, convolutions=convolutions)
     report = None
     if chosen:
         # Inlining is a change too, so it is made only if a trial shows that something then fuses.
         trial = model.clone()
         inline(trial, chosen, everywhere=False)
-        report = _run_passes(trial, None)
+        report = _run_passes(trial, convolutions, None)
         if report.changed:
             inline(model, chosen, everywhere=False)
     if report is None or report.changed:
-        report = _run_passes(model, progress)
+        report = _run_passes(model, convolutions, progress)
+    with_norms = dict(_functions.select(model, convolutions=False)[1] if refused else ())
     for function, reason in refused:
-        report.skipped.append(Skipped(function.name, function.name, f"the function cannot be inlined: {reason}"))
+        entries = report.skipped if function in with_norms else report.skipped_convolutions
+        entries.append(Skipped(function.name, function.name, f"the function cannot be inlined: {reason}"))
     return report
 
 
 def scan(model: ir.Model) -> Report:
     """Changes nothing, and fills only the report's warnings and disabled optimizers."""
     check_limits(model)
-    chosen, _ = _functions.select(model)
+    chosen, _ = _functions.select(model, convolutions=False)
     if chosen:
         model = model.clone()
         inline(model, chosen, everywhere=False)
@@ -57,10 +61,10 @@ def scan(model: ir.Model) -> Report:
     return report
 
 
-def _run_passes(model: ir.Model, progress: Progress | None) -> Report:
+def _run_passes(model: ir.Model, convolutions: bool, progress: Progress | None) -> Report:
     sort_nodes(model)
     view = View(model)
-    rewrite = Rewrite(view, Editor(model, view), Report())
+    rewrite = Rewrite(view, Editor(model, view))
     removed = rewrite.editor.removed
     nodes = list(walk(model.graph))
     hazards = find_hazards(view, (node for node, _ in nodes))
@@ -69,13 +73,16 @@ def _run_passes(model: ir.Model, progress: Progress | None) -> Report:
             progress(index, len(nodes))
         if node not in removed:
             fuse_norm(rewrite, node, scope)
+    if convolutions:
+        fuse_convolutions(rewrite, model.graph)
     for node, scope in nodes:
         if node not in removed and view.op(node) == "Pow":
             replace_pow(rewrite, node, scope)
         elif node not in removed and view.op(node) == "Shape":
             fold_shape(rewrite, node)
     rewrite.editor.finish()
-    report_hazards(rewrite.report, hazards, removed)
+    report = rewrite.report()
+    report_hazards(report, hazards, removed)
     if progress is not None:
         progress(len(nodes), len(nodes))
-    return rewrite.report
+    return report

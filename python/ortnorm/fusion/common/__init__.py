@@ -1,8 +1,10 @@
 """What every pass works with: a view of the model, its constants and activations, and the editor."""
 
-from ortnorm.fusion.common._activations import Activation, find_activation
+from ortnorm.fusion.common._activations import ACTIVATION_OPS, Activation, activation_before, find_activation
 from ortnorm.fusion.common._constants import evaluate, fill, is_rounding_of, scalar
-from ortnorm.fusion.common._editor import Editor, Replacement, Rewrite
+from ortnorm.fusion.common._editor import Editor, Replacement
+from ortnorm.fusion.common._joins import MAX_PARTS, channel_parts, joins_channels
+from ortnorm.fusion.common._rewrite import Rewrite
 from ortnorm.fusion.common._view import (
     ANY_RANK,
     CASTS,
@@ -22,10 +24,12 @@ from ortnorm.fusion.common._view import (
 )
 
 __all__ = [
+    "ACTIVATION_OPS",
     "ANY_RANK",
     "CASTS",
     "FLOATS",
     "MAX_KERNEL_RANK",
+    "MAX_PARTS",
     "MAX_STEPS",
     "RESHAPES",
     "Activation",
@@ -34,7 +38,9 @@ __all__ = [
     "Replacement",
     "Rewrite",
     "View",
+    "activation_before",
     "broadcasts_to",
+    "channel_parts",
     "covers",
     "either_order",
     "evaluate",
@@ -42,6 +48,7 @@ __all__ = [
     "find_activation",
     "is_rounding_of",
     "is_used",
+    "joins_channels",
     "operand",
     "optional_operand",
     "scalar",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from typing import NamedTuple
 
 import onnx_ir as ir
@@ -18,11 +19,24 @@ _Formula = tuple[tuple[tuple[int, "_Function | None"], float], ...]
 _MAX_TERMS = 8  # Of a product, multiplied out. The longest formula needs four.
 _MAX_READERS = 4  # Of a value within a formula. Three is the most that one needs, for a cube.
 
+_FUNCTIONS = ("Sigmoid", "Erf", "Tanh", "Exp", "Reciprocal")
+_ARITHMETIC = (*_FUNCTIONS, "Add", "Sub", "Neg", "Mul", "Div", "Pow")
+_SINGLE = ("Relu", "Max", "Clip", "PRelu", "LeakyRelu", "Gelu", "Swish")
+_CONTRIB = ("com.microsoft.QuickGelu", "com.microsoft.Gelu", "com.microsoft.FastGelu")
+ACTIVATION_OPS = frozenset((*_ARITHMETIC, *_SINGLE, *_CONTRIB))
+"""Every op that is an activation, or may be part of one."""
+
 
 class Activation(NamedTuple):
     name: str
     alpha: float | None
+    input: ir.Value
     output: ir.Value
+
+    def attributes(self, prefix: str = "") -> dict[str, str | float]:
+        """As our ops spell it."""
+        named: dict[str, str | float] = {f"{prefix}activation": self.name}
+        return named if self.alpha is None else {**named, f"{prefix}alpha": self.alpha}
 
 
 def _number(value: float) -> _Formula:
@@ -74,10 +88,14 @@ def _same(a: _Formula, b: _Formula, dtype: ir.DataType) -> bool:
     )
 
 
+def _name_of(formula: _Formula, dtype: ir.DataType) -> str | None:
+    return next((name for name, known in _FORMULAS if _same(formula, known, dtype)), None)
+
+
 def _step(op: str, operands: list[_Formula]) -> _Formula | None:
     a, b = operands[0], operands[-1]
     number = b[0][1] if len(b) == 1 and b[0][0] == (0, None) else None
-    if op in ("Sigmoid", "Erf", "Tanh", "Exp", "Reciprocal"):
+    if op in _FUNCTIONS:
         return _apply(op, a)
     if op == "Add":
         return _add(a, b)
@@ -123,8 +141,8 @@ def _spelled(view: View, v: ir.Value, dtype: ir.DataType) -> Activation | None:
             return None
         del waiting[node]
         output = node.outputs[0]
-        if not waiting and (name := next((n for n, known in _FORMULAS if _same(formula, known, dtype)), None)):
-            return Activation(name, None, output)
+        if not waiting and (name := _name_of(formula, dtype)):
+            return Activation(name, None, v, output)
         if output.is_graph_output() or use_count(output) > _MAX_READERS:
             return None
         formulas[output] = formula
@@ -164,6 +182,49 @@ def find_activation(view: View, v: ir.Value) -> Activation | None:
     if dtype is None or dtype not in FLOATS or v.is_graph_output() or use_count(v) > MAX_STEPS:
         return None
     if (node := view.sole_reader(v)) is not None and (found := _single(view, node, v)) is not None:
-        return Activation(*found, node.outputs[0])
+        return Activation(*found, v, node.outputs[0])
     # Every formula reads v twice at least.
     return _spelled(view, v, dtype) if node is None else None
+
+
+def activation_before(view: View, y: ir.Value) -> Activation | None:
+    """The activation that makes `y`. Its input may have other uses; what lies in between has none."""
+    dtype, last = view.dtype(y), y.producer()
+    if dtype is None or dtype not in FLOATS or last is None or view.op(last) not in ACTIVATION_OPS:
+        return None
+    for v in filter(None, last.inputs):
+        if not view.is_constant(v) and (found := _single(view, last, v)) is not None:
+            return Activation(*found, v, y)
+    sources = [y]
+    for value in sources:
+        node = view.made_by(value, *_ARITHMETIC)
+        if node is not None and len(sources) < MAX_STEPS:
+            sources += [v for v in node.inputs if v and v not in sources and not view.is_constant(v)]
+    for v in sources[1:]:
+        formulas: dict[ir.Value, _Formula | None] = {v: _V}
+        formula = _formula_of(view, y, v, formulas)
+        if formula is not None and (name := _name_of(formula, dtype)):
+            inner = [value for value in formulas if value is not v and value is not y]
+            if all(_serves_only(value, formulas, y.graph) for value in inner):
+                return Activation(name, None, v, y)
+    return None
+
+
+def _formula_of(view: View, value: ir.Value, v: ir.Value, known: dict[ir.Value, _Formula | None]) -> _Formula | None:
+    """`value` in terms of `v`. `known` collects the values on the way, but for numbers."""
+    if value not in known:
+        if (number := _constant(view, value, v)) is not None:
+            return _number(number)
+        known[value] = None
+        if len(known) <= MAX_STEPS and (node := view.made_by(value, *_ARITHMETIC)) is not None:
+            operands = [
+                formula for source in node.inputs if source and (formula := _formula_of(view, source, v, known))
+            ]
+            known[value] = _step(view.op(node), operands) if len(operands) == len(node.inputs) else None
+    return known[value]
+
+
+def _serves_only(value: ir.Value, results: Collection[ir.Value], graph: object) -> bool:
+    if value.graph is not graph or value.is_graph_output() or use_count(value) > _MAX_READERS:
+        return False
+    return all(use.node.outputs and use.node.outputs[0] in results for use in value.uses())

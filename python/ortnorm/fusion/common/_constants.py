@@ -16,6 +16,7 @@ from ortnorm.fusion.common._view import CASTS, FLOATS, RESHAPES, View, broadcast
 Array = npt.NDArray[Any]
 
 _MAX_DEPTH = 8  # Nodes. Room for the casts, reshapes and Expands that exporters put after a constant.
+_MAX_JOINED = 2  # PyTorch joins the scales of a Resize from two vectors. More would multiply the work at each depth.
 _ZERO = ir.Tensor(np.zeros(1, np.float32))
 _ARITHMETIC: dict[str, Callable[..., Array]] = {
     "Add": np.add,
@@ -29,19 +30,19 @@ _ARITHMETIC: dict[str, Callable[..., Array]] = {
 }
 
 
-def evaluate(view: View, value: ir.Value, depth: int = _MAX_DEPTH) -> Array | None:
-    """The contents of `value`, or None if they are not fixed or too many."""
+def evaluate(view: View, value: ir.Value, depth: int = _MAX_DEPTH, limit: int = MAX_CONSTANT_ELEMENTS) -> Array | None:
+    """The contents of `value`, or None if they are not fixed, or more than `limit` elements."""
     fact = view.strict[value]
     shape = [size for size in view.strict.shape(value) or () if isinstance(size, int)]
     if fact.shape is None or fact.dtype is None or len(shape) != len(fact.shape):
         return None
-    if math.prod(size or 1 for size in shape) > MAX_CONSTANT_ELEMENTS:
+    if math.prod(size or 1 for size in shape) > limit:
         return None
-    if fact.entries is not None:
+    if fact.entries is not None and fact.dtype not in FLOATS:
         known = all(isinstance(entry, int) for entry in fact.entries)
         return np.array(fact.entries).reshape(shape) if known else None
     if (tensor := view.strict.stored_tensor(value)) is not None:
-        return None if fact.dtype.is_string() else read_tensor(tensor)
+        return None if fact.dtype.is_string() else read_tensor(tensor, limit)
     node = value.producer()
     if node is None or depth == 0 or fact.dtype not in FLOATS:
         return None
@@ -50,14 +51,18 @@ def evaluate(view: View, value: ir.Value, depth: int = _MAX_DEPTH) -> Array | No
     if op == "ConstantOfShape":
         arguments = [read_tensor(attribute(node, "value", _ZERO))]
     elif op in (*CASTS, *RESHAPES, "Expand"):
-        arguments = [evaluate(view, operand(node), depth - 1)]
-    elif op in _ARITHMETIC and shape in ([], [1]):
+        arguments = [evaluate(view, operand(node), depth - 1, limit)]
+    elif (op in _ARITHMETIC and shape in ([], [1])) or (
+        op == "Concat" and len(shape) == 1 and len(node.inputs) <= _MAX_JOINED
+    ):
         arguments = [evaluate(view, operand(node, index), depth - 1) for index in range(len(node.inputs))]
     else:
         return None
     arrays = [argument for argument in arguments if argument is not None]
     if len(arrays) != len(arguments):
         return None
+    if op == "Concat":
+        return np.concatenate([array.ravel() for array in arrays])
     with np.errstate(all="ignore"):
         array = _ARITHMETIC[op](*(a.astype(np.float64) for a in arrays)) if op in _ARITHMETIC else arrays[0]
         array = np.asarray(array).astype(fact.dtype.numpy())

@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import onnx_ir as ir
 
 from ortnorm._graph import Names, dimension_names, raise_ir_version, subgraphs
 from ortnorm._ops import DOMAIN, OPS, VERSION
-from ortnorm._report import Report
 from ortnorm.dims import Fact, Shape, Size, tensor_fact
 from ortnorm.fusion.common._constants import Array
 from ortnorm.fusion.common._view import View, is_used, operand, optional_operand
@@ -25,17 +25,8 @@ class Replacement:
     op: str
     inputs: dict[str, ir.Value]
     outputs: dict[str, ir.Value]
-    attributes: Mapping[str, int | float | str] = field(default_factory=dict)
+    attributes: Mapping[str, Any] = field(default_factory=dict)
     more: Sequence[ir.Value] = ()
-
-
-@dataclass(frozen=True)
-class Rewrite:
-    """What the passes over one model share."""
-
-    view: View
-    editor: Editor
-    report: Report
 
 
 class Editor:
@@ -118,7 +109,7 @@ class Editor:
     def replace(self, new: Replacement, before: ir.Node, heir_of: ir.Node) -> ir.Node:
         """Adds one of our nodes. It takes the name and metadata of `heir_of`, which it makes unused."""
         op = OPS[new.op]
-        inputs = [new.inputs.get(slot) for slot in op.inputs[: len(op.inputs) - op.variadic]] + list(new.more)
+        inputs = [new.inputs.get(slot) for slot in op.fixed_inputs] + list(new.more)
         while inputs[-1] is None:
             inputs.pop()
         olds = [new.outputs.get(slot) for slot in op.outputs]
@@ -130,6 +121,17 @@ class Editor:
                 self._describe(value)
         self._model.opset_imports.setdefault(DOMAIN, VERSION)
         return node
+
+    def succeed(self, old: ir.Value, new: ir.Value) -> None:
+        """`new` takes the name, the description and the uses of `old`."""
+        new.name, new.type, new.shape, new.doc_string = old.name, old.type, old.shape, old.doc_string
+        new.metadata_props.update(old.metadata_props)
+        self._view.copy_facts(old, new)
+        old.replace_all_uses_with(new, replace_graph_outputs=True)
+
+    def drop_last_output(self, node: ir.Node) -> None:
+        """For an optional output that nothing uses."""
+        node.resize_outputs(max(index for index, value in enumerate(node.outputs[:-1]) if value.name) + 1)
 
     def fold(self, node: ir.Node, array: Array) -> None:
         self._succeed("", "Constant", [], [node.outputs[0]], {"value": ir.tensor(array)}, node, node)
@@ -154,22 +156,11 @@ class Editor:
         op: str,
         inputs: Sequence[ir.Value | None],
         olds: Sequence[ir.Value | None],
-        attributes: Mapping[str, int | float | str | ir.TensorProtocol],
+        attributes: Mapping[str, Any],
         before: ir.Node,
         heir_of: ir.Node,
     ) -> ir.Node:
-        outputs = [
-            ir.Value(name="")
-            if old is None
-            else ir.Value(
-                name=old.name,
-                type=old.type,
-                shape=old.shape,
-                doc_string=old.doc_string,
-                metadata_props=dict(old.metadata_props),
-            )
-            for old in olds
-        ]
+        outputs = [ir.Value(name="" if old is None else old.name) for old in olds]
         node = ir.Node(
             domain,
             op,
@@ -183,8 +174,7 @@ class Editor:
         self._insert(node, before)
         for old, value in zip(olds, outputs, strict=True):
             if old is not None:
-                self._view.copy_facts(old, value)
-                old.replace_all_uses_with(value, replace_graph_outputs=True)
+                self.succeed(old, value)
         self._release(olds)
         if heir_of not in self.removed:
             node.name = self._unique(op)

@@ -122,6 +122,12 @@ class View:
         for facts in (self.strict, self.named):
             facts[target] = facts[source]
 
+    def assume_type(self, value: ir.Value, dtype: ir.DataType | None) -> None:
+        """For a value whose reader would fail on any other type."""
+        if self.dtype(value) is None:
+            for facts in (self.strict, self.named):
+                facts[value] = facts[value]._replace(dtype=dtype)
+
     def is_passive(self, node: ir.Node, index: int) -> bool:
         """Whether a node reads only the shape or the type of an input."""
         return (self.op(node), index) in (("Shape", 0), ("Size", 0), ("CastLike", 1))
@@ -151,11 +157,27 @@ class View:
             elif rounding:
                 passes = self.dtype(source) in FLOATS and self.dtype(value) in FLOATS
             else:
+                source = self._before_round_trip(value, source)
                 passes = covers(self.dtype(value), self.dtype(source))
             if not passes:
                 break
             values.append(value := source)
         return values
+
+    def _before_round_trip(self, value: ir.Value, source: ir.Value) -> ir.Value:
+        """What was widened to make `source`, if `value` narrows it again without loss. Otherwise `source`.
+
+        onnxruntime removes such a pair of casts, and forgets a subgraph that reads its result.
+        """
+        earlier = source
+        for _ in range(MAX_STEPS):
+            node = self.made_by(earlier, *CASTS)
+            if covers(self.dtype(value), self.dtype(earlier)):
+                return earlier
+            if node is None or not covers(self.dtype(earlier), self.dtype(operand(node))):
+                break
+            earlier = operand(node)
+        return source
 
     def origin(self, value: ir.Value) -> ir.Value:
         return self.upstream(value)[-1]

@@ -29,9 +29,7 @@ def emit(view: View, editor: Editor, plan: Plan) -> tuple[ir.Node, tuple[str, ..
         editor.hoist([parameter.value], before)
 
     x = plan.x
-    if view.dtype(x) is None:
-        for facts in (view.strict, view.named):
-            facts[x] = facts[x]._replace(dtype=view.dtype(core.y))
+    view.assume_type(x, view.dtype(core.y))
     for reshape in plan.reshapes:
         x = editor.derive(reshape.op_type, [x, *reshape.inputs[1:]], before, reshape.outputs[0], **reshape.attributes)
     inputs = {"X": x}
@@ -40,16 +38,15 @@ def emit(view: View, editor: Editor, plan: Plan) -> tuple[ir.Node, tuple[str, ..
         if parameter.groups is not None:
             parameter = replace(parameter, value=_per_channel(view, editor, parameter, core.x, before))
         inputs[slot] = _shaped(view, editor, parameter, before, broadcasts=not is_vector)
-        if view.dtype(inputs[slot]) is None and slot.startswith("skip"):
-            view.strict[inputs[slot]] = view.strict[inputs[slot]]._replace(dtype=view.dtype(x))
+        if slot.startswith("skip"):
+            view.assume_type(inputs[slot], view.dtype(x))
     if plan.form.op == "BatchNorm":
         _fill_required(editor, plan, inputs, before)
 
     attributes = core.attributes | plan.form.attributes
     for step in plan.steps:
         if step.activation is not None:
-            attributes["activation"] = step.activation.name
-            attributes |= {} if step.activation.alpha is None else {"alpha": step.activation.alpha}
+            attributes |= step.activation.attributes()
     new = Replacement(plan.form.op, inputs, {"Y": plan.y, **core.outputs}, attributes)
     node = editor.replace(new, before, heir_of=core.node)
 

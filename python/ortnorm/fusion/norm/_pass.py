@@ -7,7 +7,7 @@ import onnx_ir as ir
 from ortnorm._report import Fused, Skipped
 from ortnorm.fusion.common import RefusalError, Rewrite
 from ortnorm.fusion.norm._emit import emit
-from ortnorm.fusion.norm.absorb import check_worthwhile, make_plan
+from ortnorm.fusion.norm.absorb import BlockedLayoutError, check_worthwhile, make_plan
 from ortnorm.fusion.norm.classify import Core
 from ortnorm.fusion.norm.recognise import READERS, explain_root, is_root, looks_like_norm, recognise_spelled
 
@@ -23,7 +23,16 @@ def fuse_norm(rewrite: Rewrite, node: ir.Node, scope: str) -> None:
     elif is_root(view, node):
         refusal = _fuse_spelled(rewrite, node, scope)
     if refusal is not None:
-        rewrite.report.skipped.append(Skipped(node.op_type, node.outputs[0].name or "", str(refusal), scope))
+        rewrite.skipped[node] = Skipped(node.op_type, node.outputs[0].name or "", str(refusal), scope)
+    if isinstance(refusal, BlockedLayoutError):
+        rewrite.blocked[node] = scope
+
+
+def fuse_blocked_norm(rewrite: Rewrite, node: ir.Node) -> None:
+    """Takes one of `rewrite.blocked` after all, as a convolution beside it leaves the blocked layout."""
+    del rewrite.skipped[node]
+    fuse_norm(rewrite, node, rewrite.blocked[node])
+    del rewrite.blocked[node]
 
 
 def _fuse_spelled(rewrite: Rewrite, root: ir.Node, scope: str) -> RefusalError | None:
@@ -49,7 +58,7 @@ def _fuse(rewrite: Rewrite, core: Core, scope: str) -> None:
     if not core.y.name:
         raise RefusalError("its result has no name")
     plan = make_plan(view, core, lambda v: not core.outputs or editor.hoistable([v], core.node) is not None)
-    check_worthwhile(view, plan)
+    check_worthwhile(view, plan, may_stay_blocked=core.node not in rewrite.blocked)
     if not editor.can_name(plan.x, plan.y):
         raise RefusalError("a Slice of opset 10 cuts one of its dynamic sizes, which onnxruntime infers wrongly")
     count = len(editor.removed)
@@ -58,4 +67,4 @@ def _fuse(rewrite: Rewrite, core: Core, scope: str) -> None:
     replaced_ours = "concat" in absorbed or ("skip" in absorbed and not core.is_pinned)
     replaced = len(editor.removed) - count - replaced_ours
     name = node.outputs[0].name or ""
-    rewrite.report.fused.append(Fused(node.op_type, name, core.source, absorbed, replaced, scope))
+    rewrite.fused[node] = Fused(node.op_type, name, core.source, absorbed, replaced, scope)

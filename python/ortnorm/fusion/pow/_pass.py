@@ -34,8 +34,8 @@ def replace_pow(rewrite: Rewrite, node: ir.Node, scope: str) -> None:
     result = node.outputs[0]
     if is_used(result) and rewrite.editor.can_name(result) and _should_replace(rewrite.view, node):
         new = Replacement("Pow", {"X": operand(node, 0), "Y": operand(node, 1)}, {"Z": result})
-        rewrite.editor.replace(new, node, heir_of=node)
-        rewrite.report.fused.append(Fused("Pow", result.name or "", "Pow", scope=scope))
+        ours = rewrite.editor.replace(new, node, heir_of=node)
+        rewrite.fused[ours] = Fused("Pow", result.name or "", "Pow", scope=scope)
 
 
 def _should_replace(view: View, node: ir.Node) -> bool:

@@ -16,4 +16,4 @@ def fold_shape(rewrite: Rewrite, node: ir.Node) -> None:
     sizes = [None if entry is None else strict.symbols.resolve(entry) for entry in entries]
     if is_used(node.outputs[0]) and all(isinstance(size, int) for size in sizes):
         rewrite.editor.fold(node, np.array(sizes, np.int64))
-        rewrite.report.folded_shapes += 1
+        rewrite.folded_shapes += 1

@@ -3,7 +3,7 @@
 from ortnorm.lowering.common._activations import activate, erf
 from ortnorm.lowering.common._call import FLOATS, Call, NodeError, Typing, input_types, read_call, refuse
 from ortnorm.lowering.common._family import Decomposition, Family
-from ortnorm.lowering.common._writer import T, Writer
+from ortnorm.lowering.common._writer import T, Window, Writer
 
 __all__ = [
     "FLOATS",
@@ -13,6 +13,7 @@ __all__ = [
     "NodeError",
     "T",
     "Typing",
+    "Window",
     "Writer",
     "activate",
     "erf",

@@ -9,13 +9,11 @@ from typing import Any, NoReturn, Protocol
 import numpy as np
 import onnx_ir as ir
 
+from ortnorm import _core
 from ortnorm._errors import ModelError
-from ortnorm._ops import ACTIVATIONS, OPS
+from ortnorm._ops import OPS
 
 FLOATS = frozenset({ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.DOUBLE})
-
-
-_ACTIVATIONS = {name.replace("_", ""): name for name in ACTIVATIONS}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -78,7 +76,7 @@ def refuse(node: ir.Node, problem: str) -> NoReturn:
     raise error
 
 
-def read_call(node: ir.Node, op: str, dtypes: tuple[ir.DataType | None, ...], required: Collection[str]) -> Call:
+def read_call(node: ir.Node, op: str, dtypes: tuple[ir.DataType | None, ...]) -> Call:
     """Checks the slots and attributes of a node that is, or stands for, our `op`."""
     slots = OPS[op]
     if len(node.inputs) > len(slots.inputs) and not slots.variadic:
@@ -86,8 +84,10 @@ def read_call(node: ir.Node, op: str, dtypes: tuple[ir.DataType | None, ...], re
     if not 1 <= len(node.outputs) <= len(slots.outputs):
         refuse(node, f"has {len(node.outputs)} outputs; 1 to {len(slots.outputs)} are allowed")
     for index, name in enumerate(slots.inputs):
-        if name in required and (index >= len(node.inputs) or node.inputs[index] is None):
+        if name in slots.required and (index >= len(node.inputs) or node.inputs[index] is None):
             refuse(node, f"input {name} is required")
+    if any(value is None for value in node.inputs[len(slots.fixed_inputs) :]):
+        refuse(node, f"each tensor of input {slots.inputs[-1]} is required")
     wanted = tuple(bool(value.name) for value in node.outputs)
     return Call(op, dtypes, wanted, tuple(_attributes(node, op).items()))
 
@@ -107,21 +107,23 @@ def input_types(
 
 
 def _attributes(node: ir.Node, op: str) -> dict[str, Any]:
-    values: dict[str, Any] = {}
-    for name, default in OPS[op].attributes.items():
-        attribute = node.attributes.get(name)
-        if attribute is not None and attribute.is_ref():
+    """Each attribute's canonical value. The library validates them, by the code that its kernels use."""
+    given = {}
+    for name in OPS[op].attributes.keys() & node.attributes.keys():
+        attribute = node.attributes[name]
+        if attribute.is_ref():
             refuse(node, f"attribute {name} refers to its function's attribute; a value is needed")
-        value = default if attribute is None else attribute.value
-        kind = int if default is None else type(default)
-        if attribute is not None and not isinstance(value, kind):
-            refuse(node, f"attribute {name} is {attribute.type.name}; it must be of type {kind.__name__}")
-        values[name] = float(np.float32(value)) if isinstance(value, float) else value  # as a file holds it
-    if "activation" in values:
-        spelling = values["activation"]
-        values["activation"] = _ACTIVATIONS.get(spelling.lower().replace("_", ""))
-        if values["activation"] is None:
-            refuse(node, f"activation is {spelling!r}; it must be one of {', '.join(ACTIVATIONS)}")
-    if "num_groups" in values and (values["num_groups"] or 0) < 1:
-        refuse(node, f"num_groups is {values['num_groups']}; it must be positive")
-    return values
+        given[name] = _as_stored(attribute.value)
+    try:
+        values = _core.attributes(op, given)
+    except (TypeError, ValueError) as error:
+        refuse(node, str(error).removeprefix(f"{op}: "))
+    return {name: _as_stored(value) for name, value in values.items()}
+
+
+def _as_stored(value: Any) -> Any:
+    """As a file holds it, and hashable."""
+    if isinstance(value, float):
+        with np.errstate(over="ignore"):
+            return float(np.float32(value))
+    return tuple(value) if isinstance(value, list) else value

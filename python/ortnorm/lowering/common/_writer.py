@@ -3,13 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 import onnx_ir as ir
 
 from ortnorm.lowering.common._call import Call
 
 T = TypeVar("T")
+
+
+class Window(NamedTuple):
+    """The attributes of ONNX's Conv or ConvTranspose. The lists are empty where the rank is unknown."""
+
+    strides: Sequence[int]
+    dilations: Sequence[int]
+    pads: Sequence[int]
+    transposed: bool
+    output_padding: Sequence[int]
 
 
 class Writer(Protocol[T]):
@@ -50,8 +60,8 @@ class Writer(Protocol[T]):
     def split_axis(self, x: T, rank: int, axis: int, groups: int) -> T:
         """[..., C, ...] as [..., groups, C / groups, ...]."""
 
-    def merge_axes(self, x: T, rank: int, axis: int, like: T) -> T:
-        """Undoes `split_axis(like, rank, axis, ...)`."""
+    def merge_axes(self, x: T, rank: int, axis: int, like: T, is_last: bool) -> T:
+        """Undoes `split_axis(like, rank, axis, ...)`. With `is_last`, the result may be an output of the op."""
 
     def collapse(self, x: T, first: int, second: int | None) -> T:
         """A tensor of unknown rank as rank 3.
@@ -64,3 +74,17 @@ class Writer(Protocol[T]):
 
     def native(self, call: Call, x: T, inputs: Mapping[str, T]) -> T | None:
         """N * scale + bias of the sum `x` by the target's own norm, or None where it has no sound one."""
+
+    def native_activation(self, x: T, activation: str, alpha: float) -> T | None:
+        """By the target's own op, which a runtime can merge into a convolution, or None where it has none."""
+
+    def own_node(self, call: Call, inputs: Sequence[T | None]) -> dict[str, T] | None:
+        """The wanted outputs of a node of ours within a larger one, or None if it is to be decomposed."""
+
+    def repeat(self, x: T, factors: Sequence[int]) -> T:
+        """Each element so many times along each spatial axis."""
+
+    def pad(self, x: T, pads: Sequence[int], mode: str) -> T:
+        """As Pad on the spatial axes, in mode reflect, edge or wrap."""
+
+    def convolve(self, x: T, weights: T, bias: T | None, window: Window) -> T: ...

@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable, Mapping
+
 import onnx_ir as ir
 
 from ortnorm._graph import Names, Scope, default_opset, drop_our_functions, is_standard, scopes
 from ortnorm._ops import DOMAIN
 from ortnorm.lowering.common import Call
 from ortnorm.lowering.onnx._find import find_calls
+from ortnorm.lowering.onnx._functions import attach_functions
 from ortnorm.lowering.onnx._writer import OnnxWriter
 from ortnorm.lowering.ops import decompose
+
+_MakeWriter = Callable[[int, Mapping[ir.Value, ir.DataType]], OnnxWriter]
 
 
 def to_onnx(model: ir.Model, *, expand: bool = False) -> None:
@@ -24,26 +30,46 @@ def to_onnx(model: ir.Model, *, expand: bool = False) -> None:
 
     calls = find_calls(model, select)
     drop_our_functions(model)
-    everywhere = scopes(model)
+    _replace_all(model, calls, functools.partial(OnnxWriter, native=not expand))
+    for scope in scopes(model):
+        scope.opset_imports.pop(DOMAIN, None)
+
+
+def split_convolutions(model: ir.Model) -> bool:
+    """Replaces each of our convolutions, which only the CPU runs, by our norm node and standard nodes.
+
+    Says whether there was any. If so, the model's function bodies are renewed.
+    """
+    nodes = (node for scope in scopes(model) for node in scope.all_nodes())
+    if not any(map(_is_our_convolution, nodes)):
+        return False
+    _replace_all(model, find_calls(model, _is_our_convolution), functools.partial(OnnxWriter, keep_ours=True))
+    attach_functions(model)
+    return True
+
+
+def _is_our_convolution(node: ir.Node) -> bool:
+    return node.domain == DOMAIN and node.op_type.endswith("Conv")
+
+
+def _replace_all(model: ir.Model, calls: list[tuple[Scope, ir.Node, Call]], writer: _MakeWriter) -> None:
     if calls:
-        model.opset_imports[""] = default_opset(*everywhere)
+        model.opset_imports[""] = default_opset(*scopes(model))
     names: dict[Scope, Names] = {}
     for scope, node, call in calls:
         if scope not in names:
             names[scope] = Names(scope)
             scope.opset_imports[""] = default_opset(scope, model.graph)
-        _replace(node, call, scope.opset_imports[""], names[scope], native=not expand)
-    for scope in everywhere:
-        scope.opset_imports.pop(DOMAIN, None)
+        _replace(node, call, scope.opset_imports[""], names[scope], writer)
 
 
-def _replace(node: ir.Node, call: Call, opset: int, names: Names, *, native: bool) -> None:
+def _replace(node: ir.Node, call: Call, opset: int, names: Names, writer: _MakeWriter) -> None:
     graph = node.graph
     assert graph is not None
     dtypes = {
         value: dtype for value, dtype in zip(node.inputs, call.dtypes, strict=True) if value and dtype is not None
     }
-    w = OnnxWriter(opset, dtypes, native=native)
+    w = writer(opset, dtypes)
     if node.domain != DOMAIN:
         call = call.having(one_step=True)  # An expanded standard node has exactly two reduction nodes.
     results = w.fresh(decompose(w, call, node.inputs))

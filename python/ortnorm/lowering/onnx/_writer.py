@@ -9,7 +9,8 @@ import numpy as np
 import onnx_ir as ir
 
 from ortnorm._graph import is_standard
-from ortnorm.lowering.common import Call
+from ortnorm._ops import DOMAIN
+from ortnorm.lowering.common import Call, Window
 
 _END = np.iinfo(np.int64).max
 _PREDICATES = ("Less", "And", "Not")
@@ -42,13 +43,17 @@ def _has_standard_node(call: Call, opset: int, inputs: Mapping[str, ir.Value]) -
 class OnnxWriter:
     """A `Writer` that collects unnamed nodes in `nodes`. It relies on no size, so one result serves every shape.
 
-    With `native`, a standard norm node is written where there is a sound one.
+    With `native`, a standard norm node is written where there is a sound one. With `keep_ours`, a norm within a larger
+    op stays one of our nodes.
     """
 
-    def __init__(self, opset: int, inputs: Mapping[ir.Value, ir.DataType], *, native: bool = False) -> None:
+    def __init__(
+        self, opset: int, inputs: Mapping[ir.Value, ir.DataType], *, native: bool = False, keep_ours: bool = False
+    ) -> None:
         self.nodes: list[ir.Node] = []
         self._opset = opset
         self._native = native
+        self._keep_ours = keep_ours
         self._inputs = inputs
         self._dtypes = dict(inputs)
         self._constants: dict[tuple[ir.DataType, tuple[int, ...], bytes], ir.Value] = {}
@@ -98,8 +103,7 @@ class OnnxWriter:
 
     def fill_empty(self, x: ir.Value, rank: int, axes: Sequence[int]) -> ir.Value:
         pads = [0] * rank + [int(axis in axes) for axis in range(rank)]
-        padded = self._node("Pad", [x], pads=pads) if self._opset < 11 else self.op("Pad", x, self.constant(pads))
-        return self.end(padded, axes, last=False)
+        return self.end(self._pad(x, pads), axes, last=False)
 
     def mean(self, x: ir.Value, axes: Sequence[int]) -> ir.Value:
         return self._along("ReduceMean", x, axes, input_since=18)
@@ -117,7 +121,9 @@ class OnnxWriter:
         size = self.op("Div", self.shape(x, axis, axis + 1), self.constant([groups]))
         return self._reshape_pair(self.unsqueeze(x, [axis]), rank, axis, groups, size)
 
-    def merge_axes(self, x: ir.Value, rank: int, axis: int, like: ir.Value) -> ir.Value:
+    def merge_axes(self, x: ir.Value, rank: int, axis: int, like: ir.Value, is_last: bool) -> ir.Value:
+        if is_last:  # onnxruntime makes a Reshape and a Squeeze one Reshape to the declared shape, which may be stale.
+            return self.restore(x, like)
         return self.squeeze(self._reshape_pair(x, rank, axis, 1, self.shape(like, axis, axis + 1)), [axis])
 
     def _reshape_pair(self, x: ir.Value, rank: int, axis: int, outer: int, inner: ir.Value) -> ir.Value:
@@ -149,6 +155,65 @@ class OnnxWriter:
             source.op_type = "Sum"  # the fused skip, which this writer has just made
         operands = [x, *(inputs[name] for name in ("scale", "bias") if name in inputs)]
         return self._node(f"{call.op}alization", operands, axis=call["axis"], epsilon=call["epsilon"])
+
+    def native_activation(self, x: ir.Value, activation: str, alpha: float) -> ir.Value | None:
+        if activation == "leaky_relu":
+            return self._node("LeakyRelu", [x], alpha=alpha)
+        return self.op("Relu", x) if activation == "relu" else None
+
+    def own_node(self, call: Call, inputs: Sequence[ir.Value | None]) -> dict[str, ir.Value] | None:
+        if not self._keep_ours:
+            return None
+        wanted = [name for name in call.output_names if call.wants(name)]
+        slots = call.output_names[: call.output_names.index(wanted[-1]) + 1]
+        dtype = next(filter(None, call.dtypes))
+        outputs = [ir.Value(type=ir.TensorType(dtype)) if name in wanted else ir.Value(name="") for name in slots]
+        last = max(index for index, value in enumerate(inputs) if value is not None)
+        attributes = ir.convenience.convert_attributes(dict(call.settings))
+        self.nodes.append(ir.Node(DOMAIN, call.op, inputs[: last + 1], attributes, outputs=outputs))
+        self._dtypes.update(dict.fromkeys(outputs, dtype))
+        return dict(zip(slots, outputs, strict=True))
+
+    def repeat(self, x: ir.Value, factors: Sequence[int]) -> ir.Value:
+        scales = [1, 1, *factors]
+        if self._opset < 9:
+            return self._node("Upsample", [x], scales=[float(scale) for scale in scales])
+        vector = self.constant(scales, ir.DataType.FLOAT)
+        if self._opset < 11:
+            return self.op("Upsample" if self._opset == 9 else "Resize", x, vector)
+        region = self.constant([], ir.DataType.FLOAT)  # Required before opset 13.
+        return self._node(
+            "Resize", [x, region, vector], coordinate_transformation_mode="asymmetric", nearest_mode="floor"
+        )
+
+    def pad(self, x: ir.Value, pads: Sequence[int], mode: str) -> ir.Value:
+        starts, ends = pads[: len(pads) // 2], pads[len(pads) // 2 :]
+        if mode != "wrap" or self._opset >= 19:
+            return self._pad(x, [0, 0, *starts, 0, 0, *ends], mode)
+        # Pad has no wrap before opset 19. An axis that is shorter than its padding goes round several times.
+        for axis, (start, end) in enumerate(zip(starts, ends, strict=True), 2):
+            pieces = [x]
+            if start:
+                tiled = self.concat([self._slice(x, [-start], [_END], [axis])] * start, axis)
+                pieces.insert(0, self._slice(tiled, [-start], [_END], [axis]))
+            if end:
+                tiled = self.concat([self._slice(x, [0], [end], [axis])] * end, axis)
+                pieces.append(self._slice(tiled, [0], [end], [axis]))
+            x = self.concat(pieces, axis) if start or end else x
+        return x
+
+    def convolve(self, x: ir.Value, weights: ir.Value, bias: ir.Value | None, window: Window) -> ir.Value:
+        lists = {"strides": window.strides, "dilations": window.dilations, "pads": window.pads}
+        if window.transposed:
+            lists["output_padding"] = window.output_padding
+        operands = [x, weights] if bias is None else [x, weights, bias]
+        attributes: dict[str, Any] = {name: list(values) for name, values in lists.items() if values}
+        return self._node("ConvTranspose" if window.transposed else "Conv", operands, **attributes)
+
+    def _pad(self, x: ir.Value, pads: list[int], mode: str | None = None) -> ir.Value:
+        if self._opset < 11:
+            return self._node("Pad", [x], pads=pads, mode=mode)
+        return self._node("Pad", [x, self.constant(pads)], mode=mode)
 
     def _runs(self, x: ir.Value, first: int, second: int | None) -> tuple[ir.Value, ir.Value, ir.Value]:
         sizes = self.shape(x)

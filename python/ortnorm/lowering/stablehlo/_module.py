@@ -24,9 +24,9 @@ from ortnorm.lowering.common import NodeError, refuse
 from ortnorm.lowering.ops import STANDARD, decompose, describe
 from ortnorm.lowering.stablehlo import _mlir
 from ortnorm.lowering.stablehlo._constants import MALFORMED, fold, stored_constant
+from ortnorm.lowering.stablehlo._convolution import HloWriter
 from ortnorm.lowering.stablehlo._function import Dynamic, Size, Tensor, UnsupportedError, is_static
 from ortnorm.lowering.stablehlo._nodes import RULES, Site
-from ortnorm.lowering.stablehlo._writer import HloWriter
 
 
 class CustomCall(NamedTuple):

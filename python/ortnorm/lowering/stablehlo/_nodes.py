@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from ortnorm.lowering.common import activate, erf
 from ortnorm.lowering.stablehlo import _mlir
+from ortnorm.lowering.stablehlo._convolution import HloWriter
 from ortnorm.lowering.stablehlo._function import (
     NEEDS_STATIC,
     Size,
@@ -22,7 +23,7 @@ from ortnorm.lowering.stablehlo._function import (
     is_static,
     static,
 )
-from ortnorm.lowering.stablehlo._writer import COMPARISONS, ELEMENTWISE, HloWriter
+from ortnorm.lowering.stablehlo._writer import COMPARISONS, ELEMENTWISE
 
 
 @dataclass(frozen=True)

@@ -54,9 +54,25 @@ ELEMENTWISE = {
 }
 COMPARISONS = {"Equal": "EQ", "Greater": "GT", "GreaterOrEqual": "GE", "Less": "LT", "LessOrEqual": "LE"}
 
+# The kinds of element that an operation takes, where that is not every kind: float, signed, unsigned, boolean, complex.
+_KINDS = {
+    **dict.fromkeys(("Ceil", "Floor", "Round"), "f"),
+    **dict.fromkeys(("Cos", "Exp", "Expm1", "Log", "Log1p", "Sigmoid", "Sin", "Sqrt", "Tanh"), "fc"),
+    **dict.fromkeys(("Div", "Neg", "Sub"), "fsuc"),
+    **dict.fromkeys(("And", "Not", "Or", "Xor"), "sub"),
+    "Abs": "fs",  # It also takes complex numbers, but gives them another type.
+    "Sign": "fsc",
+}
 
-class HloWriter(Function):
-    """A `Writer` for tensors of known rank. What needs more than is known raises UnsupportedError."""
+
+def _kind(dtype: ir.DataType) -> str:
+    if dtype.is_integer():
+        return "s" if dtype.is_signed() else "u"
+    return "f" if dtype.is_floating_point() else "b" if dtype == ir.DataType.BOOL else "c"
+
+
+class TensorWriter(Function):
+    """All of a `Writer` but convolutions, for tensors of known rank. What needs more raises UnsupportedError."""
 
     def dtype(self, x: Tensor) -> ir.DataType:
         return x.dtype
@@ -81,8 +97,11 @@ class HloWriter(Function):
             return self.emit("compare", spread, ir.DataType.BOOL, sizes, comparison_direction=direction)
         if name == "Pow":
             return self._power(*spread)
-        if name == "Abs" and not operands[0].dtype.is_signed():
-            return operands[0]
+        kind = _kind(operands[-1].dtype)
+        if kind == "u" and name in ("Abs", "Sign"):
+            return operands[0] if name == "Abs" else self.op("Min", operands[0], self.scalar(1, operands[0]))
+        if kind not in _KINDS.get(name, kind) or (name == "Where" and _kind(operands[0].dtype) != "b"):
+            raise UnsupportedError(f"StableHLO has no {ELEMENTWISE[name]} for the types of its inputs")
         return self.emit(ELEMENTWISE[name], spread, operands[-1].dtype, sizes)
 
     def _power(self, base: Tensor, exponent: Tensor) -> Tensor:
@@ -143,6 +162,8 @@ class HloWriter(Function):
         )
 
     def concat(self, parts: Sequence[Tensor], axis: int) -> Tensor:
+        if len({part.dtype for part in parts}) > 1:
+            raise UnsupportedError("its inputs differ in type")
         axis %= len(parts[0].shape)
         sizes: list[Size] = []
         for i, column in enumerate(zip(*(part.shape for part in parts), strict=True)):
@@ -247,7 +268,7 @@ class HloWriter(Function):
         parts = [self.slice(x, {axis: slice(i * width, (i + 1) * width)}) for i in range(groups)]
         return self.concat([self.unsqueeze(part, [axis]) for part in parts], axis)
 
-    def merge_axes(self, x: Tensor, rank: int, axis: int, like: Tensor) -> Tensor:
+    def merge_axes(self, x: Tensor, rank: int, axis: int, like: Tensor, is_last: bool) -> Tensor:
         if is_static(x.shape):
             return self.reshape(x, like.shape)
         parts = [self.slice(x, {axis: slice(i, i + 1)}) for i in range(static(x.shape[axis]))]
@@ -278,3 +299,9 @@ class HloWriter(Function):
             feature_index=f"{feature} : i64",
         )
         return self.reshape(y, x.shape)
+
+    def native_activation(self, x: Tensor, activation: str, alpha: float) -> Tensor | None:
+        return None
+
+    def own_node(self, call: Call, inputs: Sequence[Tensor | None]) -> dict[str, Tensor] | None:
+        return None

@@ -12,7 +12,11 @@ _CHANNEL_BLOCK = 16
 _MAX_FOLDED = 4  # Nodes before a BatchNormalization: a Conv, and the Muls and Adds that onnxruntime folds first.
 
 
-def check_worthwhile(view: View, plan: Plan) -> None:
+class BlockedLayoutError(RefusalError):
+    """A refusal that holds only while the convolutions around the norm are onnxruntime's."""
+
+
+def check_worthwhile(view: View, plan: Plan, *, may_stay_blocked: bool) -> None:
     core = plan.core
     readers = {view.op(node) for node in view.readers(plan.y)}
     if view.made_by(plan.x, "DequantizeLinear") and readers == {"QuantizeLinear"}:
@@ -24,8 +28,8 @@ def check_worthwhile(view: View, plan: Plan) -> None:
         return
     if has_fixed_weights and (op := _folds_into(view, core.node)):
         raise RefusalError(f"onnxruntime folds it into the {op} before it")
-    if has_fixed_weights and readers == {"Conv"} and _stays_blocked(view, plan):
-        raise RefusalError("onnxruntime runs it between convolutions without leaving their blocked layout")
+    if may_stay_blocked and has_fixed_weights and readers == {"Conv"} and _stays_blocked(view, plan):
+        raise BlockedLayoutError("onnxruntime runs it between convolutions without leaving their blocked layout")
 
 
 def _folds_into(view: View, node: ir.Node) -> str | None:

@@ -6,13 +6,21 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
-from ortnorm._graph import attribute
 from ortnorm.dims import Shape, pad
-from ortnorm.fusion.common import MAX_STEPS, Editor, Replacement, View, either_order, operand, use_count
+from ortnorm.fusion.common import (
+    MAX_STEPS,
+    Editor,
+    Replacement,
+    View,
+    channel_parts,
+    either_order,
+    joins_channels,
+    operand,
+    use_count,
+)
 from ortnorm.fusion.norm.classify import Form
 
 _CONVOLUTIONS = ("Conv", "com.microsoft.FusedConv")
-_MAX_PARTS = 128  # DenseNet-264 joins 65 tensors. Without a bound, a dense block takes quadratic time.
 
 
 def absorb_prologue(
@@ -40,43 +48,18 @@ def absorb_prologue(
     return replace(wider, outputs={**wider.outputs, "Sum": total}), producer
 
 
-def _joins_channels(view: View, node: ir.Node | None, rank: int) -> bool:
-    return node is not None and view.op(node) == "Concat" and rank > 1 and attribute(node, "axis") in (1, 1 - rank)
-
-
 def _only_joined_further(view: View, joined: ir.Value, norm: ir.Node, rank: int) -> bool:
     """Whether all else that reads `joined` is a Concat, as in DenseNet, where the next norm will take its parts too."""
     if joined.is_graph_output() or use_count(joined) > MAX_STEPS:
         return False
-    return all((node, index) == (norm, 0) or _joins_channels(view, node, rank) for node, index in joined.uses())
-
-
-def _parts(view: View, concat: ir.Node, rank: int) -> list[ir.Value]:
-    """The tensors that a Concat joins, looking through the Concats among them."""
-    parts: list[ir.Value] = []
-    pending = [concat.outputs[0]]
-    for _ in range(2 * _MAX_PARTS):
-        if not pending:
-            break
-        value = pending.pop()
-        node = value.producer()
-        is_nested = node is not None and node.graph is concat.graph and _joins_channels(view, node, rank)
-        if node is concat or (node and is_nested and len(parts) + len(pending) + len(node.inputs) <= _MAX_PARTS):
-            pending += (operand(node, index) for index in reversed(range(len(node.inputs))))
-        else:
-            parts.append(value)
-    return parts + pending[::-1]
+    return all((node, index) == (norm, 0) or joins_channels(view, node, rank) for node, index in joined.uses())
 
 
 def _concat(view: View, node: ir.Node, new: Replacement, form: Form, shape: Shape) -> Replacement | None:
-    if form.channel != 1 or not _joins_channels(view, node, len(shape)) or not 1 < len(node.inputs) <= _MAX_PARTS:
+    parts = channel_parts(view, node, len(shape)) if form.channel == 1 else None
+    if parts is None:
         return None
-    first, *more = _parts(view, node, len(shape))
-    # onnxruntime lets an empty part have any shape.
-    if any(len(part := view.shape(value) or ()) != len(shape) or 0 in part for value in (first, *more)):
-        return None
-    if any(view.dtype(value) != view.dtype(node.outputs[0]) for value in (first, *more)):
-        return None
+    first, *more = parts
     attributes = dict(new.attributes)
     if new.op == "InstanceNorm":
         if not isinstance(shape[1], int):

@@ -7,7 +7,7 @@ import dataclasses
 import onnx_ir as ir
 
 from ortnorm._graph import is_standard
-from ortnorm.lowering.common import FLOATS, Call, Typing, input_types, read_call, refuse
+from ortnorm.lowering.common import Call, Typing, input_types, read_call, refuse
 
 
 def describe(node: ir.Node, op: str, opset: int, typing: Typing) -> Call:
@@ -16,8 +16,7 @@ def describe(node: ir.Node, op: str, opset: int, typing: Typing) -> Call:
         spatial = node.attributes.get_int("spatial", 1)
         if not spatial or len(node.outputs) > 1:
             refuse(node, "spatial=0, and training before opset 14, are not supported")
-    required = ("X", "scale", "bias", "mean", "var") if op.endswith("BatchNorm") else ("X",)
-    call = read_call(node, op, input_types(node, typing), required)
+    call = read_call(node, op, input_types(node, typing))
     call = dataclasses.replace(call, rank=_rank(node, call, typing))
     _check(node, call)
     return call.having(scale_per_group=is_standard(node, "GroupNormalization") and opset < 21)
@@ -30,8 +29,6 @@ def _rank(node: ir.Node, call: Call, typing: Typing) -> int | None:
 
 
 def _check(node: ir.Node, call: Call) -> None:
-    if call.op == "LayerNorm" and call["stash_type"] not in FLOATS:
-        refuse(node, f"stash_type is {call['stash_type']}; it must name a float type")
     if not call.get("training_mode") and (call.wants("running_mean") or call.wants("running_var")):
         refuse(node, "training_mode is 0, but the outputs for statistics need it to be 1")
     if call.rank is None:

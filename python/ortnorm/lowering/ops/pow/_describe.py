@@ -14,7 +14,7 @@ _SMALL_CONSTANT = 4096  # Elements. A larger exponent may be a weight, which is 
 
 def describe(node: ir.Node, op: str, opset: int, typing: Typing) -> Call:
     """Adds `exponent_bits`: if it is not None, the exponent is constant, whole and in [0, 2 ** exponent_bits)."""
-    call = read_call(node, op, input_types(node, typing, _EXPONENTS), required=("X", "Y"))
+    call = read_call(node, op, input_types(node, typing, _EXPONENTS))
     if (base := call.dtypes[0]) and base not in _BASES:
         refuse(node, f"input X has type {base.name.lower()}, which the operator does not take")
     return call.having(exponent_bits=_exponent_bits(node.inputs[1]))

@@ -10,7 +10,7 @@ from ortnorm.lowering.common import Call, T, Typing, Writer, read_call
 
 
 def describe(node: ir.Node, op: str, opset: int, typing: Typing) -> Call:
-    return read_call(node, op, (ir.DataType.UNDEFINED,), required=("data",))  # One body serves every type.
+    return read_call(node, op, (ir.DataType.UNDEFINED,))  # One body serves every type.
 
 
 def shape(w: Writer[T], call: Call, inputs: Mapping[str, T]) -> dict[str, T]:

@@ -1,0 +1,33 @@
+"""What the passes over one model share."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import onnx_ir as ir
+
+from ortnorm._report import Fused, Report, Skipped
+from ortnorm.fusion.common._editor import Editor
+from ortnorm.fusion.common._view import View
+
+
+@dataclass
+class Rewrite:
+    """The report's entries are kept by node, since a later pass may take a node that an earlier one made or left."""
+
+    view: View
+    editor: Editor
+    fused: dict[ir.Node, Fused] = field(default_factory=dict)
+    skipped: dict[ir.Node, Skipped] = field(default_factory=dict)
+    skipped_convolutions: dict[ir.Node, Skipped] = field(default_factory=dict)
+    blocked: dict[ir.Node, str] = field(default_factory=dict)
+    """The skipped norms that are better left only while the convolutions around them are, each with its scope."""
+    folded_shapes: int = 0
+
+    def report(self) -> Report:
+        return Report(
+            list(self.fused.values()),
+            list(self.skipped.values()),
+            folded_shapes=self.folded_shapes,
+            skipped_convolutions=list(self.skipped_convolutions.values()),
+        )

@@ -1,0 +1,130 @@
+"""Describes a model's convolutions to the cost model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+
+import onnx_ir as ir
+
+from ortnorm._graph import attribute
+from ortnorm._ops import DOMAIN, OPS
+from ortnorm.dims import Size, pad
+from ortnorm.fusion.common import ACTIVATION_OPS, MAX_PARTS, Rewrite, View, operand, optional_operand, use_count
+from ortnorm.fusion.norm_conv._before import NORMS
+from ortnorm.fusion.norm_conv._cost import Layer, Link
+from ortnorm.fusion.norm_conv._plan import Plan
+from ortnorm.fusion.norm_conv._read import CONVOLUTIONS, read_slots
+
+EVERY_CONVOLUTION = frozenset(
+    (*CONVOLUTIONS, "com.microsoft.FusedConv", *(f"{DOMAIN}.{op}" for op in OPS if op.endswith("Conv")))
+)
+# onnxruntime runs these in its blocked layout, fuses them into a convolution, or removes them.
+_BLOCKED = frozenset(
+    (
+        *("Add", "Sum", "Mul", "Div", "Concat", "BatchNormalization", "Identity", "Dropout", "Resize", "Upsample"),
+        *("Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "Tanh"),
+        *("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"),
+    )
+)
+_LINKING = _BLOCKED | ACTIVATION_OPS | {*NORMS, "Pad", "Cast", "HardSwish", "Softplus", "Mish", "Elu"}
+_MAX_VISITS = 48  # Nodes that one search for neighbours passes. It keeps the time linear along a residual stream.
+
+_Neighbours = Callable[[View, ir.Node], Iterable[ir.Node | None]]
+
+
+def describe_layers(rewrite: Rewrite, nodes: Iterable[ir.Node], plans: Mapping[ir.Node, Plan]) -> dict[ir.Node, Layer]:
+    """`nodes` are all the convolutions, and `plans` those of the candidates."""
+    view = rewrite.view
+    layers = {node: _layer(view, node) for node in nodes}
+    for node, layer in layers.items():
+        layer.producers, layer.plain_input = _links(view, node, _producers, layers)
+        layer.consumers, layer.plain_output = _links(view, node, _consumers, layers)
+        if (plan := plans.get(node)) is not None:
+            has_norm = plan.before.norm is not None or plan.before.data[0].producer() in rewrite.blocked
+            joined = ["concat"] * (len(plan.before.data) > 1)
+            layer.state = "candidate"
+            layer.before = tuple(dict.fromkeys((*joined, *["norm"] * has_norm, *plan.before.absorbed)))
+            layer.after = (*plan.after.absorbed, *["skip"] * (plan.after.next_norm is not None))
+    return layers
+
+
+def _static(sizes: Iterable[Size]) -> tuple[int | None, ...]:
+    return tuple(size if isinstance(size, int) else None for size in sizes)
+
+
+def _integers(node: ir.Node, name: str, default: tuple[int, ...]) -> tuple[int, ...]:
+    """An attribute of a node that may have had no schema to check it."""
+    given = attribute(node, name)
+    values = tuple(given) if isinstance(given, list | tuple) else (given,)
+    return values if values and all(isinstance(value, int) for value in values) else default
+
+
+def _layer(view: View, node: ir.Node) -> Layer:
+    is_ours = node.domain == DOMAIN
+    weights = optional_operand(node, 0 if is_ours else 1)
+    shape = None if weights is None else view.shape(weights)
+    filters, channels, *kernel = _static(shape) if shape and len(shape) > 2 else (None, None)
+    result = _static(pad(view.shape(node.outputs[0]) or (), 1))
+    transposed = node.op_type == "ConvTranspose" or attribute(node, "transposed") == 1
+    groups, ones = _integers(node, "group", (1,))[0], (1,) * len(kernel)
+    if transposed:
+        channels, filters = filters, channels and channels * groups
+    else:
+        channels = channels and channels * groups
+    return Layer(
+        state="ours" if is_ours else "theirs",
+        channels=channels,
+        filters=filters,
+        kernel=tuple(kernel),
+        strides=_integers(node, "strides", ones),
+        dilations=_integers(node, "dilations", ones),
+        groups=groups,
+        transposed=transposed,
+        float16=view.dtype(node.outputs[0]) == ir.DataType.FLOAT16,
+        batch=result[0] if len(result) > 1 else None,
+        sizes=result[2:],
+    )
+
+
+def _producers(view: View, node: ir.Node) -> Iterable[ir.Node | None]:
+    """Of the feature maps that `node` reads. None stands for a graph input."""
+    if (slots := read_slots(view, node)) is not None:
+        values = [*slots.data, *(slots.inputs[slot] for slot in ("skip", "residual") if slot in slots.inputs)]
+    elif view.op(node) in ("Add", "Sum", "Sub", "Mul", "Div", "Max", "Concat"):
+        values = [value for value in node.inputs[:MAX_PARTS] if value is not None]
+    else:
+        values = [operand(node)]
+    return [value.producer() for value in values if not view.is_constant(value)]
+
+
+def _consumers(view: View, node: ir.Node) -> Iterable[ir.Node | None]:
+    """None stands for a graph output."""
+    for value in node.outputs:
+        if value.is_graph_output() or use_count(value) > MAX_PARTS:
+            yield None
+        if use_count(value) <= MAX_PARTS:
+            yield from view.readers(value)
+
+
+def _keeps_blocked(view: View, node: ir.Node) -> bool:
+    op = view.op(node)
+    return op in _BLOCKED or (op == "Pad" and attribute(node, "mode", "constant") == "constant")
+
+
+def _links(
+    view: View, start: ir.Node, neighbours: _Neighbours, layers: Mapping[ir.Node, Layer]
+) -> tuple[list[Link], bool]:
+    """The convolutions that a search in one direction meets first, and whether it leaves the blocked layout."""
+    links: dict[Layer, bool] = {}
+    pending, seen, plain = [(start, True)], {start}, False
+    for node, blocked in pending:
+        for other in neighbours(view, node):
+            if other is not None and other in layers:
+                links[layers[other]] = links.get(layers[other], False) or blocked
+                continue
+            stays = other is not None and _keeps_blocked(view, other)
+            plain |= blocked and not stays
+            if other is not None and other not in seen and view.op(other) in _LINKING and len(seen) < _MAX_VISITS:
+                seen.add(other)
+                pending.append((other, blocked and stays))
+    return [Link(*link) for link in links.items()], plain

@@ -1,0 +1,151 @@
+"""Reads a standard Conv or ConvTranspose, and the slots of our own nodes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from ortnorm._graph import attribute
+from ortnorm._ops import DOMAIN, OPS
+from ortnorm.fusion.common import MAX_STEPS, RefusalError, View, operand, optional_operand, use_count
+
+CONVOLUTIONS = ("Conv", "ConvTranspose")
+
+Ints = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """A node that our kernel can compute. `pads` is in ONNX's order: every axis's start, then every end."""
+
+    node: ir.Node
+    weights: ir.Value
+    bias: ir.Value | None
+    dtype: ir.DataType
+    channels: int
+    filters: int
+    kernel: Ints
+    strides: Ints
+    dilations: Ints
+    pads: Ints
+    output_padding: Ints
+
+    @property
+    def transposed(self) -> bool:
+        return self.node.op_type == "ConvTranspose"
+
+    @property
+    def rank(self) -> int:
+        return len(self.kernel) + 2
+
+
+def read_convolution(view: View, node: ir.Node) -> Convolution:
+    """Raises RefusalError for one that is not ours to take at any price."""
+    weights, bias = operand(node, 1), optional_operand(node, 2)
+    if _is_quantized(view, node):
+        raise RefusalError("it lies in a quantized region")
+    if attribute(node, "group", 1) != 1:
+        raise RefusalError("it has several groups")
+    dtype = view.dtype(weights)
+    if dtype is None or dtype not in (ir.DataType.FLOAT, ir.DataType.FLOAT16):
+        raise RefusalError("it is not known to be in float32 or float16")
+    if any(view.dtype(value) not in (dtype, None) for value in node.inputs if value is not None):
+        raise RefusalError("its inputs differ in type")
+    if not all(_is_fixed(view, value) for value in (weights, bias) if value is not None):
+        raise RefusalError("its weights or bias are not constant")
+    if view.is_constant(operand(node)):
+        raise RefusalError("its data is constant, so onnxruntime computes it once, on loading")
+    dims = view.strict.shape(weights) or ()
+    shape = tuple(size for size in dims if isinstance(size, int) and size > 0)
+    if shape != dims or not 3 <= len(shape) <= 5:
+        raise RefusalError("its weights are not known to have one to three spatial axes, and no empty one")
+    if len(view.shape(operand(node)) or shape) != len(shape):
+        raise RefusalError("its data and weights differ in rank")
+
+    kernel, transposed = shape[2:], node.op_type == "ConvTranspose"
+    strides, dilations = (_per_axis(node, name, len(kernel), least=1) for name in ("strides", "dilations"))
+    extra = _per_axis(node, "output_padding", len(kernel), least=0)
+    if tuple(attribute(node, "kernel_shape", kernel)) != kernel:
+        raise RefusalError("its kernel_shape is not that of its weights")
+    if transposed and (max(dilations) > 1 or any(a >= b for a, b in zip(extra, strides, strict=True))):
+        raise RefusalError("it is transposed, with a dilation or an output_padding as large as its stride")
+    channels, filters = shape[:2] if transposed else shape[1::-1]
+    pads = _pads(view, node, kernel, strides, dilations, extra)
+    return Convolution(node, weights, bias, dtype, channels, filters, kernel, strides, dilations, pads, extra)
+
+
+def _is_quantized(view: View, node: ir.Node) -> bool:
+    if any(value is not None and view.made_by(view.origin(value), "DequantizeLinear") for value in node.inputs):
+        return True
+    y = node.outputs[0]
+    return use_count(y) <= MAX_STEPS and any(view.op(reader) == "QuantizeLinear" for reader in view.readers(y))
+
+
+def _is_fixed(view: View, value: ir.Value) -> bool:
+    """Whether the kernel will see a constant. onnxruntime folds little float16 arithmetic, for lack of kernels."""
+    if view.dtype(value) == ir.DataType.FLOAT:
+        return view.is_constant(value)
+    return view.strict.stored_tensor(view.upstream(value, rounding=True)[-1]) is not None
+
+
+def _per_axis(node: ir.Node, name: str, count: int, least: int) -> Ints:
+    values = tuple(attribute(node, name) or [least] * count)
+    if len(values) != count or min(values) < least:
+        raise RefusalError(f"its {name} must be {count} numbers of at least {least}")
+    return values
+
+
+def _pads(view: View, node: ir.Node, kernel: Ints, strides: Ints, dilations: Ints, extra: Ints) -> Ints:
+    pads, mode = _per_axis(node, "pads", 2 * len(kernel), least=0), attribute(node, "auto_pad") or "NOTSET"
+    if "output_shape" in node.attributes:
+        raise RefusalError("its padding follows from output_shape, on which runtimes disagree")
+    if mode == "NOTSET" or (mode == "VALID" and not any(pads)):
+        return pads
+    if mode not in ("SAME_UPPER", "SAME_LOWER") or any(pads) or max(dilations) > 1:
+        raise RefusalError("its auto_pad is unknown, or comes with pads or dilations")
+    shape = view.strict.shape(operand(node))
+    starts, ends = [], []
+    for axis, (taps, stride) in enumerate(zip(kernel, strides, strict=True)):
+        size = None if shape is None else shape[2 + axis]
+        if node.op_type == "ConvTranspose":
+            total = taps + extra[axis] - stride
+        elif stride == 1:
+            total = taps - 1
+        elif isinstance(size, int):
+            total = taps - (size % stride or stride)
+        else:
+            raise RefusalError("its auto_pad depends on a dynamic size")
+        if total < 0:
+            raise RefusalError("its auto_pad is negative, on which runtimes disagree")
+        starts.append(total // 2 if mode == "SAME_UPPER" else total - total // 2)
+        ends.append(total - starts[-1])
+    return (*starts, *ends)
+
+
+@dataclass(frozen=True)
+class Slots:
+    """One of our nodes by slot name. `data` is X and whatever is joined to it."""
+
+    data: list[ir.Value]
+    inputs: dict[str, ir.Value]
+    outputs: dict[str, ir.Value]
+
+    @property
+    def has_addends(self) -> bool:
+        return "skip" in self.inputs or "skip_bias" in self.inputs
+
+
+def read_slots(view: View, node: ir.Node | None) -> Slots | None:
+    """None unless `node` is a well-formed node of ours that takes an X."""
+    if node is None or node.domain != DOMAIN or node.op_type not in OPS or not view.op(node):
+        return None
+    op = OPS[node.op_type]
+    inputs = {slot: value for slot, value in zip(op.fixed_inputs, node.inputs, strict=False) if value is not None}
+    listed = [*([inputs.pop("X", None)] if "X" in op.fixed_inputs else []), *node.inputs[len(op.fixed_inputs) :]]
+    data = [value for value in listed if value is not None]
+    if not data or len(data) != len(listed) or (len(data) > 1 and not op.variadic):
+        return None
+    if len(node.outputs) > len(op.outputs) or not node.attributes.keys() <= op.attributes.keys():
+        return None
+    return Slots(data, inputs, {slot: v for slot, v in zip(op.outputs, node.outputs, strict=False) if v.name})

@@ -1,0 +1,154 @@
+"""Which convolutions can be taken, where they are found, and what the cost model is told of them."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+
+import ortnorm
+from ortnorm._session._providers import Device
+from support.convolutions import check, model, weights
+from support.fusion import assert_close, random_feeds, session
+
+
+@pytest.mark.parametrize("opset", [7, 10, 11, 22])
+@pytest.mark.parametrize(
+    ("node", "kernel", "shape"),
+    [
+        ("Conv<pads=[2,1], dilations=[2]>", (5,), "B,4,9"),
+        ("Conv<strides=[2,1], pads=[0,1,1,0]>", (3, 2), "B,4,H,W"),
+        ("Conv<pads=[1,1,1,1,1,1], kernel_shape=[3,3,3]>", (3, 3, 3), "B,4,T,H,W"),
+        ('Conv<auto_pad="VALID">', (3, 3), "B,4,H,W"),
+        ('Conv<auto_pad="SAME_UPPER">', (2, 3), "B,4,H,W"),
+        ('Conv<auto_pad="SAME_LOWER">', (4, 3), "B,4,H,W"),
+        ('Conv<auto_pad="SAME_UPPER", strides=[2,3]>', (3, 4), "B,4,6,7"),
+        ('Conv<auto_pad="SAME_LOWER", strides=[2,2]>', (3, 3), "B,4,6,7"),
+        ("ConvTranspose<strides=[2,3], pads=[1,0,1,1], output_padding=[1,2]>", (3, 3), "B,4,H,W"),
+        ('ConvTranspose<auto_pad="SAME_UPPER", strides=[2,2]>', (3, 4), "B,4,H,W"),
+        ('ConvTranspose<auto_pad="SAME_LOWER", strides=[2,2]>', (3, 2), "B,4,H,W"),
+    ],
+)
+def test_geometries(node, kernel, shape, opset, layers):
+    original = model(f"y = {node}(x, w, b)", f"float[{shape}] x", opset=opset, w=weights(4, 4, *kernel))
+    assert [fused.op for fused in check(original).report.fused] == ["Conv"]
+
+
+def test_float16():
+    body = "n = InstanceNormalization(x, s, b)  v = Relu(n)  c = Conv<pads=[1,1,1,1]>(v, w, b)  y = Add(c, x)"
+    constants = {"w": weights(4, 4, 3, 3, dtype="e"), "b": weights(4, dtype="e"), "s": np.ones(4, "e")}
+    assert check(model(body, "float16[B,4,H,W] x", "float16[] y", **constants), 3e-3).ops == ["InstanceNormConv"]
+
+
+def test_weights_behind_casts_and_constant_nodes():
+    body = """wide = Cast<to=1>(half)  same = Identity(wide)  bias = Constant<value=float[4]{1,2,3,4}>()
+        c = Conv(x, same, bias)  m = Mul(c, k)  y = Conv<pads=[1,1,1,1]>(m, same, bias)"""
+    result = check(model(body, half=weights(4, 4, 3, 3, dtype="e"), k=(4, 1, 1)))
+    assert [fused.absorbed for fused in result.report.fused] == [("scale",), ()]
+
+
+def test_an_empty_batch_and_data_of_unknown_rank():
+    original = model("n = InstanceNormalization(x, s, b)  y = Conv(n, w)", "float[] x")
+    assert check(original, x=(2, 4, 5, 5)).ops == ["InstanceNormConv"]
+    assert check(model("y = Conv(x, w)"), x=(0, 4, 5, 5)).report.fused
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("y = Conv<group=2>(x, halves)", "several groups"),
+        ("y = Conv(x, given)", "not constant"),
+        ("bias = ReduceMean<axes=[1,2,3], keepdims=0>(given)  y = Conv(x, w, bias)", "not constant"),
+        ("d = DequantizeLinear(bytes, step)  y = Conv(x, d)", "quantized region"),
+        ("c = Conv(x, w)  q = QuantizeLinear(c, step)  y = DequantizeLinear(q, step)", "quantized region"),
+        ('y = Conv<auto_pad="SAME_UPPER", strides=[2,2]>(x, w)', "dynamic size"),
+        ("y = ConvTranspose<dilations=[2,2]>(x, w)", "dilation"),
+        ("y = ConvTranspose<output_shape=[7,5]>(x, w)", "output_shape"),
+        ("y = Conv(w, w)", "data is constant"),
+    ],
+)
+def test_a_convolution_that_stays_gives_its_reason_apart_from_the_norms(body, reason, layers):
+    constants = {"halves": weights(4, 2, 3, 3), "bytes": np.ones((4, 4, 3, 3), np.int8), "step": 0.1}
+    report = check(model(body, "float[B,4,H,W] x, float[4,4,3,3] given", opset=17, **constants)).report
+    assert (report.changed, report.skipped) == (False, [])
+    assert [reason in entry.reason for entry in report.skipped_convolutions] == [True]
+
+
+@pytest.mark.parametrize("condition", [False, True])
+def test_in_subgraphs_but_not_across_their_border(condition, layers):
+    body = """outer = InstanceNormalization(x, s, b)  y = If(c) <
+        then_branch = a () => (float[] t) { t = Conv(outer, w) },
+        else_branch = e () => (float[] f) { n = InstanceNormalization(x, s, b)  v = Conv(n, w)  f = Relu(v) }>"""
+    report = check(model(body, "float[B,4,H,W] x, bool c"), c=np.array(condition)).report
+    assert [(fused.op, fused.scope) for fused in report.fused] == [
+        ("InstanceNorm", ""),
+        ("Conv", "If.then_branch"),
+        ("InstanceNormConv", "If.else_branch"),
+    ]
+
+
+def test_in_a_local_function(layers):
+    function = '<domain: "local", opset_import: ["" : 19]> layer (x, k) => (y) { c = Conv(x, k)  y = Relu(c) }'
+    assert check(model("y = local.layer(x, w)", functions=function)).report.fused[0].absorbed == ("relu",)
+
+
+def test_the_cost_model_sees_sizes_neighbours_and_layouts(layers):
+    body = """a = Conv<strides=[2,2]>(x, w)  r = Relu(a)  d = Conv<group=4, pads=[1,1,1,1]>(r, depthwise)
+        n = InstanceNormalization(d, s, b)  c = Conv(n, wide)  y = Relu(c)"""
+    original = model(body, "float[1,4,9,W] x", depthwise=weights(4, 1, 3, 3), wide=weights(8, 4, 1, 1))
+    ortnorm.optimize(original, convolutions=True)
+    first, middle, last = layers[0]
+    assert [layer.state for layer in layers[0]] == ["candidate", "theirs", "candidate"]
+    assert (first.batch, first.sizes, first.strides, first.after) == (1, (4, None), (2, 2), ("relu",))
+    assert (last.channels, last.filters, last.kernel, last.before) == (4, 8, (1, 1), ("norm",))
+    assert (middle.groups, middle.producers, middle.consumers) == (4, [(first, True)], [(last, False)])
+    assert [(layer.plain_input, layer.plain_output) for layer in layers[0]] == [
+        (True, False),
+        (False, True),
+        (True, True),
+    ]
+
+
+def test_a_depthwise_chain_is_not_split():
+    body = """a = Conv(x, point)  r = Relu(a)  d = Conv<group=4, pads=[1,1,1,1]>(r, depthwise)  y = Conv(d, point)"""
+    report = check(model(body, point=weights(4, 4, 1, 1), depthwise=weights(4, 1, 3, 3))).report
+    assert (report.changed, len(report.skipped_convolutions)) == (False, 3)
+
+
+BLOCK = "n = InstanceNormalization(x, s, b)  y = Conv<pads=[1,1,1,1]>(n, w, b)"
+
+
+@pytest.mark.parametrize(
+    ("choice", "provider", "op"),
+    [
+        (None, "Azure", "InstanceNormConv"),
+        (None, "CUDA", "InstanceNorm"),
+        (True, "CUDA", "InstanceNormConv"),
+        (False, "Azure", "InstanceNorm"),
+    ],
+)
+def test_optimize_leaves_convolutions_where_there_is_a_gpu(choice, provider, op, monkeypatch, layers):
+    providers = [f"{provider}ExecutionProvider", "CPUExecutionProvider"]
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: providers)
+    report = ortnorm.optimize(model(BLOCK), convolutions=choice).report
+    assert ([fused.op for fused in report.fused], report.skipped_convolutions) == ([op], [])
+
+
+@pytest.mark.parametrize(("choice", "op"), [(None, "InstanceNormConv"), (False, "InstanceNorm")])
+def test_a_session_takes_convolutions_unless_told_not_to(choice, op, layers):
+    assert [fused.op for fused in ortnorm.InferenceSession(model(BLOCK), convolutions=choice).report.fused] == [op]
+
+
+def test_a_cuda_session_splits_our_convolutions(monkeypatch, tmp_path, layers):
+    original = model(BLOCK)
+    optimized = ortnorm.optimize(original, convolutions=True).model
+    for name in ("expected_device", "device_of"):
+        monkeypatch.setattr(f"ortnorm._session._create.{name}", lambda *arguments: Device.CUDA)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.optimized_model_filepath = str(tmp_path / "loaded.onnx")
+    feeds = random_feeds(original)
+    assert_close(
+        ortnorm.InferenceSession(optimized, options).run(None, feeds), session(original).run(None, feeds), 1e-5
+    )
+    nodes = onnx.load(options.optimized_model_filepath).graph.node
+    assert [(node.domain, node.op_type) for node in nodes] == [("ai.ortnorm", "InstanceNorm"), ("", "Conv")]
