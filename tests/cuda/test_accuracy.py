@@ -54,6 +54,24 @@ def test_squares_beyond_float32(device, op, size):
     check(device, op, {"X": normal((3, 200)) * np.float32(size)}, {"epsilon": 0.0})
 
 
+@pytest.mark.parametrize("dtype", [F32, BF16], ids=str)
+@pytest.mark.parametrize("size", [3e38, 1e-39, 1e-42])
+def test_the_ends_of_the_range(device, layout, dtype, size):
+    """Where sets share a tile, a quarter of them stay ordinary."""
+    op, shape, attributes = layout
+    inputs = inputs_for(op, shape, dtype, **attributes)
+    ends = np.where(normal(shape) > 0.5, size, -size).astype(dtype)
+    ordinary = np.arange(shape[-1]) < shape[-1] // 4 if attributes.get("channels_last") else False
+    inputs["X"] = np.where(ordinary, inputs["X"], ends)
+    check(device, op, inputs, attributes | {"epsilon": 0.0}, ["Y"])
+
+
+def test_a_given_mean_at_the_end_of_the_range(device):
+    inputs = inputs_for("BatchNorm", (2, 4, 16))
+    inputs.update(X=np.sign(inputs["X"]) * np.float32(3e38), mean=np.full(4, -3e38, F32), var=np.full(4, 1e30, F32))
+    check(device, "BatchNorm", inputs, {})
+
+
 @pytest.mark.parametrize("value", [np.nan, np.inf])
 def test_a_nan_stays_in_its_own_set(device, layout, value):
     op, shape, attributes = layout

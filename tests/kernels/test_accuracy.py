@@ -114,5 +114,5 @@ def test_a_tensor_past_2_to_the_31(walk):
         want = period.astype(np.float64) ** 2
     else:
         ortnorm.group_norm(x[None], 1, channels_last=walk != "group", out=x[None])
-    assert reference.error(x[0], want) <= 1e-5
+    assert reference.error(x[0], want) <= 2e-6
     assert all((x[row : row + 4096].view(np.uint16) == x[0].view(np.uint16)).all() for row in range(0, len(x), 4096))

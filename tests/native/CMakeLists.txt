@@ -1,11 +1,11 @@
 # Seeded runs of the fuzz target: the kernel tests for sanitizers, emulators and cross builds, where there is no Python.
-add_library(ortnorm_fuzz_target OBJECT fuzz.cc reference.cc)
-target_link_libraries(ortnorm_fuzz_target PUBLIC ortnorm_cpu)
+add_library(ortnorm_fuzz_target OBJECT fuzz.cc norm.cc norm_conv.cc reference.cc trial.cc)
+target_link_libraries(ortnorm_fuzz_target PUBLIC ortnorm_registry)
 add_executable(ortnorm_kernel_test seeded.cc)
 target_link_libraries(ortnorm_kernel_test PRIVATE ortnorm_fuzz_target)
 
 if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
   add_executable(ortnorm_fuzzer $<TARGET_OBJECTS:ortnorm_fuzz_target>)
-  target_link_libraries(ortnorm_fuzzer PRIVATE ortnorm_cpu)
+  target_link_libraries(ortnorm_fuzzer PRIVATE ortnorm_registry)
   target_link_options(ortnorm_fuzzer PRIVATE -fsanitize=fuzzer)
 endif()

@@ -5,17 +5,6 @@
 namespace ortnorm::test {
 namespace {
 
-std::int64_t broadcast_index(const Dims& from, const Dims& to, std::int64_t index) {
-  std::int64_t at = 0;
-  std::int64_t stride = 1;
-  for (int back = 1; back <= from.rank(); ++back) {
-    at += index % to[to.rank() - back] % from[from.rank() - back] * stride;
-    index /= to[to.rank() - back];
-    stride *= from[from.rank() - back];
-  }
-  return at;
-}
-
 double joined_element(const NormPlan& plan, std::int64_t index) {
   if (plan.in.more.empty()) return read(plan.in.x.data, plan.in.x.type, index);
   const int rank = plan.joined.rank();
@@ -39,23 +28,6 @@ double sum_element(const NormPlan& plan, std::int64_t index) {
   return visit_float(type, [sum](auto tag) -> double { return widen(narrow<decltype(tag)>(sum)); });
 }
 
-double activate(const Config& config, double y) {
-  switch (config.activation) {
-    case Activation::kRelu:
-      return y < 0 ? 0 : y;
-    case Activation::kLeakyRelu:
-      return y < 0 ? y * config.alpha : y;
-    case Activation::kSilu:
-      return y / (1 + std::exp(-y));
-    case Activation::kGelu:
-      return y * std::erfc(-y / std::sqrt(2.0)) / 2;
-    case Activation::kGeluTanh:
-      return y * (1 + std::tanh(std::sqrt(2 / std::acos(-1.0)) * (y + 0.044715 * y * y * y))) / 2;
-    default:
-      return y;
-  }
-}
-
 struct Place {
   std::int64_t set;
   std::int64_t frame;  // the element's index in the plan's frame
@@ -70,6 +42,35 @@ Place place_of(const NormPlan& plan, std::int64_t index) {
 }
 
 }  // namespace
+
+std::int64_t broadcast_index(const Dims& from, const Dims& to, std::int64_t index) {
+  std::int64_t at = 0;
+  std::int64_t stride = 1;
+  for (int back = 1; back <= from.rank(); ++back) {
+    at += index % to[to.rank() - back] % from[from.rank() - back] * stride;
+    index /= to[to.rank() - back];
+    stride *= from[from.rank() - back];
+  }
+  return at;
+}
+
+double activate(Activation activation, double alpha, double y) {
+  switch (activation) {
+    case Activation::kRelu:
+      return y < 0 ? 0 : y;
+    case Activation::kLeakyRelu:
+      return y < 0 ? y * alpha : y;
+    case Activation::kSilu:
+      return y / (1 + std::exp(-y));
+    case Activation::kGelu:
+      return y * std::erfc(-y / std::sqrt(2.0)) / 2;
+    case Activation::kGeluTanh:
+      return y * (1 + std::tanh(std::sqrt(2 / std::acos(-1.0)) * (y + 0.044715 * y * y * y))) / 2;
+    case Activation::kNone:
+      break;
+  }
+  return y;
+}
 
 double read(const void* data, DType type, std::int64_t index) {
   return visit_number(
@@ -119,8 +120,10 @@ Expected reference_norm(const NormPlan& plan) {
       return tensor ? read_broadcast(tensor, plan.frame, place.frame) : absent;
     };
     const double standardized = static_cast<double>(x[i] - mean[place.set]) * want[Out::kInvStdDev][place.set];
-    const double y = standardized * weight(plan.in.scale, 1) + weight(plan.in.bias, 0);
-    want[Out::kY].push_back(activate(config, y * weight(plan.in.mod_scale, 1) + weight(plan.in.mod_bias, 0)));
+    const double y =
+        (config.kind() == Kind::kNone ? x[i] : standardized) * weight(plan.in.scale, 1) + weight(plan.in.bias, 0);
+    want[Out::kY].push_back(
+        activate(config.activation, config.alpha, y * weight(plan.in.mod_scale, 1) + weight(plan.in.mod_bias, 0)));
   }
   return want;
 }

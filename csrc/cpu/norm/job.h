@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstdint>
 
+#include "cpu/norm/rescue.h"
 #include "cpu/norm/source.h"
 #include "cpu/runtime/convert.h"
 #include "cpu/runtime/pool.h"
@@ -71,6 +72,7 @@ struct Job {
   const Pool& pool;
   const Kernels<C>& kernels = loops_for<Kernels, C>(isa, plan.in.x.type);
   const Source source{plan, outputs, isa};
+  const Rescue rescue{plan, source};
   const Spread spread{plan.config.kind() != Kind::kRms, plan.config.epsilon};
   const std::int64_t element = size_of(plan.in.x.type);
   const bool stream = plan.shape.count() * element >= kStreamBytes;
@@ -113,8 +115,14 @@ struct Job {
           [&](const Kernels<C>& k, const Tile& in, const Target& out) { k.map_columns(in, out, affine); });
   }
 
-  // LayerNorm's Mean and InvStdDev for the sets [first, first + count).
+  // For the sets [first, first + count), between their statistics and their results: keeps those that need rescue, and
+  // writes LayerNorm's Mean and InvStdDev.
   void report(Statistics<C> statistics, std::int64_t first, std::int64_t count) const {
+    int ordinary = 1;
+    for (std::int64_t i = 0; i < count; ++i) ordinary &= static_cast<int>(is_ordinary(statistics.inv_std[i]));
+    for (std::int64_t i = 0; ordinary == 0 && i < count; ++i) {
+      if (!is_ordinary(statistics.inv_std[i])) rescue.keep_measured(first + i);
+    }
     const DType type = plan.config.stash_type;
     if (void* out = outputs[Out::kInvStdDev]) {
       write_as(isa, statistics.inv_std, advance(out, first * size_of(type)), type, count);

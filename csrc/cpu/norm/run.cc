@@ -28,10 +28,16 @@ void report_empty(const NormPlan& plan, const Outputs& outputs, const Isa& isa) 
 template <class C>
 void walk(const NormPlan& plan, const Outputs& outputs, const Isa& isa, const Pool& pool) {
   const Job<C> job(plan, outputs, isa, pool);
-  if (plan.config.kind() == Kind::kBatch) return walk_batch(job);
-  if (plan.channels_last) return walk_interleaved(job);
-  if (!plan.by_channel() && plan.inner != 1) return walk_across(job);
-  walk_contiguous(job);
+  if (plan.config.kind() == Kind::kBatch) {
+    walk_batch(job);
+  } else if (plan.channels_last) {
+    walk_interleaved(job);
+  } else if (!plan.by_channel() && plan.inner != 1) {
+    walk_across(job);
+  } else {
+    walk_contiguous(job);
+  }
+  job.rescue.write(outputs, isa);
 }
 
 }  // namespace

@@ -72,6 +72,11 @@ void Source::add(std::int64_t begin, std::int64_t count, void* to) const {
   });
 }
 
+void Source::make(std::int64_t begin, std::int64_t count, void* to) const {
+  if (addends_[0] != nullptr) return add(begin, count, to);
+  copy_joined(begin, count, to);
+}
+
 const void* Source::in_place(std::int64_t begin, std::int64_t span) const {
   if (always_staged_) return nullptr;
   const Place place = locate(begin);
@@ -83,12 +88,7 @@ Tile Source::stage(const Region& region) const {
   const bool dense = region.width == region.stride;
   for (std::int64_t row = 0; row < (dense ? 1 : region.rows); ++row) {
     const std::int64_t begin = region.begin + row * region.stride;
-    const std::int64_t count = dense ? region.span() : region.width;
-    if (addends_[0] != nullptr) {
-      add(begin, count, advance(staged_, begin * element_));
-    } else {
-      copy_joined(begin, count, advance(staged_, begin * element_));
-    }
+    make(begin, dense ? region.span() : region.width, advance(staged_, begin * element_));
   }
   return {advance(staged_, region.begin * element_), region.rows, region.width, region.stride};
 }

@@ -38,6 +38,8 @@ class Source {
   Tile stage(const Region& region) const;
   // The same again, for a region that was staged with these bounds or that lies within extent(region.begin).
   Tile view(const Region& region) const;
+  // Writes elements of Sum to `to` instead. They must not have been staged yet.
+  void make(std::int64_t begin, std::int64_t count, void* to) const;
   // The longest range from `begin` that needs no more copying than a shorter one.
   std::int64_t extent(std::int64_t begin) const;
 

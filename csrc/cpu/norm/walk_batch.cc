@@ -1,6 +1,7 @@
 // BatchNorm: statistics for each channel, given or measured, then one affine map.
 #include <algorithm>
 #include <cmath>
+#include <limits>
 
 #include "cpu/norm/job.h"
 #include "cpu/norm/matrix.h"
@@ -56,6 +57,16 @@ class Walk {
       out.center[c] = static_cast<C>(mean[c]);
       out.rest[c] = sizeof(P) > sizeof(C) ? static_cast<C>(mean[c] - out.center[c]) : 0;
     }
+    // Below this, a center is lost in the rounding of the largest element, so their difference cannot overflow.
+    constexpr C kLargest = std::numeric_limits<C>::max() * (std::numeric_limits<C>::epsilon() / 8);
+    const auto fits = [&](std::int64_t c) {
+      return static_cast<int>(is_ordinary(out.inv_std[c])) & static_cast<int>(std::fabs(out.center[c]) < kLargest);
+    };
+    int ordinary = 1;
+    for (std::int64_t c = 0; c < channels; ++c) ordinary &= fits(c);
+    for (std::int64_t c = 0; ordinary == 0 && c < channels; ++c) {
+      if (fits(c) == 0) job_.rescue.keep_given(c);
+    }
   }
 
   void measure(Statistics<C> out) const {
@@ -65,7 +76,11 @@ class Walk {
     } else {
       matrix(job_.pool, plan_.outer).moments(0, 1, moments.data());
     }
-    for (std::int64_t channel = 0; channel < channels_; ++channel) job_.put(out + channel, moments[channel]);
+    for (std::int64_t channel = 0; channel < channels_; ++channel) {
+      job_.put(out + channel, moments[channel]);
+      if (is_ordinary(out.inv_std[channel])) continue;
+      moments[channel] = job_.rescue.keep_measured(channel).value_or(moments[channel]);
+    }
     write_running_statistics(plan_, job_.outputs, job_.isa, moments.data());
   }
 

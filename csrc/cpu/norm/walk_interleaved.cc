@@ -26,6 +26,7 @@ void walk_interleaved(const Job<C>& job) {
         C rest;
         C inv_std;
         job.put({&center, &rest, &inv_std}, moments[index]);
+        if (!is_ordinary(inv_std)) job.rescue.keep_measured(sample * plan.groups + index);
         for (std::int64_t channel = index * group; channel < (index + 1) * group; ++channel) {
           room.set(channel, center, rest, inv_std, table.scale()[weights + channel],
                    table.bias() ? table.bias()[weights + channel] : C{0});

@@ -26,12 +26,12 @@ __device__ __noinline__ void write_set(PerSet to, std::int64_t set, double value
 }
 
 // The scaling of a set. One thread for each set `reports`: it writes the outputs that hold statistics.
-template <class R>
+template <class T, class R = Real<T>>
 ORTNORM_DEVICE Scaling<R, 1> scaling_of(const Job& job, std::int64_t set, const Moments& moments, bool reports) {
   const bool given = job.statistics == Statistics::kGiven;
-  const double mean = given ? read_set(job.given_mean, set) : moments.mean;
+  double mean = given ? read_set(job.given_mean, set) : moments.mean;
   const double variance = given ? read_set(job.given_var, set) : moments.squares * job.set_share;
-  const double factor = ::rsqrt(variance + job.epsilon);
+  double factor = ::rsqrt(variance + job.epsilon);
   if (reports) {
     const auto run = [&](const PerSet& to, const PerSet& old, double value) {
       if (to.data != nullptr) write_set(to, set, read_set(old, set) * job.momentum + value * (1 - job.momentum));
@@ -41,10 +41,17 @@ ORTNORM_DEVICE Scaling<R, 1> scaling_of(const Job& job, std::int64_t set, const 
     run(job.running_mean, job.given_mean, mean);
     run(job.running_var, job.given_var, variance);
   }
+  const double power = kMayLeaveRange<T> ? prescale_for(mean, factor) : 1;
+  if (power != 1) {
+    mean *= power;
+    factor *= power < 1 ? 1 / kShrink : 1 / kGrow;
+  }
   const auto center = static_cast<R>(mean);
   const double rest = center - mean;
   // No rest means no offset, even with an infinite factor or mean.
-  return {{{center}}, {{static_cast<R>(factor)}}, {{static_cast<R>(::fabs(rest) > 0 ? rest * factor : 0)}}};
+  return {{{center}},
+          {{static_cast<R>(power == 1 ? factor : -factor)}},
+          {{static_cast<R>(::fabs(rest) > 0 ? rest * factor : 0)}}};
 }
 
 ORTNORM_DEVICE Moments pool_partials(const Job& job, const Team& team, std::int64_t set) {
@@ -76,7 +83,7 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(T) < 8 ? 2 : 1) norm_one_s
     moments = pool(team, tile.height * tile.width, job.centered, [&](auto f) { f(own); });
   }
   if (job.y.data != nullptr) {
-    write_tile(job, tile, walk, slots, scaling_of<Real<T>>(job, tile.set, moments, leads && tile.piece == 0));
+    write_tile(job, tile, walk, slots, scaling_of<T>(job, tile.set, moments, leads && tile.piece == 0));
   } else if (leads) {
     store_partial(job, tile, tile.set, moments);
   }
@@ -141,7 +148,7 @@ __global__ void __launch_bounds__(kMaxSideBySideThreads, 2) norm_side_by_side(co
     if (job.y.data == nullptr) {
       if (leads) store_partial(job, tile, set, moments);
     } else if (!spare) {
-      const Scaling<R, 1> scaling = scaling_of<R>(job, set, moments, leads && tile.piece == 0);
+      const Scaling<R, 1> scaling = scaling_of<T>(job, set, moments, leads && tile.piece == 0);
 #pragma unroll 1
       for (int column = index * set_width + team.lane(); column < (index + 1) * set_width; column += team.size) {
         centers[column] = scaling.center.at[0];

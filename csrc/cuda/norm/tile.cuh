@@ -204,6 +204,34 @@ struct Scaling {
   Pack<R, N> center, factor, offset;
 };
 
+// At the ends of float's range, x - center or the factor would overflow. Such a set is first multiplied by a power of
+// two, and its Scaling describes the result. That has a negative factor as a mark, whose size tells which power it is.
+template <class T>
+inline constexpr bool kMayLeaveRange = std::is_same_v<T, float> || std::is_same_v<T, BFloat16>;
+inline constexpr float kShrink = 0x1p-4F;  // leaves a factor below 2^24
+inline constexpr float kGrow = 0x1p64F;    // leaves a factor above 2^36
+
+ORTNORM_DEVICE double prescale_for(double mean, double factor) {
+  if (factor > 0x1p100) return ::fabs(mean) < 1 ? kGrow : 1;
+  return factor < 0x1p-100 || (::fabs(mean) > 0x1p100 && factor < 0x1p20) ? kShrink : 1;
+}
+
+// Multiplies this thread's packs where the scaling is marked, and takes the marks off.
+template <class T, int N, int M>
+ORTNORM_DEVICE void prescale(const Walk<N>& walk, Pack<T, N>* slots, Scaling<float, M>& scaling) {
+  bool marked = false;
+  each<M>([&](int i) { marked |= scaling.factor.at[i] < 0; });
+  if (!marked) return;
+  walk.run([&](int slot, int, int) {
+    each<N>([&](int i) {
+      const float factor = scaling.factor.at[i % M];
+      T& element = slots[slot].at[i];
+      if (factor < 0) element = convert<T>(convert<float>(element) * (factor < -0x1p30F ? kGrow : kShrink));
+    });
+  });
+  each<M>([&](int i) { scaling.factor.at[i] = ::fabsf(scaling.factor.at[i]); });
+}
+
 // values = f(values, parameter), for a parameter of any type.
 template <class T, int N, class F>
 ORTNORM_DEVICE void combine(Pack<Real<T>, N>& values, const Window& parameter, int line, int position, F f) {
@@ -223,9 +251,10 @@ ORTNORM_DEVICE void combine(Pack<Real<T>, N>& values, const Window& parameter, i
 
 // Writes this thread's packs of Y. The scaling has a value for each element of a pack, or one for all.
 template <class T, int N, int M>
-ORTNORM_DEVICE void write_tile(const Job& job, const Tile& tile, const Walk<N>& walk, const Pack<T, N>* slots,
-                               const Scaling<Real<T>, M>& scaling) {
+ORTNORM_DEVICE void write_tile(const Job& job, const Tile& tile, const Walk<N>& walk, Pack<T, N>* slots,
+                               Scaling<Real<T>, M> scaling) {
   using R = Real<T>;
+  if constexpr (kMayLeaveRange<T>) prescale(walk, slots, scaling);
   const Window scale(job.scale, tile);
   const Window bias(job.bias, tile);
   const Window mod_scale(job.mod_scale, tile);
