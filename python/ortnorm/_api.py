@@ -15,6 +15,7 @@ import onnx_ir as ir
 
 from ortnorm import _files, fusion, lowering
 from ortnorm._errors import about
+from ortnorm._graph import collector_paused
 from ortnorm._ops import DOMAIN
 from ortnorm._report import Report
 
@@ -52,6 +53,7 @@ class Lowered(NamedTuple):
     report: LoweringReport
 
 
+@collector_paused()
 def optimize(
     model: _files.Source,
     output: str | os.PathLike[str] | None = None,
@@ -82,7 +84,7 @@ def optimize(
         )
         lowering.attach_functions(source.model)
     for warning in report.warnings:
-        warnings.warn(warning, stacklevel=2)
+        warnings.warn(warning, stacklevel=3)
     return Optimized(_deliver(source, target, isinstance(model, ir.Model), progress), report)
 
 

@@ -21,7 +21,7 @@ from ortnorm._errors import ModelError
 from ortnorm._files import _protos
 from ortnorm._graph import MAX_NESTING, MAX_RANK
 
-_ELEMENT_TYPES = frozenset(ir.DataType) - {ir.DataType.UNDEFINED}
+_ELEMENT_TYPES = {int(dtype): dtype for dtype in ir.DataType if dtype != ir.DataType.UNDEFINED}
 # Attributes that are 0 or 1. Runtimes disagree on whether another value is true, so such a node has no one meaning.
 _FLAGS = frozenset(
     {"allowzero", "ceil_mode", "channels_last", "keepdims", "noop_with_empty_axes", "training_mode", "transA", "transB"}
@@ -52,13 +52,12 @@ def check_model(model: onnx.ModelProto) -> bool:
 
 def check_tensor(tensor: onnx.TensorProto) -> None:
     _check_text(tensor.name)
-    what, dims = f"tensor {tensor.name!r}", list(tensor.dims)
-    if tensor.data_type not in _ELEMENT_TYPES:
+    what, dims, dtype = f"tensor {tensor.name!r}", tensor.dims[:], _ELEMENT_TYPES.get(tensor.data_type)
+    if dtype is None:
         raise ModelError(f"{what} has the unknown element type {tensor.data_type}")
     check_dims(what, dims)
     if _protos.is_external(tensor):
         return
-    dtype = ir.DataType(tensor.data_type)
     if tensor.HasField("raw_data") and dtype != ir.DataType.STRING:
         have, need, unit = len(tensor.raw_data), _protos.byte_size(tensor), "bytes"
     elif dtype == ir.DataType.STRING or dtype.bitwidth >= 8:
@@ -124,26 +123,35 @@ class _Walk:
             inputs, outputs = list(body.input), list(body.output)
             given = set(inputs)
         for info in infos:
-            shape = info.type.tensor_type.shape.dim
+            shape = info.type.tensor_type.shape.dim[:]
             _check_rank(f"value {info.name!r}", len(shape))
-            _check_text(info.name, *(dim.dim_param for dim in shape))
+            _check_text(info.name, *[dim.dim_param for dim in shape])
         if "" in given:
             raise ModelError(f"an input or initializer of {body.name!r} has no name")
-        names = Counter([*inputs, *given.difference(inputs), *(n for node in body.node for n in node.output if n)])
+        # Slicing a repeated field is several times as fast as iterating over it.
+        nodes = [(node, node.input[:], node.output[:], node.attribute[:]) for node in body.node]
+        made = (name for _, _, results, _ in nodes for name in results if name)
+        names = Counter([*inputs, *given.difference(inputs), *made])
         _check_text(body.name, *names)
         for name, count in names.items():
             if count > 1:
                 raise ModelError(f"value {name!r} is defined {count} times")
 
         scopes = [_Scope(set(names), given), *outer]
-        for node in body.node:
-            _check_node(node, opsets)
-            for name in node.input:
+        passed = set()  # All that `_check_node` looks at. Layers repeat, and so do these.
+        for node, operands, results, attributes in nodes:
+            settings = [(attribute.name, attribute.type, attribute.i) for attribute in attributes]
+            slots = tuple(map(bool, operands)), tuple(map(bool, results))
+            form = (node.op_type, node.domain, node.overload, type(node.name), slots, *settings)
+            if form not in passed:
+                _check_node(node, opsets)
+                passed.add(form)
+            for name in operands:
                 if name and name not in given and not self._resolve(name, scopes):
                     raise ModelError(f"{_describe(node)} reads {name!r}, which nothing defines")
-            for subgraph in _protos.subgraphs(node):
+            for subgraph in _protos.subgraphs(attributes) if attributes else ():
                 self.body(subgraph, opsets, scopes)
-            given.update(node.output)
+            given.update(results)
         for name in outputs:
             if name not in names:
                 raise ModelError(f"output {name!r} of {body.name!r} is not defined there")

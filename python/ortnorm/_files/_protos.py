@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import onnx
 import onnx_ir as ir
@@ -11,11 +12,11 @@ import onnx_ir as ir
 Body = onnx.GraphProto | onnx.FunctionProto
 
 
-def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
-    for attribute in node.attribute:
+def subgraphs(attributes: Iterable[onnx.AttributeProto]) -> Iterator[onnx.GraphProto]:
+    for attribute in attributes:
         if attribute.HasField("g"):
             yield attribute.g
-        yield from attribute.graphs
+        yield from attribute.graphs[:]
 
 
 def nested(body: Body) -> Iterator[Body]:
@@ -23,9 +24,7 @@ def nested(body: Body) -> Iterator[Body]:
     pending = [body]
     while pending:
         yield (body := pending.pop())
-        for node in body.node:
-            if node.attribute:
-                pending.extend(subgraphs(node))
+        pending += subgraphs(attribute for node in body.node for attribute in node.attribute[:])
 
 
 def bodies(model: onnx.ModelProto) -> Iterator[Body]:
@@ -37,8 +36,10 @@ def bodies(model: onnx.ModelProto) -> Iterator[Body]:
 
 def tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     """Every dense tensor: initializers and attributes."""
-    for body in bodies(model):
-        attributes = [attribute for node in body.node for attribute in node.attribute]
+    pending: list[Body] = [*reversed(model.functions), model.graph]
+    while pending:
+        body = pending.pop()
+        attributes = [attribute for node in body.node for attribute in node.attribute[:]]
         if isinstance(body, onnx.GraphProto):
             yield from body.initializer
         else:
@@ -46,7 +47,10 @@ def tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
         for attribute in attributes:
             if attribute.HasField("t"):
                 yield attribute.t
-            yield from attribute.tensors
+            if attribute.HasField("g"):
+                pending.append(attribute.g)
+            yield from attribute.tensors[:]
+            pending += attribute.graphs[:]
 
 
 def constants(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
@@ -74,4 +78,9 @@ def byte_size(tensor: onnx.TensorProto) -> int:
     """The size of the tensor's data by its shape and type."""
     if tensor.data_type == onnx.TensorProto.STRING:
         return sum(map(len, tensor.string_data))
-    return int(-(-math.prod(tensor.dims) * ir.DataType(tensor.data_type).bitwidth // 8))
+    return int(-(-math.prod(tensor.dims[:]) * _bits(tensor.data_type) // 8))
+
+
+@functools.cache
+def _bits(data_type: int) -> int:
+    return ir.DataType(data_type).bitwidth

@@ -1,6 +1,7 @@
 """Graph plumbing that knows no op: walking, sorting, inlining, names, versions, stored tensors and limits."""
 
-from ortnorm._graph._constants import CHECKED, constant_tensor, read_tensor, tensor_array
+from ortnorm._graph._collector import collector_paused
+from ortnorm._graph._constants import CHECKED, constant_tensor, read_tensor, tensor_array, tensor_dims
 from ortnorm._graph._functions import drop_our_functions, inline
 from ortnorm._graph._limits import MAX_CONSTANT_ELEMENTS, MAX_NESTING, MAX_RANK, check_limits
 from ortnorm._graph._names import Names, dimension_names
@@ -29,6 +30,7 @@ __all__ = [
     "attribute",
     "called_function",
     "check_limits",
+    "collector_paused",
     "constant_tensor",
     "default_opset",
     "dimension_names",
@@ -44,5 +46,6 @@ __all__ = [
     "standard_opset",
     "subgraphs",
     "tensor_array",
+    "tensor_dims",
     "walk",
 ]

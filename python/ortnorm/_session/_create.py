@@ -12,6 +12,7 @@ import onnxruntime
 
 from ortnorm import _files
 from ortnorm._errors import ModelError, about, one_line
+from ortnorm._graph import collector_paused
 from ortnorm._register import CONVOLUTIONS_KEY, config_entry, register
 from ortnorm._report import Report
 from ortnorm._session import _blocked, _replaced, _stock
@@ -96,15 +97,16 @@ class _Creation:
         # Never set this entry: it would stay for the options' next model.
         data_folder = Path(folder) if (folder := config_entry(options, _DATA_FOLDER)) else None
         with _files.Stage(data_folder, is_saved=bool(options.optimized_model_filepath)) as stage:
-            source = stage.load(self._original if in_memory is None else in_memory)
-            self.constants = _replaced.constant_names(source.model)
-            if replaced:
-                _replaced.make_inputs(source.model, replaced)
-            self.report, changed = rewrite(source, device, self._request.wants_convolutions(options))
-            blocked = device is Device.CPU and data_folder is None and _blocked.applies(source.model, options)
-            if not (changed or replaced or blocked) and in_memory is None:
-                return False
-            model = stage.hand_over(source)
+            with collector_paused():
+                source = stage.load(self._original if in_memory is None else in_memory)
+                self.constants = _replaced.constant_names(source.model)
+                if replaced:
+                    _replaced.make_inputs(source.model, replaced)
+                self.report, changed = rewrite(source, device, self._request.wants_convolutions(options))
+                blocked = device is Device.CPU and data_folder is None and _blocked.applies(source.model, options)
+                if not (changed or replaced or blocked) and in_memory is None:
+                    return False
+                model = stage.hand_over(source)
             try:
                 if blocked:
                     self._start_blocked(model, stage)

@@ -5,10 +5,11 @@
 
 from ortnorm.dims._analysis import Analysis
 from ortnorm.dims._dimensions import Dimensions, analyze
-from ortnorm.dims._facts import Fact, pad, tensor_fact
+from ortnorm.dims._facts import PROVED_RANK, Fact, pad, tensor_fact
 from ortnorm.dims._sizes import Product, Shape, Size, product, quotient, ratio
 
 __all__ = [
+    "PROVED_RANK",
     "Analysis",
     "Dimensions",
     "Fact",

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy.typing as npt
 import onnx_ir as ir
 
-from ortnorm._graph import MAX_RANK, read_tensor
+from ortnorm._graph import MAX_RANK, read_tensor, tensor_dims
 from ortnorm.dims._sizes import Shape, Size, Symbols
 
 Entries = tuple[Size | None, ...]
@@ -27,6 +27,9 @@ class Fact(NamedTuple):
 
 
 UNKNOWN = Fact()
+PROVED_RANK = "ortnorm.proved_rank"
+"""Where a pass leaves a value's rank in its `meta`, to spare later passes an analysis of their own."""
+_COUNTABLE = (ir.DataType.INT64, ir.DataType.INT32, ir.DataType.BOOL)
 
 
 class NotKnownError(Exception):
@@ -34,14 +37,14 @@ class NotKnownError(Exception):
 
 
 def tensor_fact(tensor: ir.TensorProtocol) -> Fact:
-    shape = tuple(tensor.shape.numpy())
-    if len(shape) > MAX_RANK or any(size < 0 for size in shape):
-        return Fact(dtype=tensor.dtype)
+    shape, dtype = tensor_dims(tensor), tensor.dtype
+    if len(shape) > MAX_RANK or min(shape, default=0) < 0:
+        return Fact(dtype=dtype)
     entries = None
-    countable = tensor.dtype in (ir.DataType.INT64, ir.DataType.INT32, ir.DataType.BOOL)
-    if countable and len(shape) <= 1 and tensor.size <= 2 * MAX_RANK and (array := read_tensor(tensor)) is not None:
-        entries = tuple(int(entry) for entry in array.flat)
-    return Fact(shape, entries, tensor.dtype, constant=True)
+    is_short = dtype in _COUNTABLE and len(shape) <= 1 and sum(shape) <= 2 * MAX_RANK
+    if is_short and (array := read_tensor(tensor)) is not None:
+        entries = tuple(map(int, array.ravel().tolist()))
+    return Fact(shape, entries, dtype, constant=True)
 
 
 def normalize_axis(axis: int, rank: int) -> int:

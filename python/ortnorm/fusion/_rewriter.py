@@ -67,12 +67,14 @@ def _run_passes(model: ir.Model, convolutions: bool, progress: Progress | None) 
     rewrite = Rewrite(view, Editor(model, view))
     removed = rewrite.editor.removed
     nodes = list(walk(model.graph))
-    hazards = find_hazards(view, (node for node, _ in nodes))
+    # To judge a Div is to match a norm, so the Divs wait until those that are norms have gone.
+    hazards = find_hazards(view, (node for node, _ in nodes if node.op_type != "Div"))
     for index, (node, scope) in enumerate(nodes):
         if progress is not None and index % _PROGRESS_STRIDE == 0:
             progress(index, len(nodes))
         if node not in removed:
             fuse_norm(rewrite, node, scope)
+    hazards += find_hazards(view, (node for node, _ in nodes if node not in removed and node.op_type == "Div"))
     if convolutions:
         fuse_convolutions(rewrite, model.graph)
     for node, scope in nodes:

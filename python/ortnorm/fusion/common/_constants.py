@@ -99,7 +99,9 @@ def _only_number(array: Array | None) -> float | None:
     if array is None or not array.size or array.dtype.kind == "c":
         return None
     first = array.flat[0]
-    return float(first) if first == array.flat[-1] and (array.size == 1 or (array == first).all()) else None
+    return (
+        float(first) if first == array.flat[-1] and (array.size == 1 or not np.count_nonzero(array != first)) else None
+    )
 
 
 def scalar(view: View, value: ir.Value, beside: ir.Value | None = None) -> float | None:

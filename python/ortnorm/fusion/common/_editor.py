@@ -11,7 +11,7 @@ import onnx_ir as ir
 
 from ortnorm._graph import Names, dimension_names, raise_ir_version, subgraphs
 from ortnorm._ops import DOMAIN, OPS, VERSION
-from ortnorm.dims import Fact, Shape, Size, tensor_fact
+from ortnorm.dims import PROVED_RANK, Fact, Shape, Size, tensor_fact
 from ortnorm.fusion.common._constants import Array
 from ortnorm.fusion.common._view import View, is_used, operand, optional_operand
 
@@ -206,7 +206,11 @@ class Editor:
         dtype, shape = self._view.dtype(value), self._view.strict.shape(value)
         if dtype is not None and value.type is None:
             value.type = ir.TensorType(dtype)
-        if value.is_graph_input() or value.is_graph_output() or value.is_initializer():
+        if value.is_initializer():
+            return
+        if shape is not None:
+            value.meta[PROVED_RANK] = len(shape)
+        if value.is_graph_input() or value.is_graph_output():
             return
         # onnxruntime shares buffers between tensors whose sizes have equal names, so each name must be true.
         dims = [

@@ -12,6 +12,8 @@ from ortnorm._report import Report
 from ortnorm.fusion.common import RefusalError, View, operand
 from ortnorm.fusion.norm.recognise import match_spelled
 
+_SUSPECTS = ("Div", "LayerNormalization")
+
 
 class Hazard(NamedTuple):
     node: ir.Node
@@ -52,7 +54,7 @@ def _find(view: View, node: ir.Node) -> Hazard | None:
 
 
 def find_hazards(view: View, nodes: Iterable[ir.Node]) -> list[Hazard]:
-    return [hazard for node in nodes if (hazard := _find(view, node))]
+    return [hazard for node in nodes if node.op_type in _SUSPECTS and (hazard := _find(view, node))]
 
 
 def report_hazards(report: Report, hazards: Iterable[Hazard], removed: Collection[ir.Node]) -> None:

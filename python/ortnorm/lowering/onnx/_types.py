@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from ortnorm.dims import Analysis, Fact
+from ortnorm._graph import tensor_dims
+from ortnorm.dims import PROVED_RANK, Analysis, Fact
 
 
 class Type(NamedTuple):
@@ -43,7 +44,11 @@ class Types:
         return value.dtype or self._infer(value).dtype
 
     def rank(self, value: ir.Value) -> int | None:
-        proved = self._infer(value).rank
+        proved: int | None = value.meta.get(PROVED_RANK)
+        if proved is None and value.const_value is not None and not value.is_graph_input():
+            proved = len(tensor_dims(value.const_value))
+        if proved is None:
+            proved = self._infer(value).rank
         return len(value.shape) if proved is None and value.shape is not None else proved
 
     def _infer(self, value: ir.Value) -> Type:

@@ -90,6 +90,7 @@ def channel_form(op: str, rank: int, last: bool = False, **attributes: int) -> F
     return Form(op, {**attributes, "channels_last": 1} if last else {**attributes}, channel=rank - 1 if last else 1)
 
 
+@runs.remembered
 def group_runs(frame: Shape, channel: int, groups: int) -> runs.Runs | None:
     width = ratio(frame[channel], groups)
     if width is None:
@@ -99,26 +100,35 @@ def group_runs(frame: Shape, channel: int, groups: int) -> runs.Runs | None:
     return runs.merged(run for axis in axes for run in axis)
 
 
-def forms(core: Core, frame: Shape, groups: runs.Runs) -> Iterator[Form]:
+def forms(core: Core, frame: Shape, groups: runs.Runs) -> tuple[Form, ...]:
     """Every op of ours that takes its statistics over `groups` of a tensor of shape `frame`."""
+    return _known_forms(core.family, frame, groups, frame is ANY_RANK)
+
+
+@runs.remembered
+def _known_forms(family: Family, frame: Shape, groups: runs.Runs, any_rank: bool) -> tuple[Form, ...]:
+    return tuple(_forms(family, frame, groups, any_rank))
+
+
+def _forms(family: Family, frame: Shape, groups: runs.Runs, any_rank: bool) -> Iterator[Form]:
     rank = len(frame)
-    if core.family != "batch":
+    if family != "batch":
         for single in (False, True):
             for first in reversed(range(rank - single)):
-                form = layer_form(core.family, rank, first, single)
+                form = layer_form(family, rank, first, single)
                 if runs.pooled_over(frame, form.axes) == groups:
                     yield form
-    if core.family == "rms" or frame is ANY_RANK or rank < 2:
+    if family == "rms" or any_rank or rank < 2:
         return
     count = ratio(runs.distinct_count(groups), frame[0])
     for channel in sorted({1, rank - 1}):
         last = channel != 1
         others = set(range(rank)) - {channel}
-        if core.family != "batch":
+        if family != "batch":
             if rank > 2 and runs.pooled_over(frame, others - {0}) == groups:
                 yield channel_form("InstanceNorm", rank, last)
             elif isinstance(count, int) and count > 0 and group_runs(frame, channel, count) == groups:
                 yield channel_form("GroupNorm", rank, last, num_groups=count)
         if isinstance(frame[channel], int) and runs.pooled_over(frame, others) == groups:
-            training = {} if core.family == "batch" else {"training_mode": 1}
+            training = {} if family == "batch" else {"training_mode": 1}
             yield channel_form("BatchNorm", rank, last, **training)

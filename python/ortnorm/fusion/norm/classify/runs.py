@@ -7,6 +7,7 @@ A parameter is described the same way: distinct where it varies, pooled where it
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
@@ -20,6 +21,9 @@ class Run(NamedTuple):
 
 
 Runs = tuple[Run, ...]
+
+# Layers repeat their shapes, so a few answers serve a whole model.
+remembered = functools.lru_cache(maxsize=1024)
 
 
 def merged(runs: Iterable[Run]) -> Runs:
@@ -35,6 +39,11 @@ def merged(runs: Iterable[Run]) -> Runs:
 
 
 def pooled_over(shape: Shape, axes: Collection[int]) -> Runs:
+    return _pooled_over(shape, tuple(axes))
+
+
+@remembered
+def _pooled_over(shape: Shape, axes: tuple[int, ...]) -> Runs:
     return merged(Run(size, axis not in axes) for axis, size in enumerate(shape))
 
 
@@ -64,6 +73,7 @@ def by_axis(runs: Runs, shape: Shape) -> list[list[Run]] | None:
     return None if pending else result
 
 
+@remembered
 def broadcast(runs: Runs, shape: Shape, target: Shape) -> Runs | None:
     """The runs of a tensor after broadcasting it, or None unless it is proved to broadcast to exactly `target`."""
     axes = by_axis(runs, pad(shape, len(target))) if broadcasts_to(shape, target) else None
@@ -77,6 +87,7 @@ def transposed(runs: Runs, shape: Shape, perm: Sequence[int]) -> Runs | None:
     return None if axes is None else merged(run for axis in perm for run in axes[axis])
 
 
+@remembered
 def reframed(dims: Shape, shape: Shape, target: Shape) -> Shape | None:
     """The shape that a parameter of shape `dims` needs when the tensor it applies to is reshaped to `target`."""
     if shape == target:

@@ -79,7 +79,7 @@ def match_spelled(view: View, node: ir.Node, carried: set[ir.Value]) -> Core:
         return core
     if statistic.power * power != -0.5:
         raise RefusalError("the data is multiplied by its deviation, or divided by another power of it")
-    if statistic.count != 1:
+    if statistic.terms != 1:
         raise RefusalError("the sum of squares is not divided by the number of its terms")
     if not statistic.is_unweighted():
         raise RefusalError(f"the {statistic.moment.value} is weighted by {statistic.weight:.6g}, where a norm has 1")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import math
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import onnx_ir as ir
 
@@ -38,8 +38,7 @@ class Moment(enum.Enum):
     VARIANCE = "variance"
 
 
-@dataclass(frozen=True)
-class Statistic:
+class Statistic(NamedTuple):
     """(weight * count * moment + epsilon) ** power, where the moment is of `subject` over `groups`."""
 
     moment: Moment
@@ -52,7 +51,7 @@ class Statistic:
     """Every type that it was rounded to on the way."""
     any_rank: bool
     weight: float = 1.0
-    count: Size = 1
+    terms: Size = 1
     """What a sum has yet to be divided by, when that is not a number."""
     epsilon: float = 0.0
     power: float = 1.0
@@ -62,15 +61,16 @@ class Statistic:
         return runs.broadcast(self.layout, self.shape, shape) == self.groups
 
     def is_unweighted(self) -> bool:
+        if self.weight == 1:
+            return self.terms == 1
         floats = [dtype for dtype in self.types if dtype is not None and dtype in FLOATS] or [ir.DataType.FLOAT]
-        return self.count == 1 and any(is_rounding_of(self.weight, 1.0, dtype) for dtype in floats)
+        return self.terms == 1 and any(is_rounding_of(self.weight, 1.0, dtype) for dtype in floats)
 
     def is_plain(self, moment: Moment) -> bool:
         return self.moment == moment and self.power == 1 and self.epsilon == 0 and self.is_unweighted()
 
 
-@dataclass(frozen=True)
-class Centred:
+class Centred(NamedTuple):
     """`x` minus its mean."""
 
     x: ir.Value
@@ -101,7 +101,8 @@ def read(view: View, value: ir.Value, depth: int = MAX_STEPS) -> Statistic:
         raise RefusalError("it lies in a quantized region")
     else:
         raise RefusalError(f"the statistics pass through {node.op_type}")
-    return replace(result, types=result.types | {view.dtype(value)})
+    dtype = view.dtype(value)
+    return result if dtype in result.types else result._replace(types=result.types | {dtype})
 
 
 def read_mean(view: View, value: ir.Value, x: ir.Value, groups: runs.Runs, depth: int = MAX_STEPS) -> Statistic | None:
@@ -196,7 +197,8 @@ def _reduction(view: View, node: ir.Node, depth: int) -> Statistic:
     moment = Moment.MEAN_SQUARE if square else Moment.MEAN
     groups, layout = runs.pooled_over(frame, pooled), runs.pooled_over(shape, ())
     result = Statistic(moment, view.origin(base), groups, shape, layout, frozenset(types), frame is ANY_RANK)
-    result = _scaled(result, count)
+    if count != 1:
+        result = _scaled(result, count)
     return _as_variance(view, result, base, depth) if square else result
 
 
@@ -207,7 +209,7 @@ def _as_variance(view: View, statistic: Statistic, base: ir.Value, depth: int) -
     if centred is None:
         return statistic
     types = statistic.types.union(centred.types, map(view.dtype, path))
-    return replace(statistic, moment=Moment.VARIANCE, subject=view.origin(centred.x), types=types)
+    return statistic._replace(moment=Moment.VARIANCE, subject=view.origin(centred.x), types=types)
 
 
 def _rearranged(view: View, node: ir.Node, statistic: Statistic) -> Statistic:
@@ -217,7 +219,7 @@ def _rearranged(view: View, node: ir.Node, statistic: Statistic) -> Statistic:
         layout = runs.broadcast(statistic.layout, statistic.shape, shape)
     if shape is None or layout is None or statistic.any_rank:
         raise RefusalError(f"the shape of the statistics after {node.op_type} is unknown")
-    return replace(statistic, shape=shape, layout=layout)
+    return statistic._replace(shape=shape, layout=layout)
 
 
 def _raised(statistic: Statistic, exponent: float) -> Statistic:
@@ -226,7 +228,7 @@ def _raised(statistic: Statistic, exponent: float) -> Statistic:
         raise RefusalError("the statistic under the root is not a mean of squares")
     if abs(power) not in (0.5, 1):
         raise RefusalError(f"the {statistic.moment.value} is raised to the power {power:g}")
-    return replace(statistic, power=power)
+    return statistic._replace(power=power)
 
 
 def _floor(view: View, node: ir.Node) -> float | None:
@@ -253,14 +255,14 @@ def _scaled(statistic: Statistic, factor: Size | float, divide: bool = False) ->
         if not 2**-63 < factor < 2**63:
             raise RefusalError(f"the statistic is scaled by {factor}")
         factor = (1 / factor if divide else factor) ** (1 / statistic.power)
-        return replace(statistic, weight=statistic.weight * factor, epsilon=statistic.epsilon * factor)
-    count = ratio(statistic.count, factor) if divide else product((statistic.count, factor))
+        return statistic._replace(weight=statistic.weight * factor, epsilon=statistic.epsilon * factor)
+    count = ratio(statistic.terms, factor) if divide else product((statistic.terms, factor))
     if count is None or statistic.epsilon or statistic.power != 1:
         raise RefusalError("the sum is divided by a size that is not proved to be the number of its terms")
     if isinstance(count, int):
-        return _scaled(replace(statistic, count=1), count)
+        return _scaled(statistic._replace(terms=1), count)
     rest = count._replace(coefficient=1) if count.symbols else 1
-    return replace(statistic, weight=statistic.weight * float(count.coefficient), count=rest)
+    return statistic._replace(weight=statistic.weight * float(count.coefficient), terms=rest)
 
 
 def number(view: View, value: ir.Value, beside: ir.Value) -> Size | float | None:
@@ -284,7 +286,8 @@ def _with_number(view: View, node: ir.Node, depth: int) -> Statistic:
     rank = len(view.shape(operand(node, index)) or ())
     if statistic.any_rank and rank > 1:
         raise RefusalError("the rank of the data is unknown, and a constant may raise it")
-    statistic = replace(statistic, shape=pad(statistic.shape, rank))
+    if rank > len(statistic.shape):
+        statistic = statistic._replace(shape=pad(statistic.shape, rank))
 
     if op == "Div" and index == 0:
         return _scaled(_raised(statistic, -1), amount)
@@ -300,7 +303,7 @@ def _with_number(view: View, node: ir.Node, depth: int) -> Statistic:
         raise RefusalError("epsilon is added outside the root")
     if amount < 0:
         raise RefusalError(f"epsilon is negative: {amount:g}")
-    return replace(statistic, epsilon=statistic.epsilon + amount)
+    return statistic._replace(epsilon=statistic.epsilon + amount)
 
 
 def _difference(view: View, node: ir.Node, depth: int) -> Statistic:
@@ -318,4 +321,4 @@ def _difference(view: View, node: ir.Node, depth: int) -> Statistic:
     alike &= view.shape(operand(node, 0)) == view.shape(operand(node, 1))
     if not (alike and second.is_plain(second.moment) and mean.is_plain(Moment.MEAN)):
         raise RefusalError("the mean square and the squared mean are not of the same data and axes")
-    return replace(second, moment=Moment.VARIANCE, types=second.types | mean.types | square[1])
+    return second._replace(moment=Moment.VARIANCE, types=second.types | mean.types | square[1])
