@@ -68,6 +68,9 @@ struct Transforms {
   void (*input)(const Window& window, float* room, float* positions, std::int64_t stride);
   // One row of positions for `count` kernels, each its taps' pixels in order.
   void (*weights)(const float* taps, std::int64_t count, std::int64_t row, float* positions, std::int64_t stride);
+  // For so few tiles that storing transformed weights would cost more than making them again: `rows` rows of positions
+  // from `first_row` on, where b is the packed weights.
+  void (*multiply)(Product& product, std::int64_t first_row, std::int64_t rows);
   // A row of tiles into rows of pixels that start `width` apart. Each may overrun by less than a tile.
   void (*output)(const float* positions, std::int64_t stride, std::int64_t tiles, float* room, float* pixels,
                  std::int64_t width);

@@ -9,6 +9,9 @@
 namespace ortnorm::cpu::conv {
 namespace {
 
+// Up to this many tiles, weights are transformed in registers for each one.
+constexpr std::int64_t kFewTiles = 3;
+
 // A step is one chunk of channels of one term, for one band.
 struct Steps {
   explicit Steps(const Job& its_job) : job(its_job) {}
@@ -99,9 +102,9 @@ class Multiplier {
                     block_.group_stride,
                     block_.position_stride,
                     nullptr,
-                    tiling_.winograd() ? room_ : steps_.packed(index, step),
+                    steps_.packed(index, step),
                     steps_.column_floats,
-                    nullptr,
+                    products_ + (term.output + rows.first * tiling_.columns) * layout_.position_stride,
                     layout_.group_stride,
                     layout_.position_stride,
                     tiling_.columns,
@@ -112,11 +115,15 @@ class Multiplier {
                     reinterpret_cast<const char*>(upcoming),
                     ceil_div(floats * 4 * 256, rows.count * tiling_.columns * block_.count() * chunk.count),
                     &data_};
+    if (tiling_.winograd() && block_.count() <= kFewTiles) {
+      return job_.transforms().multiply(product, rows.first, rows.count);
+    }
     for (std::int64_t row = rows.first; row < rows.end(); ++row, product.a = product.next_a) {
       if (shared_ != nullptr) {
         product.b = shared_ + steps_.shared_offset(index, step) + row * steps_.row_floats;
       } else if (tiling_.winograd()) {
         steps_.transform(index, step, row, room_);
+        product.b = room_;
       }
       product.next_a =
           row + 1 < rows.end() ? product.a + tiling_.columns * product.a_step : inputs_of(next_step) + skipped;

@@ -145,6 +145,7 @@ struct NoFilter {
 template <class Down, class Along>
 struct Nested {
   static constexpr Index kPixel = kLanes<float>;
+  static constexpr Index kKernel = Down::kTaps * Along::kTaps * kPixel;
 
   // Each column is filtered once, though two tiles share it.
   static void input(const conv::Window& window, float* room, float* positions, Index stride) {
@@ -172,21 +173,63 @@ struct Nested {
     }
   }
 
+  // out(column, vector) for one row of one kernel's positions.
+  template <int Row, class Out>
+  static ORTNORM_INLINE void weights_row(const float* taps, Out out) {
+    const auto column = [&](int j) ORTNORM_LAMBDA {
+      Floats all[Down::kPositions];  // the compiler keeps only the arithmetic of the one that is used
+      Down::weights([&](int i) ORTNORM_LAMBDA { return load(taps + (i * Along::kTaps + j) * kPixel); },
+                    [&](int i, Floats v) ORTNORM_LAMBDA { all[i] = v; });
+      return all[Row];
+    };
+    Along::weights(column, out);
+  }
+
   static void weights(const float* taps, Index count, Index row, float* positions, Index stride) {
     unrolled<Down::kPositions>([&](auto wanted) ORTNORM_LAMBDA {
-      if (row != wanted) return;
-      for (Index kernel = 0; kernel < count; ++kernel) {
-        const float* from = taps + kernel * Down::kTaps * Along::kTaps * kPixel;
-        const auto column = [&](int j) ORTNORM_LAMBDA {
-          Floats all[Down::kPositions];  // the compiler keeps only the arithmetic of the one that is used
-          Down::weights([&](int i) ORTNORM_LAMBDA { return load(from + (i * Along::kTaps + j) * kPixel); },
-                        [&](int i, Floats v) ORTNORM_LAMBDA { all[i] = v; });
-          return all[wanted];
-        };
-        Along::weights(column,
-                       [&](int j, Floats v) ORTNORM_LAMBDA { store(positions + j * stride + kernel * kPixel, v); });
+      for (Index kernel = 0; kernel < (row == wanted ? count : 0); ++kernel) {
+        weights_row<wanted>(taps + kernel * kKernel, [&](int j, Floats v) ORTNORM_LAMBDA {
+          store(positions + j * stride + kernel * kPixel, v);
+        });
       }
     });
+  }
+
+  // The same sums as multiply() makes, in the same order. One tile at a time, since its row of sums fills the
+  // registers.
+  template <int Row>
+  static void multiply_row(conv::Product& product, const float* taps, const float* a, float* c) {
+    const Index a_step = product.a_step;
+    const Index kernel_step = product.band * kKernel;
+    const Index upcoming_step = product.upcoming_rate * Along::kPositions / (product.band * kPixel) >> 8;
+    const char* upcoming = product.upcoming;
+    Floats sums[Along::kPositions] = {};
+    for (Index group = 0; group < product.groups; ++group, a += product.a_stride) {
+      for (Index lane = 0; lane < kPixel; ++lane, taps += kernel_step) {
+        prefetch(upcoming, 0);
+        upcoming = displaced(upcoming, upcoming_step);
+        weights_row<Row>(taps, [&](int j, Floats weight)
+                                   ORTNORM_LAMBDA { sums[j] = mul_add(splat(a[j * a_step + lane]), weight, sums[j]); });
+      }
+    }
+    product.upcoming = upcoming;
+    unrolled<Along::kPositions>([&](auto j) ORTNORM_LAMBDA {
+      float* to = c + j * product.c_step;
+      store(to, product.accumulate ? load(to) + sums[j] : sums[j]);
+    });
+  }
+
+  static void multiply(conv::Product& product, Index first_row, Index rows) {
+    for (Index group = 0; group < product.band; ++group) {
+      unrolled<Down::kPositions>([&](auto row) ORTNORM_LAMBDA {
+        if (row < first_row || row >= first_row + rows) return;
+        const Index position = (row - first_row) * Along::kPositions;
+        for (Index tile = 0; tile < product.tiles; ++tile) {
+          multiply_row<row>(product, product.b + group * kKernel, product.a + position * product.a_step + tile * kPixel,
+                            product.c + position * product.c_step + group * product.c_stride + tile * kPixel);
+        }
+      });
+    }
   }
 
   static void output(const float* positions, Index stride, Index tiles, float* room, float* pixels, Index width) {
@@ -209,7 +252,7 @@ struct Nested {
     }
   }
 
-  static constexpr conv::Transforms kTransforms = {input, weights, output};
+  static constexpr conv::Transforms kTransforms = {input, weights, multiply, output};
 };
 
 }  // namespace ortnorm::cpu::ORTNORM_ISA
