@@ -52,7 +52,7 @@ add_library(ortnorm_registry STATIC csrc/registry.cc)
 target_link_libraries(ortnorm_registry PUBLIC ortnorm_cpu)
 
 add_library(ortnorm SHARED csrc/ort/api.cc csrc/ort/cpu_provider.cc csrc/ort/node.cc csrc/ort/op.cc
-                           csrc/ort/plugin.cc csrc/ort/shapes.cc)
+                           csrc/ort/pages.cc csrc/ort/plugin.cc csrc/ort/shapes.cc)
 target_link_libraries(ortnorm PRIVATE ortnorm_registry)
 set_target_properties(ortnorm PROPERTIES SUFFIX .so)
 if(NOT APPLE)

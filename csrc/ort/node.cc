@@ -1,8 +1,10 @@
 #include "ort/node.h"
 
 #include <string>
+#include <vector>
 
 #include "ort/api.h"
+#include "ort/pages.h"
 
 namespace ortnorm::ort {
 namespace {
@@ -115,13 +117,19 @@ SessionNode::SessionNode(const Operator& op, const Provider& provider, const Ort
   }
   if (outputs_.empty() || outputs_[0] != 0) fail(schema_.name, "the first output has no name, but it is required");
   const auto attribute = [info](const char* name) { return read_attribute(info, name); };
+  std::vector<Tensor> constants;
   const auto constant = [&](std::size_t index) {
     int is_constant = 0;
     const OrtValue* value = nullptr;
     if (index < inputs_) check(api().KernelInfoGetConstantInput_tensor(info, index, &is_constant, &value));
-    return tensor_of(schema_, index, is_constant != 0 ? value : nullptr);
+    return constants.emplace_back(tensor_of(schema_, index, is_constant != 0 ? value : nullptr));
   };
   runner_ = provider.create(op, {schema_, attribute, outputs_.size(), constant});
+  // A kernel asks for a constant in order to pack it, and onnxruntime keeps the original all the same.
+  for (const Tensor& tensor : constants) {
+    if (!is_float(tensor.type)) continue;
+    release_file_pages(tensor.data, static_cast<std::size_t>(tensor.shape.count() * size_of(tensor.type)));
+  }
 }
 
 void SessionNode::compute(OrtKernelContext* context) const {
