@@ -13,8 +13,10 @@ namespace {
 // Measured with benchmarks/layers.py, on a core with 32 KB of first-level cache, 512 KB of second and about 8 MB of
 // third.
 
-// Channels summed in registers: their weights for one position and band take half of the first-level cache.
-constexpr std::int64_t kChunk = 128;
+// The channels that are summed in registers have this many weights for one position and band: half of the first-level
+// cache. Longer sums would also round more.
+constexpr std::int64_t kChunkWeights = 4096;
+constexpr std::int64_t kLongestChunk = 128;
 // Transforming the weights costs about as much as the products of 6 tiles.
 constexpr std::int64_t kWinogradTiles = 96;
 constexpr std::int64_t kFewestTiles = 24;
@@ -46,7 +48,8 @@ Cut::Cut(const Tiling& tiling, const Loops& loops, std::int64_t processors)
   const std::int64_t weight_bytes = terms * groups * output_groups * lanes_ * lanes_ * 4;
   shared_weights = tiling.winograd() && weight_bytes <= kSharedBytes && all >= 2 * kWinogradTiles;
   const bool transforms = tiling.winograd() && !shared_weights;
-  chunk = ceil_div(groups, ceil_div(groups * lanes_, transforms && all < kFewestTiles ? kChunk / 2 : kChunk));
+  const std::int64_t longest = std::min(kLongestChunk, kChunkWeights / (loops.band * lanes_));
+  chunk = ceil_div(groups, ceil_div(groups * lanes_, transforms && all < kFewestTiles ? longest / 2 : longest));
   bands = ceil_div(output_groups, loops.band);
   const std::int64_t tile_bytes = tiling.input_positions * groups * lanes_ * 4;
   std::int64_t wanted =

@@ -24,7 +24,7 @@ constexpr Index kLine = 64;
 
 // Given the choice of three encodings, GCC moves sums between registers until one spills.
 ORTNORM_INLINE void add_product(Floats& sum, Floats a, Floats b) {
-#if defined(__AVX2__) && !defined(__clang__)
+#if defined(__AVX2__) && !defined(__AVX512F__) && !defined(__clang__)
   Floats held = sum;  // an array's element as the operand would keep the array in memory
   asm volatile("vfmadd231ps %2, %1, %0" : "+v"(held) : "v"(a), "v"(b));
   sum = held;

@@ -39,14 +39,14 @@ def test_float16():
     assert check(model(body, "float16[B,4,H,W] x", "float16[] y", **constants), 3e-3).ops == ["InstanceNormConv"]
 
 
-def test_weights_behind_casts_and_constant_nodes():
+def test_weights_behind_casts_and_constant_nodes(layers):
     body = """wide = Cast<to=1>(half)  same = Identity(wide)  bias = Constant<value=float[4]{1,2,3,4}>()
         c = Conv(x, same, bias)  m = Mul(c, k)  y = Conv<pads=[1,1,1,1]>(m, same, bias)"""
     result = check(model(body, half=weights(4, 4, 3, 3, dtype="e"), k=(4, 1, 1)))
     assert [fused.absorbed for fused in result.report.fused] == [("scale",), ()]
 
 
-def test_an_empty_batch_and_data_of_unknown_rank():
+def test_an_empty_batch_and_data_of_unknown_rank(layers):
     original = model("n = InstanceNormalization(x, s, b)  y = Conv(n, w)", "float[] x")
     assert check(original, x=(2, 4, 5, 5)).ops == ["InstanceNormConv"]
     assert check(model("y = Conv(x, w)"), x=(0, 4, 5, 5)).report.fused

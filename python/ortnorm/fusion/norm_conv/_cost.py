@@ -1,77 +1,80 @@
 """Decides which convolutions become ours. It sees plain descriptions, and nothing of the graph.
 
 Our kernel reads and writes plain NCHW. onnxruntime runs 2-D float32 convolutions, and some ops between them, in a
-blocked layout, and reorders a tensor wherever it passes from one layout to the other.
+blocked layout, and reorders a tensor wherever it passes from one layout to the other. So a choice for one layer changes
+what its neighbours cost, and the time to minimize is the whole model's.
 """
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Sequence
 
-_WINOGRAD_KERNELS = ((3,), (5,), (7,), (3, 3), (1, 3, 3), (3, 3, 3))
+from ortnorm.fusion.norm_conv._times import Layer, Link, Times
 
-
-@dataclass(eq=False)
-class Layer:
-    """One convolution of the model. None stands for a size that is dynamic or unknown."""
-
-    state: Literal["candidate", "ours", "theirs"]
-    """`ours` is one of our nodes already, and `theirs` cannot become one."""
-    channels: int | None
-    filters: int | None
-    kernel: tuple[int | None, ...]
-    strides: tuple[int, ...]
-    dilations: tuple[int, ...]
-    groups: int
-    transposed: bool
-    float16: bool
-    batch: int | None
-    sizes: tuple[int | None, ...]
-    """The spatial sizes of its result."""
-    before: tuple[str, ...] = ()
-    """What a candidate would absorb on its input side: concat, norm, an activation's name, upsample, pad."""
-    after: tuple[str, ...] = ()
-    """And on its output side: batch_norm, scale, bias, embedding, residual, skip, an activation's name."""
-    producers: list[Link] = field(default_factory=list)
-    """The nearest convolutions whose results reach its data."""
-    consumers: list[Link] = field(default_factory=list)
-    """The nearest convolutions that its result reaches."""
-    plain_input: bool = False
-    """Whether some of its data is in the plain layout whoever runs the convolutions."""
-    plain_output: bool = False
-    """Whether something needs its result in the plain layout whoever runs the convolutions."""
-
-
-class Link(NamedTuple):
-    layer: Layer
-    blocked: bool
-    """Whether onnxruntime can keep every op on the way in its blocked layout. If not, a norm, a Pad or an activation
-    on the way takes the tensor out of it."""
+_MAX_SWEEPS = 8  # Two or three settle it. The bound keeps the time linear.
 
 
 def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
     """The reason for each candidate that is left to onnxruntime. `layers` is in graph order."""
-    ours = {layer for layer in layers if layer.state == "ours" or (layer.state == "candidate" and _is_winograd(layer))}
-    others = [layer for layer in layers if layer.state == "candidate" and layer not in ours]
-    for layer in (*others, *reversed(others)):  # A choice bears on the neighbours to both sides.
-        if _reason_to_leave(layer, ours) is None:
-            ours.add(layer)
-    return {layer: _reason_to_leave(layer, ours) or _FEW_LINKS for layer in others if layer not in ours}
+    model = _Model(layers)
+    candidates = list(model.extra)
+    faster = [layer for layer in candidates if model.extra[layer] < 0]
+    # Changing one layer at a time cannot move a whole chain across, so it starts from either side.
+    ours = min((model.improve(start) for start in (faster, candidates)), key=model.time)
+    return {
+        layer: "onnxruntime's kernel is faster for this shape"
+        if model.extra[layer] > model.conversions(layer, ours)
+        else "leaving onnxruntime's blocked layout for it would cost more than it gains"
+        for layer in candidates
+        if layer not in ours
+    }
 
 
-_FEW_LINKS = "onnxruntime is as fast at this kernel, and few of its neighbours are ours"
+class _Model:
+    def __init__(self, layers: Sequence[Layer]) -> None:
+        self._times = {layer: Times(layer) for layer in layers}
+        self._fixed = {layer for layer in layers if layer.state == "ours"}
+        self.extra = {
+            layer: times.ours() - times.theirs() for layer, times in self._times.items() if layer.state == "candidate"
+        }
+        """How much longer each candidate takes as ours, conversions apart."""
+        self._affected = {layer: {layer: None} for layer in layers}  # Ordered, so that sums round alike in every run.
+        for layer in layers:
+            for link in (*layer.producers, *layer.consumers):
+                self._affected[link.layer][layer] = None
 
+    def time(self, ours: set[Layer]) -> float:
+        """Up to a constant."""
+        return self._time_of(self._times, ours)
 
-def _is_winograd(layer: Layer) -> bool:
-    return layer.kernel in _WINOGRAD_KERNELS and not layer.transposed and {*layer.strides, *layer.dilations} == {1}
+    def improve(self, start: Iterable[Layer]) -> set[Layer]:
+        """Moves one layer after another to the other side, while that saves time."""
+        ours = self._fixed | {*start}
+        for _ in range(_MAX_SWEEPS):
+            settled = True
+            for layer in self.extra:
+                before = self._time_of(self._affected[layer], ours)
+                ours ^= {layer}
+                if self._time_of(self._affected[layer], ours) < before:
+                    settled = False
+                else:
+                    ours ^= {layer}
+            if settled:
+                break
+        return ours
 
+    def conversions(self, layer: Layer, ours: set[Layer]) -> float:
+        """The reorders or casts around a layer that onnxruntime runs."""
+        times = self._times[layer]
+        if layer in ours or not times.has_own_layout:
+            return 0
 
-def _reason_to_leave(layer: Layer, ours: set[Layer]) -> str | None:
-    """For a kernel at which we gain little, so that the reorders decide."""
-    links = [*layer.producers, *layer.consumers]
-    if any(link.blocked and link.layer.groups > 1 for link in links):
-        return "it shares onnxruntime's blocked layout with a grouped convolution"
-    count = sum(link.layer in ours for link in links)
-    return None if count and 2 * count >= len(links) else _FEW_LINKS
+        def stays(link: Link) -> bool:
+            return link.blocked and link.layer not in ours and self._times[link.layer].has_own_layout
+
+        enters = layer.plain_input or not all(map(stays, layer.producers))
+        exits = layer.plain_output or not all(map(stays, layer.consumers))
+        return enters * times.convert_input + exits * times.convert_output
+
+    def _time_of(self, layers: Iterable[Layer], ours: set[Layer]) -> float:
+        return sum(self.extra.get(layer, 0) if layer in ours else self.conversions(layer, ours) for layer in layers)
