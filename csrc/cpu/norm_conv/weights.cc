@@ -2,7 +2,15 @@
 
 #include <algorithm>
 
+#include "cpu/norm_conv/workspace.h"
+
 namespace ortnorm::cpu::conv {
+namespace {
+
+// Weights are reordered about this many pixels at a time, which stay in the first-level cache.
+constexpr std::int64_t kBatch = 128;
+
+}  // namespace
 
 PackedWeights::PackedWeights(const Geometry& geometry, const Tensor& weights, const Loops& loops)
     : band_(loops.band),
@@ -13,27 +21,35 @@ PackedWeights::PackedWeights(const Geometry& geometry, const Tensor& weights, co
   const std::int64_t together = geometry.taps_together();
   taps_ = taps / together;
   kernel_floats_ = together * lanes;
-  const std::int64_t output_step = geometry.transposed ? taps : geometry.channels * taps;
-  const std::int64_t channel_step = geometry.transposed ? geometry.outputs * taps : taps;
   const std::int64_t size = groups_ * taps_ * channels_ * kernel_floats_;
-  values_.reserve(size);
-  if (channels_ != geometry.channels || geometry.outputs % lanes != 0) std::fill_n(values_.data(), size, 0.0F);
-  visit_float(weights.type, [&](auto tag) {
-    for (std::int64_t group = 0; group < groups_; ++group) {
-      const std::int64_t outputs = std::min(lanes, geometry.outputs - group * lanes);
-      for (std::int64_t channel = 0; channel < geometry.channels; ++channel) {
-        const auto* from =
-            static_cast<const decltype(tag)*>(weights.data) + group * lanes * output_step + channel * channel_step;
+  prefer_huge_pages(values_.reserve(size), size * sizeof(float));
+  if (channels_ != geometry.channels) std::fill_n(values_.data(), size, 0.0F);
+
+  // Each output's weights are read as a plane. A transposed convolution's are together for one channel only.
+  const auto read = (weights.type == DType::kFloat16 ? loops.float16 : loops.float32).read;
+  const std::int64_t output_bytes = (geometry.transposed ? 1 : geometry.channels) * taps * size_of(weights.type);
+  const std::int64_t channel_step = (geometry.transposed ? geometry.outputs : 1) * taps;
+  const std::int64_t batch = geometry.transposed ? 1 : ceil_div(kBatch, taps);
+  Scratch<float> pixels((batch * taps + lanes) * lanes);
+  for (std::int64_t index = 0; index * band_ < groups_; ++index) {
+    for (std::int64_t first = 0; first < geometry.channels; first += batch) {
+      const std::int64_t count = std::min(batch, geometry.channels - first);
+      for (std::int64_t group = 0; group < band(index).count; ++group) {
+        const void* planes[kMaxLanes];
+        for (std::int64_t lane = 0; lane < lanes; ++lane) {
+          const std::int64_t output = std::min((index * band_ + group) * lanes + lane, geometry.outputs - 1);
+          planes[lane] = static_cast<const char*>(weights.data) + output * output_bytes;
+        }
+        read(planes, first * channel_step, count * taps, pixels.data());
         for (std::int64_t tap = 0; tap < taps_; ++tap) {
-          float* to = values_.data() + offset(group / band_, tap, channel) + group % band_ * kernel_floats_;
-          for (std::int64_t index = 0; index < together; ++index, ++from, to += lanes) {
-            for (std::int64_t lane = 0; lane < outputs; ++lane)
-              to[lane] = static_cast<float>(widen(from[lane * output_step]));
+          float* to = values_.data() + offset(index, tap, first) + group * kernel_floats_;
+          for (std::int64_t channel = 0; channel < count; ++channel, to += floats(index)) {
+            std::copy_n(pixels.data() + (channel * taps_ + tap) * kernel_floats_, kernel_floats_, to);
           }
         }
       }
     }
-  });
+  }
 }
 
 }  // namespace ortnorm::cpu::conv

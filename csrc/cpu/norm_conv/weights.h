@@ -9,8 +9,9 @@
 
 namespace ortnorm::cpu::conv {
 
-// [bands][a term's tap][channels][the band's groups][taps transformed together] pixels, with zeros that fill the last
-// groups. They are not transformed: that would take four times the memory, and reading it costs more than making it.
+// [bands][a term's tap][channels][the band's groups][taps transformed together] pixels. Zeros fill the last group of
+// channels, and the last output stands in for those past it. They are not transformed: that would take four times the
+// memory, and reading it costs more than making it.
 class PackedWeights {
  public:
   PackedWeights(const Geometry& geometry, const Tensor& weights, const Loops& loops);

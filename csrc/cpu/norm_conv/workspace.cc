@@ -10,7 +10,6 @@
 namespace ortnorm::cpu::conv {
 namespace {
 
-// The products walk through more small pages than the processor can keep translations for.
 constexpr std::size_t kHugePage = 2 << 20;
 
 struct Free {
@@ -24,6 +23,14 @@ struct Buffer {
 
 }  // namespace
 
+void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] std::size_t bytes) {
+#if defined(__linux__)
+  if (std::align(kHugePage, kHugePage, memory, bytes) != nullptr) {
+    madvise(memory, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+  }
+#endif
+}
+
 float* workspace(Room room, std::int64_t floats) {
   thread_local Buffer buffers[3];
   Buffer& buffer = buffers[static_cast<int>(room)];
@@ -32,9 +39,7 @@ float* workspace(Room room, std::int64_t floats) {
     buffer = {};
     buffer.data.reset(static_cast<float*>(::operator new(bytes, std::align_val_t{kHugePage})));
     buffer.bytes = bytes;
-#if defined(__linux__)
-    madvise(buffer.data.get(), bytes, MADV_HUGEPAGE);
-#endif
+    prefer_huge_pages(buffer.data.get(), bytes);
   }
   return buffer.data.get();
 }

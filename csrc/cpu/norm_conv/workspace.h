@@ -1,6 +1,7 @@
 // Working memory of megabytes, which each thread keeps between calls: fresh pages would cost more than a small layer.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 namespace ortnorm::cpu::conv {
@@ -13,6 +14,10 @@ enum class Room : std::uint8_t {
 
 // The calling thread's: uninitialized, aligned to a cache line, and valid until it asks for that room again.
 float* workspace(Room room, std::int64_t floats);
+
+// Asks for huge pages behind memory that has not been touched yet. They fault in faster, and the products walk through
+// more small pages than the processor can keep translations for.
+void prefer_huge_pages(void* memory, std::size_t bytes);
 
 // At least that many floats, as an odd number of cache lines: arrays this far apart do not compete for cache sets.
 constexpr std::int64_t staggered(std::int64_t floats) { return ((floats + 15) / 16 | 1) * 16; }
