@@ -8,11 +8,12 @@ from hypothesis import strategies as st
 from support.conv import CONVS, check_conv, conv_calls, oracle, plain_call, run_conv
 
 
-def check_on_any_threads(op, inputs, attributes, outputs=("Y",)):
+def check_on_any_threads(op, inputs, attributes, outputs=("Y",), counts=(3,)):
     results = run_conv(op, inputs, outputs, **attributes)
     check_conv(op, inputs, results, attributes)
-    for name, got in run_conv(op, inputs, outputs, threads=3, **attributes).items():
-        assert got.tobytes() == results[name].tobytes(), f"{name} depends on the thread count"
+    for threads in counts:
+        for name, got in run_conv(op, inputs, outputs, threads, **attributes).items():
+            assert got.tobytes() == results[name].tobytes(), f"{name} differs on {threads} threads"
 
 
 @pytest.mark.parametrize("op", CONVS)
@@ -53,7 +54,7 @@ def test_large_calls(isa, case, dtype):
     inputs["X"] = np.split(inputs["X"][0], [shape[1] // 3], 1)
     inputs["embedding"] = rng.standard_normal((*result[:2], *[1] * len(kernel))).astype(dtype)
     inputs["residual"] = rng.standard_normal(result).astype(dtype)
-    check_on_any_threads("GroupNormConv", inputs, attributes)
+    check_on_any_threads("GroupNormConv", inputs, attributes, counts=(2, 3, 8, 64))
 
 
 @pytest.mark.parametrize("op", CONVS[:3])
@@ -64,6 +65,23 @@ def test_a_mean_of_10_000_deviations(isa, op, kernel):
     if op == "BatchNormConv":
         inputs["mean"] += 1e4
     check_on_any_threads(op, inputs, attributes)
+
+
+@pytest.mark.parametrize("op", CONVS[:3])
+@pytest.mark.parametrize("exponent", [126, -147])
+@pytest.mark.parametrize("joined", [False, True])
+def test_sets_at_the_ends_of_the_range(isa, op, exponent, joined):
+    inputs, attributes = plain_call(op, (3, 12, 7, 9), 5, (3, 3), epsilon=0.0)
+    x = np.random.default_rng(0).choice([-3.0, -3.0, -2.0, 0.0, 3.0], (3, 12, 7, 9))
+    if op == "BatchNormConv":
+        x[:, 3:6] *= 2.0**exponent
+        inputs["mean"][3:6] = -3 * 2.0**exponent
+        inputs["var"][3:6] *= 4.0**exponent
+    else:
+        x[1:, 3:6] *= 2.0**exponent
+    inputs["X"] = np.split(x.astype(np.float32), [4] if joined else [], 1)
+    assert np.isfinite(oracle(op, inputs, **attributes)["Y"]).all()
+    check_on_any_threads(op, inputs, attributes, ["Y", "Sum"])
 
 
 @pytest.mark.parametrize("op", CONVS)

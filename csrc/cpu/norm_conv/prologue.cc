@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
+#include "cpu/norm/rescue.h"
 #include "cpu/norm/source.h"
 #include "cpu/norm/table.h"
 #include "cpu/runtime/convert.h"
@@ -72,7 +74,54 @@ Prologue::Prologue(const NormPlan& plan, void* sum, const Context& context)
   }
   if (empty || (kind == Kind::kNone && input_.activation == Activation::kNone)) return;
   if (kind == Kind::kBatch) sets = given_moments(plan, context.isa);
-  set_maps(context.isa, sets);
+  std::vector<Standard> standards;
+  standards.reserve(sets.size());
+  for (const Moments& set : sets) standards.push_back(standard_of(set));
+  if (input_.type == DType::kFloat32) rescue(standards);
+  set_maps(context.isa, standards);
+}
+
+Prologue::Standard Prologue::standard_of(const Moments& set) const {
+  return {set.mean, 1 / std::sqrt(set.variance() + plan_.config.epsilon)};
+}
+
+// A set whose map would leave float32's range, such as [3e38, -3e38], is standardized in double, in a copy of the data.
+// The other sets keep their bits.
+void Prologue::rescue(std::vector<Standard>& sets) {
+  const auto fits = [](const Standard& set) { return is_ordinary(static_cast<float>(set.inv_std)); };
+  if (std::all_of(sets.begin(), sets.end(), fits)) return;
+  const std::int64_t plane = plan_.spatial();
+  const std::int64_t sample_floats = plan_.channels() * plane;
+  float* const copy = rescued_.reserve(plan_.shape.count());
+  for (std::int64_t sample = 0; sample < plan_.outer; ++sample) {
+    for (std::int64_t index = 0; index < plan_.channels(); ++index) {
+      const Input::Channel& channel = input_.channels[index];
+      std::copy_n(reinterpret_cast<const float*>(channel.data + sample * channel.sample_bytes), plane,
+                  copy + sample * sample_floats + index * plane);
+    }
+  }
+  input_.channels.clear();
+  add_channels(copy, plan_.channels());
+
+  // A measured set is one run of the copy. BatchNorm's has a run in each sample.
+  const bool given = plan_.config.kind() == Kind::kBatch;
+  const std::int64_t length = sample_floats / plan_.groups;
+  float* run = copy;
+  for (Standard& set : sets) {
+    float* const first = std::exchange(run, run + length);
+    if (fits(set)) continue;
+    if (!given) {
+      Moments again{};
+      for (std::int64_t at = 0; at < length; ++at) again.merge({1, first[at], 0});
+      set = standard_of(again);
+    }
+    for (std::int64_t sample = 0; sample < (given ? plan_.outer : 1); ++sample) {
+      float* const values = first + sample * sample_floats;
+      std::transform(values, values + length, values,
+                     [&](float x) { return static_cast<float>((x - set.mean) * set.inv_std); });
+    }
+    set = {0, 1};
+  }
 }
 
 void Prologue::add_channels(const void* data, std::int64_t channels) {
@@ -83,7 +132,7 @@ void Prologue::add_channels(const void* data, std::int64_t channels) {
 }
 
 // The mean is subtracted before anything is scaled, and what float32 leaves out of it goes into the offset.
-void Prologue::set_maps(const Isa& isa, const std::vector<Moments>& sets) {
+void Prologue::set_maps(const Isa& isa, const std::vector<Standard>& sets) {
   const std::int64_t groups = plan_.frame[1];
   const std::int64_t width = plan_.frame[2];
   const auto count = static_cast<std::int64_t>(sets.size());
@@ -96,9 +145,7 @@ void Prologue::set_maps(const Isa& isa, const std::vector<Moments>& sets) {
   float* const offsets = gains + variants * pitch;
   for (std::int64_t sample = 0, weight = 0; sample < variants; ++sample) {
     for (std::int64_t group = 0, at = sample * pitch; group < groups; ++group) {
-      const Moments* set = sets.empty() ? nullptr : &sets[(count > groups ? sample * groups : 0) + group];
-      const double mean = set != nullptr ? set->mean : 0;
-      const double inv_std = set != nullptr ? 1 / std::sqrt(set->variance() + plan_.config.epsilon) : 1;
+      const auto [mean, inv_std] = sets.empty() ? Standard{0, 1} : sets[(count > groups ? sample * groups : 0) + group];
       for (std::int64_t index = 0; index < width; ++index, ++at, ++weight) {
         const double gain = inv_std * table.scale()[weight];
         centers[at] = static_cast<float>(mean);

@@ -18,11 +18,20 @@ class Prologue {
   const Input& input() const { return input_; }
 
  private:
+  // Of one set: (x - mean) * inv_std
+  struct Standard {
+    double mean;
+    double inv_std;
+  };
+
+  Standard standard_of(const Moments& set) const;
+  void rescue(std::vector<Standard>& sets);
   void add_channels(const void* data, std::int64_t channels);
-  void set_maps(const Isa& isa, const std::vector<Moments>& sets);
+  void set_maps(const Isa& isa, const std::vector<Standard>& sets);
 
   const NormPlan& plan_;
   Scratch<char, 64> spare_;
+  Scratch<float, 64> rescued_;
   std::vector<float> maps_;
   Input input_;
 };

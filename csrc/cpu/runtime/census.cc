@@ -34,6 +34,7 @@ Pool Census::Count::pool() {
 std::int64_t Census::Count::threads() const {
   static const std::int64_t machine = std::max(std::thread::hardware_concurrency(), 1U);
   if (pool_.run == nullptr) return 1;
+  if (pool_.threads != 0) return pool_.threads;
   const std::int64_t most = census_.most_;
   return most == 0 ? machine : std::min(2 * most, machine);
 }

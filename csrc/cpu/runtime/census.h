@@ -21,8 +21,8 @@ class Census {
 
     // The host's, counting.
     Pool pool();
-    // How many threads to cut for: at first the machine's, and then twice the most that were seen, so that more can
-    // show.
+    // How many threads to cut for. Unless the pool says: at first the machine's, and then twice the most that were
+    // seen, so that more can show.
     std::int64_t threads() const;
 
    private:

@@ -11,13 +11,14 @@
 
 namespace ortnorm::cpu {
 
-// Tasks are cut by sizes alone, never by the number of threads, so that every thread count gives the same bits.
+// Every thread count gives the same bits: a cut that has a say in how sums round follows from the sizes alone.
 struct Pool {
   using Task = void (*)(void* closure, std::size_t index);
 
   // Calls task(closure, i) for every i < count and waits for them. Null: this thread alone.
   void (*run)(void* host, Task task, std::size_t count, void* closure) = nullptr;
   void* host = nullptr;
+  int threads = 0;  // 0 if the host does not say
 
   // Calls f(i) for every i < count. An exception from a task is thrown here, not through the host.
   template <class F>

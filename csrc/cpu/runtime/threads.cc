@@ -125,7 +125,7 @@ Pool Threads::pool() {
   return {[](void* host, Pool::Task task, std::size_t count, void* closure) {
             workers().run(static_cast<Threads*>(host)->threads_, task, count, closure);
           },
-          this};
+          this, std::min(threads_, kMaxThreads)};
 }
 
 }  // namespace ortnorm::cpu
