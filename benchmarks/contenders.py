@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
-import subprocess
-import tempfile
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +12,7 @@ import onnx
 import onnxruntime
 import torch
 
+import native
 import ortnorm
 from cases import Eager, Graph
 from ortnorm import _timing
@@ -54,7 +52,7 @@ def session(model: onnx.ModelProto, graph: Graph, out: np.ndarray, cpus: list[in
     return Contender(lambda: loaded.run_with_iobinding(binding), lambda: out)
 
 
-def open_vino(model: onnx.ModelProto, graph: Graph, out: np.ndarray, cpus: list[int]) -> Contender:
+def open_vino_request(model: bytes, cpus: list[int], shapes: dict[str, tuple[int, ...]] | None = None) -> Any:
     import openvino
 
     core = openvino.Core()
@@ -64,8 +62,16 @@ def open_vino(model: onnx.ModelProto, graph: Graph, out: np.ndarray, cpus: list[
         "PERFORMANCE_HINT": "LATENCY",
         "ENABLE_CPU_PINNING": False,
     }
-    compiled = core.compile_model(core.read_model(model.SerializeToString()), "CPU", settings)
-    request = compiled.create_infer_request()
+    read = core.read_model(model)
+    if shapes:
+        read.reshape({name: list(shape) for name, shape in shapes.items()})
+    return core.compile_model(read, "CPU", settings).create_infer_request()
+
+
+def open_vino(model: onnx.ModelProto, graph: Graph, out: np.ndarray, cpus: list[int]) -> Contender:
+    import openvino
+
+    request = open_vino_request(model.SerializeToString(), cpus)
 
     def shared(array: np.ndarray) -> Any:
         if array.dtype.name == "bfloat16":
@@ -84,18 +90,8 @@ def eager(function: Eager, graph: Graph, dtype: torch.dtype | None = None) -> Co
     return Contender(run, lambda: run().double().numpy())
 
 
-@functools.cache
-def _copier() -> Any:
-    with tempfile.TemporaryDirectory() as folder:
-        library = Path(folder, "copy.so")
-        subprocess.run(
-            ["cc", "-O2", "-fopenmp", "-fPIC", "-shared", Path(__file__).with_name("copy.c"), "-o", library], check=True
-        )
-        function = ctypes.CDLL(str(library)).copy
-    function.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
-    return function
-
-
 def copy(source: np.ndarray, out: np.ndarray, cpus: list[int]) -> Contender:
+    function = native.library("copy").copy
+    function.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int]
     arguments = out.ctypes.data, source.ctypes.data, out.nbytes, len(cpus)
-    return Contender(functools.partial(_copier(), *arguments), lambda: source)
+    return Contender(functools.partial(function, *arguments), lambda: source)

@@ -68,9 +68,7 @@ def prepare(name: str, folder: Path, scratch: Path) -> dict[str, Path]:
         np.savez(scratch / "feeds.npz", **write_over_2gb(outside))
         return {"external": outside}
     inside = models.fetch(name, folder)
-    np.savez(
-        scratch / "feeds.npz", **(models.inputs(name) if name in models.MODELS else np.load(folder / f"{name}.npz"))
-    )
+    np.savez(scratch / "feeds.npz", **models.inputs(name, folder))
     onnx.save(onnx.load(inside), outside, save_as_external_data=True, location="weights")
     return {"inside": inside, "external": outside}
 

@@ -45,8 +45,10 @@ def fetch(name: str, folder: Path) -> Path:
     return path
 
 
-def inputs(name: str) -> Inputs:
-    """The inputs that the named model is timed on; the same on every call."""
+def inputs(name: str, folder: Path) -> Inputs:
+    """The inputs that the named model is timed on; the same on every call. A model of your own brings NAME.npz."""
+    if name not in MODELS:
+        return dict(np.load(folder / f"{name}.npz"))
     return MODELS[name].make_inputs(np.random.default_rng(0))
 
 
@@ -243,7 +245,7 @@ def main() -> None:
         parser.error(f"no model is named {unknown[0]!r}; choose from {', '.join(MODELS)}")
     for name in arguments.names or MODELS:
         path = fetch(name, arguments.folder)
-        np.savez(path.with_suffix(".npz"), **inputs(name))
+        np.savez(path.with_suffix(".npz"), **inputs(name, arguments.folder))
         print(f"{path}: {path.stat().st_size / 1e6:.0f} MB", flush=True)
 
 
