@@ -124,7 +124,7 @@ def layer_norm(
     out: Array | None = None,
     threads: int | None = None,
 ) -> Array | tuple[Array, ...]:
-    """Normalizes over the axes from `axis` on, or over that one alone. `scale` and `bias` broadcast to `x`.
+    """Normalizes over the axes from `axis` on, or over that one alone. `scale` and `bias` broadcast with `x`.
 
     With `return_stats`, gives the result, then the mean and the inverse standard deviation in float32.
     """

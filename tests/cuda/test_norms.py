@@ -5,7 +5,7 @@ import pytest
 
 from ortnorm._ops import ACTIVATIONS
 from reference import FLOATS
-from support.cuda_cases import BF16, F16, F32, F64, check, compare, inputs_for, normal
+from support.cuda_cases import BF16, F16, F32, F64, WIDENING, check, compare, inputs_for, normal
 
 LAST = {"channels_last": 1}
 TRAINING = {"training_mode": 1}
@@ -185,3 +185,8 @@ def test_empty_tensors_give_empty_results_and_nan_statistics(device, op, shape, 
 def test_the_blocked_layout_of_the_cpu_is_refused(device):
     with pytest.raises(ValueError, match="__block is 8, but the blocked layout is for the CPU alone"):
         device.run("BatchNorm", inputs_for("BatchNorm", (1, 8, 4)), {"__block": 8})
+
+
+@pytest.mark.parametrize("case", WIDENING)
+def test_a_parameter_widens_y_alone(device, case):
+    check(device, *WIDENING[case])

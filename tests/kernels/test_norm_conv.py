@@ -171,3 +171,13 @@ def test_errors(change, message):
     inputs = {name: call.pop(name) for name in ("X", "W", "B", "embedding", "residual", "scale") if name in call}
     with pytest.raises((ValueError, TypeError), match=f"^GroupNormConv: {message}"):
         run_conv("GroupNormConv", inputs, **call)
+
+
+@pytest.mark.parametrize("op", ["GroupNormConv", "BatchNormConv"])
+@pytest.mark.parametrize("with_sum", [False, True])
+def test_one_sample_with_two_modulations(op, with_sum):
+    inputs, attributes = plain_call(op, (1, 8, 9, 7), 5, (3, 3))
+    inputs["mod_scale"] = np.linspace(-1, 1, 16, dtype=np.float32).reshape(2, 8, 1, 1)
+    if with_sum:
+        inputs["skip"] = inputs["mod_scale"][:1]
+    check_on_any_threads(op, inputs, attributes, ("Y", "Sum") if with_sum else ("Y",))

@@ -10,6 +10,7 @@ from ortnorm import _core
 from ortnorm._ops import ACTIVATIONS, OPS
 from reference import BFLOAT16, FLOATS
 from support.calls import NORMS, random_call
+from support.cuda_cases import WIDENING, all_outputs
 from support.nodes import run_op, slots
 
 
@@ -132,3 +133,16 @@ def test_empty_tensors_give_empty_results(op, shape):
         inputs.update(dict.fromkeys(("scale", "bias", "mean", "var"), np.ones(shape[1], np.float32)))
         attributes, outputs = {"training_mode": 1}, ["Y", "running_mean", "running_var"]
     check(op, inputs, run_op(op, inputs, outputs, **attributes), attributes)
+
+
+@pytest.mark.parametrize("case", WIDENING)
+@pytest.mark.parametrize("run", [run_directly, run_op])
+def test_a_parameter_widens_y_alone(case, run):
+    op, inputs, attributes = WIDENING[case]
+    for outputs in (["Y"], all_outputs(op, inputs, attributes)):
+        check(op, inputs, run(op, inputs, outputs, **attributes), attributes)
+
+
+def test_widening_does_not_make_up_groups():
+    with pytest.raises(ValueError, match="1 channels, which is not divisible"):
+        run_directly("GroupNorm", {"X": np.ones((1, 1, 8)), "mod_scale": np.ones((4, 1))}, num_groups=2)

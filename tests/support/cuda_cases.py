@@ -42,3 +42,28 @@ def check(device, op, inputs, attributes, outputs=None, bound=2e-6):
     got = device.run(op, inputs, attributes, outputs or all_outputs(op, inputs, attributes))
     compare(got, op, inputs, attributes, bound)
     return got
+
+
+def _widening(op, attributes, **shapes):
+    inputs = {name: normal(shape, F32, seed) for seed, (name, shape) in enumerate(shapes.items())}
+    if op.endswith("BatchNorm"):
+        inputs = inputs_for(op, (1, 6)) | inputs
+    if "more" in inputs:
+        inputs["more"] = [inputs["more"]]
+    return op, inputs, attributes
+
+
+WIDENING = {
+    "a scale for each of two samples": _widening("LayerNorm", {}, X=(1, 5, 24), scale=(2, 1, 24), bias=(24,)),
+    "with a sum": _widening("LayerNorm", {}, X=(1, 5, 24), skip=(5, 24), skip_bias=(24,), mod_bias=(3, 1, 1)),
+    "a normalized axis of 1": _widening("LayerNorm", {}, X=(7, 1), scale=(40,), bias=(40,)),
+    "two axes at once": _widening("RMSNorm", {}, X=(1, 7, 1), scale=(40,), mod_scale=(2, 1, 1)),
+    "an inner axis": _widening("RMSNorm", {"axis": 1, "single_axis": 1}, X=(2, 7, 1), scale=(7, 9)),
+    "groups": _widening("GroupNorm", {"num_groups": 2}, X=(1, 6, 50), scale=(6,), mod_scale=(3, 6, 1)),
+    "joined": _widening("ConcatGroupNorm", {"num_groups": 2}, X=(1, 2, 300), more=(1, 4, 300), mod_bias=(2, 6, 1)),
+    "one channel": _widening("InstanceNorm", {"channels_last": 1}, X=(2, 50, 1), mod_scale=(5,)),
+    "given statistics": _widening("BatchNorm", {}, X=(1, 6, 50), mod_scale=(2, 6, 1)),
+    "training": _widening("BatchNorm", {"training_mode": 1}, X=(1, 6, 50), mod_bias=(2, 1, 1)),
+    "to nothing": _widening("LayerNorm", {}, X=(1, 24), skip=(24,), mod_scale=(0, 24)),
+}
+"""Calls in which a parameter is longer than an axis of size 1."""

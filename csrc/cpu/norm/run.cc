@@ -5,6 +5,7 @@
 #include "cpu/norm/job.h"
 #include "cpu/norm/run.h"
 #include "cpu/norm/running.h"
+#include "cpu/runtime/scratch.h"
 
 namespace ortnorm::cpu {
 namespace {
@@ -40,11 +41,22 @@ void walk(const NormPlan& plan, const Outputs& outputs, const Isa& isa, const Po
   job.rescue.write(outputs, isa);
 }
 
-}  // namespace
-
-void run_norm(const NormPlan& plan, const Outputs& outputs, const Context& context) {
+void run_sets(const NormPlan& plan, const Outputs& outputs, const Context& context) {
   if (plan.shape.count() == 0) return report_empty(plan, outputs, context.isa);
   (plan.in.x.type == DType::kFloat64 ? walk<double> : walk<float>)(plan, outputs, context.isa, context.pool);
+}
+
+}  // namespace
+
+Outputs write_narrow_outputs(const NormPlan& plan, const Outputs& outputs, const Context& context) {
+  Scratch<std::byte> unused;
+  return plan.leave_only_y(
+      outputs, [&](std::int64_t bytes) { return unused.reserve(bytes); },
+      [&](const NormPlan& narrow, const Outputs& all) { run_sets(narrow, all, context); });
+}
+
+void run_norm(const NormPlan& plan, const Outputs& outputs, const Context& context) {
+  run_sets(plan, plan.narrow ? write_narrow_outputs(plan, outputs, context) : outputs, context);
 }
 
 }  // namespace ortnorm::cpu

@@ -8,4 +8,7 @@ namespace ortnorm::cpu {
 
 void run_norm(const NormPlan& plan, const Outputs& outputs, const Context& context);
 
+// For a plan that has `narrow`: writes the outputs other than Y, and returns Y alone.
+Outputs write_narrow_outputs(const NormPlan& plan, const Outputs& outputs, const Context& context);
+
 }  // namespace ortnorm::cpu

@@ -10,7 +10,7 @@ namespace ortnorm::cpu {
 
 // Parts that interleave finely are not worth reading where they are.
 bool Source::always_stages(const NormPlan& plan) {
-  return plan.has_addend() || (!plan.in.more.empty() && (plan.channels_last || plan.inner < kMinRun));
+  return plan.adds_or_repeats() || (!plan.in.more.empty() && (plan.channels_last || plan.inner < kMinRun));
 }
 
 Source::Source(const NormPlan& plan, const Outputs& outputs, const Isa& isa)
@@ -30,8 +30,10 @@ Source::Source(const NormPlan& plan, const Outputs& outputs, const Isa& isa)
     join(plan.in.x);
     for (const Tensor& part : plan.in.more) join(part);
   }
-  if (plan.has_addend()) {
-    const Tensor* first = &plan.in.skip;
+  if (plan.adds_or_repeats()) {
+    static constexpr double kZero = 0;  // in every float type. Adding it is what repeats the data.
+    const Tensor zero{plan.in.x.type, &kZero, {}};
+    const Tensor* first = plan.has_addend() ? &plan.in.skip : &zero;
     const Tensor* second = &plan.in.skip_bias;
     if (!*first) std::swap(first, second);
     addends_[0] = first->data;

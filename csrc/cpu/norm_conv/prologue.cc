@@ -59,14 +59,14 @@ Prologue::Prologue(const NormPlan& plan, void* sum, const Context& context)
   const bool measured = kind == Kind::kGroup || kind == Kind::kInstance;
   const bool empty = plan.shape.count() == 0;
   std::vector<Moments> sets;
-  if (!empty && (measured || sum != nullptr || plan.has_addend())) {
+  if (!empty && (measured || sum != nullptr || plan.adds_or_repeats())) {
     if (sum == nullptr && Source::always_stages(plan)) sum = spare_.reserve(plan.shape.count() * size_of(input_.type));
     Outputs outputs;
     outputs[Out::kSum] = sum;
     sets = measure(plan, Source(plan, outputs, context.isa), measured ? plan.outer * plan.groups : 0, context);
   }
   input_.channels.reserve(plan.channels());
-  if (plan.has_addend()) {
+  if (plan.adds_or_repeats()) {
     add_channels(sum, plan.channels());
   } else {
     add_channels(plan.in.x.data, plan.in.x.shape[1]);

@@ -4,6 +4,7 @@
 
 #include "core/broadcast.h"
 #include "cpu/norm/loops.h"
+#include "cpu/norm/run.h"
 #include "cpu/norm/table.h"
 #include "cpu/norm_conv/prologue.h"
 #include "cpu/runtime/convert.h"
@@ -69,7 +70,8 @@ ConvState::ConvState(const ConvConfig& config, const Node& node, const Context& 
 
 void run_norm_conv(const ConvPlan& plan, const Outputs& outputs, const ConvState& state, const Context& context) {
   const Isa& isa = context.isa;
-  const conv::Prologue prologue(plan.norm, outputs[Out::kSum], context);
+  const Outputs left = plan.norm.narrow ? write_narrow_outputs(plan.norm, outputs, context) : outputs;
+  const conv::Prologue prologue(plan.norm, left[Out::kSum], context);
   if (plan.shape.count() == 0) return;
 
   const std::int64_t pitch = ceil_div(plan.weights.filters, conv::kMaxLanes) * conv::kMaxLanes;

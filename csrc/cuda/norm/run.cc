@@ -123,9 +123,7 @@ void report_empty_sets(const NormPlan& plan, const Outputs& outputs, const Conte
   }
 }
 
-}  // namespace
-
-void run_norm(const NormPlan& plan, const Outputs& outputs, const Context& context) {
+void run_sets(const NormPlan& plan, const Outputs& outputs, const Context& context) {
   if (plan.config.block != 0) {
     fail(plan.config.op(), "__block is ", plan.config.block, ", but the blocked layout is for the CPU alone");
   }
@@ -135,6 +133,14 @@ void run_norm(const NormPlan& plan, const Outputs& outputs, const Context& conte
   const std::int64_t pieces = planes * job.tiling.pieces_down.value * job.tiling.pieces_across.value;
   if (job.statistics == Statistics::kMeasured && pieces > 1) measure_pieces(job, pieces, context);
   launch_tiles(job, context);
+}
+
+}  // namespace
+
+void run_norm(const NormPlan& plan, const Outputs& outputs, const Context& context) {
+  const auto run = [&](const NormPlan& which, const Outputs& wanted) { run_sets(which, wanted, context); };
+  const auto allocate = [&](std::int64_t bytes) { return context.allocate(bytes); };
+  run(plan, plan.narrow ? plan.leave_only_y(outputs, allocate, run) : outputs);
 }
 
 }  // namespace ortnorm::cuda

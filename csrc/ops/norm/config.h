@@ -37,6 +37,13 @@ struct Config {
 // Y takes the scale's type in opset 23's RMS norm, and in the LayerNormalization that onnxruntime's fusions make.
 inline bool y_follows_scale(const Schema& schema) { return schema.outputs[0].type == TypeVariable::kSecond; }
 
+// Whether an input meets the normalized data as the other operand of a Mul or an Add does.
+inline bool broadcasts(const Config& config, In role) {
+  const bool by_axes = config.kind() == Kind::kLayer || config.kind() == Kind::kRms;
+  const bool affine = by_axes && (role == In::kScale || role == In::kBias);
+  return config.schema->dialect == Dialect::kOwn && (affine || role == In::kModScale || role == In::kModBias);
+}
+
 // Validates all of the schema's attributes, and keeps those that a norm has.
 Config configure_norm(const Node& node);
 

@@ -118,7 +118,8 @@ void infer(const Config& config, const Inference& node) {
   if (!shape) return;
   const DType type = node.inputs(In::kX).at(0).type;
   const std::vector<Declared> scale = node.inputs(In::kScale);
-  node.set(Out::kY, y_follows_scale(*config.schema) && !scale.empty() ? scale[0].type : type, *shape);
+  node.set(Out::kY, y_follows_scale(*config.schema) && !scale.empty() ? scale[0].type : type,
+           infer_widened(config, node, *shape));
   node.set(Out::kSum, type, *shape);
   infer_statistics(config, node, *shape);
 }
@@ -144,6 +145,16 @@ std::vector<Slot> fused_norm_slots() {
 
 Attribute epsilon_attribute() { return {"epsilon", kNonNegativeReal, 1e-5}; }
 Attribute num_groups_attribute() { return {"num_groups", kPositiveInteger, std::nullopt, true}; }
+
+Sizes infer_widened(const Config& config, const Inference& node, Sizes shape) {
+  for (const In role : {In::kScale, In::kBias, In::kModScale, In::kModBias}) {
+    for (const Declared& parameter : node.inputs(role)) {
+      if (broadcasts(config, role) && parameter.shape.size() <= shape.size()) shape = broadcast(shape, parameter.shape);
+    }
+  }
+  name_unknown_sizes(shape);
+  return shape;
+}
 
 std::optional<Sizes> infer_sum(const Config& config, const Inference& node) {
   const std::vector<Declared> parts = node.inputs(In::kX) + node.inputs(In::kMore);

@@ -19,5 +19,7 @@ Attribute epsilon_attribute();
 Attribute num_groups_attribute();
 // The shape of Sum, where it can be known.
 std::optional<Sizes> infer_sum(const Config& config, const Inference& node);
+// The shape of the normalized data, given that of Sum.
+Sizes infer_widened(const Config& config, const Inference& node, Sizes shape);
 
 }  // namespace ortnorm

@@ -209,6 +209,29 @@ void check_blocks(const NormPlan& plan) {
   }
 }
 
+void plan_sets(NormPlan& plan) {
+  if (!plan.by_channel()) return plan_axes(plan);
+  plan_channels(plan);
+  if (plan.config.block != 0) check_blocks(plan);
+}
+
+void widen(NormPlan& plan) {
+  for (const In role : {In::kScale, In::kBias, In::kModScale, In::kModBias}) {
+    const Tensor& parameter = plan.in.slot(role);
+    if (!parameter || !broadcasts(plan.config, role) || parameter.shape.rank() > plan.shape.rank()) continue;
+    const std::optional<Dims> joint = broadcast(plan.shape, parameter.shape);
+    if (!joint || *joint == plan.shape) continue;
+    if (!plan.narrow) {
+      auto narrow = std::make_shared<NormPlan>(plan);
+      narrow->in.scale = narrow->in.bias = narrow->in.mod_scale = narrow->in.mod_bias = {};
+      plan_sets(*narrow);
+      plan.narrow = std::move(narrow);
+    }
+    plan.shape = *joint;
+    check_size(plan.config.op(), plan.shape);
+  }
+}
+
 }  // namespace
 
 Tensor& Inputs::slot(In role) {
@@ -219,6 +242,7 @@ Tensor& Inputs::slot(In role) {
 
 OutputSpec NormPlan::output(Code role) const {
   if (role == Out::kY) return {y_type, shape};
+  if (narrow) return narrow->output(role);
   if (role == Out::kSum) return {in.x.type, shape};
   if (config.kind() == Kind::kBatch) {
     if (!config.training) fail(config.op(), "training_mode is 0, but the outputs for statistics need it to be 1");
@@ -235,12 +259,8 @@ void plan_norm(NormPlan& plan) {
   plan.y_type = plan.in.x.type;
   join(plan);
   add(plan);
-  if (plan.by_channel()) {
-    plan_channels(plan);
-    if (plan.config.block != 0) check_blocks(plan);
-  } else {
-    plan_axes(plan);
-  }
+  widen(plan);
+  plan_sets(plan);
 }
 
 }  // namespace ortnorm

@@ -1,7 +1,10 @@
 // One call of a norm: its inputs validated, and reduced to the sizes that kernels work with.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <memory>
+#include <utility>
 #include <vector>
 
 #include "core/tensor.h"
@@ -40,11 +43,27 @@ struct NormPlan {
   int axis_end = 0;
   bool channels_last = false;  // false when both layouts are the same in memory
   std::int64_t groups = 0;     // the channel count for instance and batch norms
+  // Set if a parameter is longer than an axis of size 1, as `Mul` allows. `shape` is then Y's alone: the data repeats
+  // along that axis, which leaves its statistics as they are. This is the plan of the other outputs.
+  std::shared_ptr<const NormPlan> narrow;
 
   bool by_channel() const { return config.kind() != Kind::kLayer && config.kind() != Kind::kRms; }
   std::int64_t channels() const { return channels_last ? inner : middle; }
   std::int64_t spatial() const { return channels_last ? middle : inner; }
   bool has_addend() const { return in.skip || in.skip_bias; }
+  bool adds_or_repeats() const { return has_addend() || narrow; }
+
+  // With `narrow`: runs it for the outputs other than Y, if any is wanted, and returns Y alone.
+  template <class Allocate, class Run>
+  Outputs leave_only_y(Outputs outputs, Allocate allocate, Run run) const {
+    Outputs y;
+    y[Out::kY] = std::exchange(outputs[Out::kY], nullptr);
+    if (std::any_of(std::begin(outputs.buffers), std::end(outputs.buffers), [](void* p) { return p != nullptr; })) {
+      outputs[Out::kY] = allocate(narrow->shape.count() * size_of(narrow->y_type));
+      run(*narrow, outputs);
+    }
+    return y;
+  }
 
   // Refuses an output that this call does not have.
   OutputSpec output(Code role) const;

@@ -66,7 +66,7 @@ void infer(const ConvConfig& config, const Inference& node) {
   const Declared weights = node.inputs(ConvIn::kWeights).at(0);
   const std::size_t rank = sum->size();
   if (rank < 3 || rank > 2 + kMaxSpatialAxes || weights.shape.size() != rank) return;
-  Sizes shape = infer_product(config, *sum, weights.shape);
+  Sizes shape = infer_product(config, infer_widened(config.norm, node, *sum), weights.shape);
   for (const Declared& addend : node.inputs(ConvIn::kEmbedding) + node.inputs(ConvIn::kResidual)) {
     if (addend.shape.empty() || addend.shape.size() > rank) return;
     shape = broadcast(shape, addend.shape);

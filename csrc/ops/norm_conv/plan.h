@@ -46,7 +46,7 @@ struct ConvPlan {
   Dims shape;    // Y: `product` broadcast with the addends, which seldom changes it
 
   DType type() const { return norm.in.x.type; }  // of X, W, B, the addends and the outputs
-  OutputSpec output(Code role) const { return {type(), role == Out::kSum ? norm.shape : shape}; }
+  OutputSpec output(Code role) const { return {type(), role == Out::kSum ? norm.output(role).shape : shape}; }
 };
 
 ConvWeights check_weights(const ConvConfig& config, const Tensor& tensor);

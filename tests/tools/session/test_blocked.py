@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 
 import ortnorm
 from ortnorm._session import _blocked
+from support.fusion import assert_close
 from support.nodes import make_model, run_op
 from support.tool_models import save
 
@@ -103,3 +104,16 @@ def test_a_fault_in_the_layout_is_a_warning(fault, tmp_path, monkeypatch):
     monkeypatch.setattr(_blocked, "_drop_reorders", fault)
     with pytest.warns(RuntimeWarning, match="outside the blocked layout"):
         assert run_and_count(dense_block(16, ["new3"]), tmp_path)["ConcatBatchNorm"] == 3
+
+
+@needs_layout
+def test_one_sample_with_two_modulations_in_the_layout():
+    model = onnx.ModelProto.FromString(dense_block(16, ["new3"]))
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "n"
+    (modulation,) = (weight for weight in model.graph.initializer if weight.name == "scaled3.0")
+    model.graph.initializer.remove(modulation)
+    model.graph.input.append(helper.make_tensor_value_info(modulation.name, 1, ["n", *modulation.dims[1:]]))
+    feeds = {"x": np.linspace(-1, 1, 60, dtype=np.float32).reshape(1, 3, 4, 5)}
+    feeds[modulation.name] = numpy_helper.to_array(modulation)
+    want = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
+    assert_close(ortnorm.InferenceSession(model).run(None, feeds), want, 1e-5)

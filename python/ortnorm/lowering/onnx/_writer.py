@@ -27,6 +27,8 @@ def _has_standard_node(call: Call, opset: int, inputs: Mapping[str, ir.Value]) -
     count = call.rank - call["axis"] % call.rank
     if "scale" not in inputs or (call["single_axis"] and count > 1) or (call.op == "RMSNorm" and "bias" in inputs):
         return False
+    if not all(isinstance(size, int) and size > 1 for size in (inputs["X"].shape or ())[-count:]):
+        return False  # The scale may be longer than the data, which the standard node refuses.
     dtype = call.dtypes[0]
     rounded_twice = call["activation"] != "none" or "mod_scale" in inputs or "mod_bias" in inputs
     if dtype != ir.DataType.FLOAT and (dtype != ir.DataType.FLOAT16 or rounded_twice):
@@ -122,9 +124,10 @@ class OnnxWriter:
         return self._reshape_pair(self.unsqueeze(x, [axis]), rank, axis, groups, size)
 
     def merge_axes(self, x: ir.Value, rank: int, axis: int, like: ir.Value, is_last: bool) -> ir.Value:
+        merged = self._reshape_pair(x, rank, axis, 1, self.shape(like, axis, axis + 1))
         if is_last:  # onnxruntime makes a Reshape and a Squeeze one Reshape to the declared shape, which may be stale.
-            return self.restore(x, like)
-        return self.squeeze(self._reshape_pair(x, rank, axis, 1, self.shape(like, axis, axis + 1)), [axis])
+            return self._node("Gather", [merged, self.constant(0)], axis=axis)
+        return self.squeeze(merged, [axis])
 
     def _reshape_pair(self, x: ir.Value, rank: int, axis: int, outer: int, inner: ir.Value) -> ir.Value:
         # Not Concat: onnxruntime would replace its one computed size by -1.

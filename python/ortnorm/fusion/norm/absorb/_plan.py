@@ -171,8 +171,7 @@ def _fitted(view: View, parameter: Parameter, form: Form, frame: Shape | None) -
         raise RefusalError("the rank of the data is unknown, and a scale or bias may raise it")
     if sum(not isinstance(size, int) for size in dims) > 1 and dims[len(dims) - len(shape) :] != shape:
         raise RefusalError("a scale or bias of several dynamic sizes would have to be reshaped")
-    # A normalized axis that meets a parameter of n > 1 has size n or 1, and nobody normalizes one number.
-    # The kernel checks.
+    # A normalized axis that meets a parameter of n > 1 nearly always has size n. If it is 1, the kernel repeats it.
     checked = form.axes or ((form.channel,) if form.op == "GroupNorm" and form.attributes["num_groups"] != 1 else ())
     for axis, (size, wanted) in enumerate(zip(dims, frame, strict=True)):
         if size in (1, wanted) or (isinstance(wanted, int) and wanted != 1 and not isinstance(size, int)):
@@ -188,8 +187,9 @@ def _shape_in_slot(slot: str, dims: Shape, form: Form, frame: Shape) -> Shape | 
     axes = {axis for axis, size in enumerate(dims) if size != 1}
     if slot.startswith("mod"):
         return dims if axes <= {0, form.channel} else None
+    # This slot does not broadcast, and either of two dynamic sizes of one name may still be 1.
     length, channels = dims[form.channel], frame[form.channel]
-    is_whole = length == channels or (isinstance(length, int) and length != 1)
+    is_whole = isinstance(length, int) and (length == channels or length != 1)
     return (length,) if axes <= {form.channel} and is_whole else None
 
 
