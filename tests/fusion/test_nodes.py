@@ -190,3 +190,18 @@ def test_a_stale_output_shape_does_not_reach_a_reshape(opset):
     text = """(float[B,4,H,W] x) => (float[1,4,2,2] y) {
         g = Reshape(x, split)  i = InstanceNormalization(g, one, zero)  shape = Shape(x)  y = Reshape(i, shape) }"""
     assert check(parse(text, opset, split=[0, 2, -1], one=np.ones(2, "f"), zero=np.zeros(2, "f"))).ops == ["GroupNorm"]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "opset"),
+    [
+        ("h = com.microsoft.NhwcConv(x, w)  n = com.microsoft.GroupNorm<groups=2, activation=0>(h, s, s)", 17),
+        ("h = com.microsoft.FusedMatMul(x, w)  n = BatchNormalization(h, s, s, s, s)", 17),
+        ("h = com.microsoft.BiasSplitGelu(x, s)  t = Softmax(h)  n = BatchNormalization(t, s, s, s, s)", 17),
+        ("h = local.Unknown(x)  n = BatchNormalization(h, s, s, s, s)", 14),
+        ("h = local.Unknown(x)  n = LayerNormalization(h, s)", 17),
+    ],
+)
+def test_the_type_after_a_foreign_op_comes_from_its_schema_or_the_weights(nodes, opset):
+    model = parse(f"(float[B,4,4,4] x) => (float[] y) {{ {nodes}  y = Neg(n) }}", opset, w=(4, 1, 1, 4), s=(4,))
+    assert len(rewrite(model).report.fused) == 1

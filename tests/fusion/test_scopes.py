@@ -138,3 +138,9 @@ def test_an_activation_in_a_function_of_its_own_is_absorbed(body, activation):
     function = f'<domain: "local", opset_import: ["" : 24]> act <a> (x) => (y) {{ {body} }}'
     text = "(float[B,8] x) => (float[B,8] y) { n = LayerNormalization(x, s)  y = local.act<a=0.2>(n) }"
     assert check(parse(text, 24, function, s=(8,))).report.fused[0].absorbed == ("scale", activation)
+
+
+def test_an_activation_two_functions_deep_is_absorbed():
+    functions = f"{HEADER} inner (x) => (y) {{ y = LeakyRelu(x) }}  {HEADER} outer (x) => (y) {{ y = local.inner(x) }}"
+    text = "(float[B,8] x) => (float[B,8] y) { n = LayerNormalization(x, s)  y = local.outer(n) }"
+    assert check(parse(text, functions=functions, s=(8,))).ops == ["LayerNorm"]

@@ -57,3 +57,12 @@ def test_a_widened_result_does_not_take_the_buffer_of_its_data():
 def test_a_dynamic_axis_of_1_against_a_wider_scale(norm):
     text = f"(float[B,D] z) => (float[] y) {{ x = Neg(z) {norm}  p = Mul(n, s)  q = Add(p, s)  y = Neg(q) }}"
     assert check_every_way(parse(text, s=(8,)), z=(3, 1)).report.fused
+
+
+@pytest.mark.parametrize("parts", ["x, z", "z, x"])
+@pytest.mark.parametrize("declared", ["2,2,3", "A,B,C"])
+@pytest.mark.parametrize("reader", ["BatchNormalization(c, s, s, s, s)", "InstanceNormalization(c, s, s)"])
+def test_a_part_of_a_concat_that_turns_out_empty(parts, declared, reader):
+    nodes = f"e = Neg(part)  z = Neg(e)  c = Concat<axis=1>({parts})  n = {reader}  y = Neg(n)"
+    model = parse(f"(float[{declared}] x, float[P,Q,R] part) => (float[] y) {{ {nodes} }}", s=(2,))
+    assert check_every_way(model, x=(2, 2, 3), part=(0, 0, 0)).report.fused

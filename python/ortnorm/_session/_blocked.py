@@ -28,7 +28,7 @@ _ADDENDS = slice(_SLOTS.index("skip"), _SLOTS.index("skip_bias") + 1)
 
 def applies(model: ir.Model, options: onnxruntime.SessionOptions) -> bool:
     """Whether there may be something to gain, and a first load with options of our own would optimize as theirs do."""
-    op_types = {node.op_type for node in model.graph}
+    op_types = {node.op_type for node in model.graph if not node.domain}
     return (
         "Conv" in op_types
         and "DequantizeLinear" not in op_types

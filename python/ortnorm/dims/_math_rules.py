@@ -178,6 +178,18 @@ def _skip_norm(call: Call) -> list[Fact]:
     return [result, result] if grouped else [result, UNKNOWN, UNKNOWN, result]
 
 
+def widened(call: Call, slots: tuple[str, ...], shape: Shape) -> Shape:
+    """The shape of a norm of ours, whose parameters may widen an axis of size 1 in its data."""
+    by_axis = call.op.endswith(("LayerNorm", "RMSNorm"))
+    axes = range(len(shape)) if by_axis else (0, len(shape) - 1 if call.attr("channels_last", 0) else 1)
+    for slot in ("scale", "bias", "mod_scale", "mod_bias") if by_axis else ("mod_scale", "mod_bias"):
+        if slot in slots and call.has(index := slots.index(slot)):
+            own = call.unknown(len(shape)) if call.fact(index).shape is None else call.shape(index)
+            joint = call.broadcast((shape, own))[-len(shape) :]
+            shape = tuple(joint[axis] if axis in axes else size for axis, size in enumerate(shape))
+    return shape
+
+
 @rule(" ".join(f"ai.ortnorm.{op}" for op in OPS if op.endswith("Norm")))
 def _own_norm(call: Call) -> list[Fact]:
     name = call.op.rpartition(".")[2]
@@ -193,7 +205,8 @@ def _own_norm(call: Call) -> list[Fact]:
         shape = call.broadcast((shape, *(call.shape(index) for index in addends if call.has(index))))
     except NotKnownError:
         shape = None
-    y = Fact(shape, dtype=call.fact(1).dtype if name == "RMSNorm" and call.has(1) else dtype)
+    y_type = call.fact(1).dtype if name == "RMSNorm" and call.has(1) else dtype
+    y = Fact(shape and widened(call, op.fixed_inputs, shape), dtype=y_type)
     middle = []
     if name == "LayerNorm":
         middle = _statistics(call, shape)

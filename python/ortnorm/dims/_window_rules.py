@@ -13,6 +13,7 @@ import onnx_ir as ir
 
 from ortnorm._ops import DOMAIN, OPS
 from ortnorm.dims._facts import Call, Fact, NotKnownError, contrib, normalize_axis, rule
+from ortnorm.dims._math_rules import widened
 from ortnorm.dims._sizes import Shape, Size, product
 
 
@@ -116,9 +117,10 @@ def _own_conv(call: Call) -> list[Fact]:
     parts = [shape_of(index) for index in range(len(slots), len(call.inputs))]
     total = added((parts[0][0], call.symbols.add(*(part[1] for part in parts)), *parts[0][2:]), "skip", "skip_bias")
     transposed = call.attr("transposed", 0) == 1
-    call.require_equal(total[1], weights[0 if transposed else 1])
+    batch, channels, *_ = widened(call, slots, total)
+    call.require_equal(channels, weights[0 if transposed else 1])
     factors = call.attr("upsample") or [1] * len(total[2:])
     sizes = tuple(_scaled(call, size, float(factor)) for size, factor in zip(total[2:], factors, strict=True))
-    y = (total[0], weights[1 if transposed else 0], *_windows(call, sizes, weights[2:], transposed))
+    y = (batch, weights[1 if transposed else 0], *_windows(call, sizes, weights[2:], transposed))
     dtype = call.fact(0).dtype
     return [Fact(added(y, "embedding", "residual"), dtype=dtype), Fact(total, dtype=dtype)]

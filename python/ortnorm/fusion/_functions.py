@@ -65,9 +65,11 @@ def select(model: ir.Model, *, convolutions: bool) -> tuple[set[ir.OperatorIdent
 
     if not visit(model.graph):
         return set(), []
-    chosen, refused = set(), []
+    chosen: set[ir.OperatorIdentifier] = set()
+    refused = []
     for function, anchored in has_anchor.items():
-        if anchored or all(qualified_name(node) in _PIECES for node in function):
+        # A function comes after those that it calls.
+        if anchored or all(qualified_name(node) in _PIECES or node.op_identifier() in chosen for node in function):
             if (obstacle := _obstacle(model, function, callers[function])) is None:
                 chosen.add(function.identifier())
             elif anchored:

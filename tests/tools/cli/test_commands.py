@@ -10,6 +10,7 @@ import pytest
 
 import ortnorm
 from ortnorm._cli import main
+from support import convolutions
 from support.tool_models import CASES, X, assert_is_norm_model, contents, norm_model, our_ops, parse, run_stock, save
 
 
@@ -42,6 +43,16 @@ def test_optimize(cli, model, tmp_path):
     assert [fused["op"] for fused in result["fused"]] == ["LayerNorm"]
     for name in ("mon modèle.opt.onnx", "a.onnx", "b.onnx"):
         assert our_ops(tmp_path / name) == ["LayerNorm"]
+
+
+def test_convolutions_are_counted_apart_from_norms_and_can_be_turned_off(cli, tmp_path):
+    body = "n = InstanceNormalization(x, s, b)  c = Conv<pads=[1,1,1,1]>(n, w)  y = Conv<group=64>(c, depthwise)"
+    shapes = {"s": (64,), "b": (64,), "w": (64, 64, 3, 3), "depthwise": (64, 1, 3, 3)}
+    path = save(convolutions.model(body, "float[1,64,16,16] x", **shapes), tmp_path / "model.onnx")
+    for command in ("optimize", "inspect", "verify"):
+        assert "1 norm fused, 0 skipped. 1 convolution taken, 1 left." in cli(command, path, "--convolutions")
+        assert "convolution taken" not in cli(command, path, "--no-convolutions")
+    assert "it has several groups" in cli("inspect", path, "--convolutions")
 
 
 def test_optimize_prints_each_warning_once(cli, tmp_path):

@@ -38,7 +38,9 @@ def channel_parts(view: View, node: ir.Node, rank: int) -> list[ir.Value] | None
     parts = _parts(view, node, rank)
     for value in parts:
         shape = view.shape(value) or ()
-        # onnxruntime lets an empty part have any shape.
-        if len(shape) != rank or 0 in shape or view.dtype(value) != view.dtype(node.outputs[0]):
+        # onnxruntime lets a part without channels have any shape, so their number must be known.
+        if len(shape) != rank or not isinstance(shape[1], int) or 0 in shape:
+            return None
+        if view.dtype(value) != view.dtype(node.outputs[0]):
             return None
     return parts

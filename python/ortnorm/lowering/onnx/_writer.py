@@ -123,11 +123,10 @@ class OnnxWriter:
         size = self.op("Div", self.shape(x, axis, axis + 1), self.constant([groups]))
         return self._reshape_pair(self.unsqueeze(x, [axis]), rank, axis, groups, size)
 
-    def merge_axes(self, x: ir.Value, rank: int, axis: int, like: ir.Value, is_last: bool) -> ir.Value:
+    def merge_axes(self, x: ir.Value, rank: int, axis: int, like: ir.Value) -> ir.Value:
         merged = self._reshape_pair(x, rank, axis, 1, self.shape(like, axis, axis + 1))
-        if is_last:  # onnxruntime makes a Reshape and a Squeeze one Reshape to the declared shape, which may be stale.
-            return self._node("Gather", [merged, self.constant(0)], axis=axis)
-        return self.squeeze(merged, [axis])
+        # Not Squeeze: onnxruntime would make one Reshape of the two, to a declared shape that may be stale.
+        return self._node("Gather", [merged, self.constant(0)], axis=axis)
 
     def _reshape_pair(self, x: ir.Value, rank: int, axis: int, outer: int, inner: ir.Value) -> ir.Value:
         # Not Concat: onnxruntime would replace its one computed size by -1.

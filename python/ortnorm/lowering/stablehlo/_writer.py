@@ -268,7 +268,7 @@ class TensorWriter(Function):
         parts = [self.slice(x, {axis: slice(i * width, (i + 1) * width)}) for i in range(groups)]
         return self.concat([self.unsqueeze(part, [axis]) for part in parts], axis)
 
-    def merge_axes(self, x: Tensor, rank: int, axis: int, like: Tensor, is_last: bool) -> Tensor:
+    def merge_axes(self, x: Tensor, rank: int, axis: int, like: Tensor) -> Tensor:
         if is_static(x.shape):
             return self.reshape(x, like.shape)
         parts = [self.slice(x, {axis: slice(i, i + 1)}) for i in range(static(x.shape[axis]))]

@@ -109,7 +109,7 @@ def _over_channels(w: Writer[T], call: Call, x: T, inputs: Mapping[str, T], resu
         y = _standardize(sets, w.cast(w.split_axis(view, rank, channel, call["num_groups"]), work))
         if call.get("scale_per_group"):
             y, scale, bias = _affine(w, y, scale, bias, range(1, rank + 1 - channel)), None, None
-        y = w.merge_axes(y, rank, channel, view, is_last=scale is None and bias is None)
+        y = w.merge_axes(y, rank, channel, view)
     y = _affine(w, y, scale, bias, trailing)
 
     if call.rank is None:
