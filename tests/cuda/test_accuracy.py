@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from support.cuda_cases import BF16, F16, F32, F64, check, inputs_for, normal
+import reference
+from support.cuda_cases import BF16, F16, F32, F64, check, compare, inputs_for, normal
 
 LAST = {"channels_last": 1}
 
@@ -64,6 +65,45 @@ def test_the_ends_of_the_range(device, layout, dtype, size):
     ordinary = np.arange(shape[-1]) < shape[-1] // 4 if attributes.get("channels_last") else False
     inputs["X"] = np.where(ordinary, inputs["X"], ends)
     check(device, op, inputs, attributes | {"epsilon": 0.0}, ["Y"])
+
+
+@pytest.mark.parametrize("exponent", [1022, 600, 399, -401, -600, -1072])
+def test_a_power_of_two_changes_nothing_in_float64(device, layout, exponent):
+    """Where sets share a tile, a quarter of them stay ordinary."""
+    op, shape, attributes = layout
+    inputs, attributes = inputs_for(op, shape, F64, **attributes), attributes | {"epsilon": 0.0}
+    x = np.random.default_rng(0).choice([-3.0, -3.0, -2.0, 0.0, 3.0], shape)
+    ordinary = np.arange(shape[-1]) < shape[-1] // 4 if attributes.get("channels_last") else False
+    got = device.run(op, inputs | {"X": np.where(ordinary, x, x * 2.0**exponent)}, attributes)
+    compare(got, op, inputs | {"X": x}, attributes)
+
+
+@pytest.mark.parametrize(("rest", "outlier"), [(0, 1000), (-1000, 0), (-1000, 1000), (-1000, -500)])
+def test_float64_sets_that_span_the_range(device, rest, outlier):
+    """Most pieces are measured with another power of two than the one that decides."""
+    x = normal((1, 300_000), F64)
+    wide = x * 2.0**rest
+    wide[0, 517] = 2.0**outlier
+    got = device.run("LayerNorm", {"X": wide}, {"epsilon": 0.0})
+    compare(got, "LayerNorm", {"X": wide * 2.0**-outlier}, {"epsilon": 0.0})
+
+
+@pytest.mark.parametrize("exponent", [1022, -1000])
+@pytest.mark.parametrize("op", ["LayerNorm", "RMSNorm"])
+def test_the_float64_statistics_are_those_of_the_data(device, op, exponent):
+    x, attributes = np.array([[3.0, -3.0, -2.0]]), {"epsilon": 0.0, "stash_type": 11}
+    want = reference.norm(op, {"X": x}, **attributes)
+    powers = {"Y": 0, "Mean": exponent, "InvStdDev": -exponent} if op == "LayerNorm" else {"Y": 0}
+    got = device.run(op, {"X": x * 2.0**exponent}, attributes, list(powers))
+    for name, power in powers.items():
+        np.testing.assert_allclose(got[name], want[name] * 2.0**power, rtol=1e-12)
+
+
+def test_float64_constants_at_the_end_of_the_range(device):
+    np.testing.assert_array_equal(device.run("LayerNorm", {"X": np.full((2, 700), -1.7e308)})["Y"], 0)
+    inputs = {"X": np.full((1, 1), 1.5e308), "scale": np.ones(1), "bias": np.zeros(1)}
+    got = device.run("BatchNorm", inputs | {"mean": np.full(1, -1.5e308), "var": np.full(1, 1e300)})
+    np.testing.assert_allclose(got["Y"], 3e158, rtol=1e-12)
 
 
 def test_a_given_mean_at_the_end_of_the_range(device):

@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "cuda/norm/kernels.h"
-#include "cuda/norm/moments.cuh"
+#include "cuda/norm/ranges.cuh"
 #include "cuda/norm/tile.cuh"
 #include "cuda/runtime/launch.h"
 
@@ -25,22 +25,41 @@ __device__ __noinline__ void write_set(PerSet to, std::int64_t set, double value
   });
 }
 
+ORTNORM_DEVICE void report(const Job& job, std::int64_t set, double mean, double variance, double factor) {
+  const auto run = [&](const PerSet& to, const PerSet& old, double value) {
+    if (to.data != nullptr) write_set(to, set, read_set(old, set) * job.momentum + value * (1 - job.momentum));
+  };
+  if (job.mean.data != nullptr) write_set(job.mean, set, mean);
+  if (job.inv_std_dev.data != nullptr) write_set(job.inv_std_dev, set, factor);
+  run(job.running_mean, job.given_mean, mean);
+  run(job.running_var, job.given_var, variance);
+}
+
 // The scaling of a set. One thread for each set `reports`: it writes the outputs that hold statistics.
-template <class T, class R = Real<T>>
+template <class T, std::enable_if_t<std::is_same_v<T, double>, int> = 0>
+ORTNORM_DEVICE Scaling<double, 1> scaling_of(const Job& job, std::int64_t set, const Moments& moments, bool reports) {
+  const bool given = job.statistics == Statistics::kGiven;
+  double power = given ? 1 : power_of(moments);
+  double mean = given ? read_set(job.given_mean, set) : moments.mean;
+  const double variance = given ? read_set(job.given_var, set) : ::fabs(moments.squares) * job.set_share;
+  if (power == kForHuge && variance == 0) {  // all that is left is epsilon, which that power would wipe out
+    mean *= kForTiny;
+    power = 1;
+  }
+  const double inverse = power == 1 ? 1 : (power < 1 ? kForTiny : kForHuge);
+  const double factor = ::rsqrt(variance + job.epsilon * power * power);
+  if (reports) report(job, set, mean * inverse, variance * inverse * inverse, factor * power);
+  if (given && ::fabs(mean) > 0x1p900) return {{{mean / 2}}, {{factor * 2}}, {{0.5}}};  // x - mean could overflow
+  return {{{mean}}, {{factor}}, {{power}}};
+}
+
+template <class T, std::enable_if_t<!std::is_same_v<T, double>, int> = 0, class R = Real<T>>
 ORTNORM_DEVICE Scaling<R, 1> scaling_of(const Job& job, std::int64_t set, const Moments& moments, bool reports) {
   const bool given = job.statistics == Statistics::kGiven;
   double mean = given ? read_set(job.given_mean, set) : moments.mean;
   const double variance = given ? read_set(job.given_var, set) : moments.squares * job.set_share;
   double factor = ::rsqrt(variance + job.epsilon);
-  if (reports) {
-    const auto run = [&](const PerSet& to, const PerSet& old, double value) {
-      if (to.data != nullptr) write_set(to, set, read_set(old, set) * job.momentum + value * (1 - job.momentum));
-    };
-    if (job.mean.data != nullptr) write_set(job.mean, set, mean);
-    if (job.inv_std_dev.data != nullptr) write_set(job.inv_std_dev, set, factor);
-    run(job.running_mean, job.given_mean, mean);
-    run(job.running_var, job.given_var, variance);
-  }
+  if (reports) report(job, set, mean, variance, factor);
   const double power = kMayLeaveRange<T> ? prescale_for(mean, factor) : 1;
   if (power != 1) {
     mean *= power;
@@ -54,9 +73,10 @@ ORTNORM_DEVICE Scaling<R, 1> scaling_of(const Job& job, std::int64_t set, const 
           {{static_cast<R>(::fabs(rest) > 0 ? rest * factor : 0)}}};
 }
 
+template <class T>
 ORTNORM_DEVICE Moments pool_partials(const Job& job, const Team& team, std::int64_t set) {
   const Partials& partials = job.partials;
-  return pool_array(team, job.set_size, job.centered, partials.data + set * partials.pieces, partials.pieces);
+  return pool_array<T>(team, job.set_size, job.centered, partials.data + set * partials.pieces, partials.pieces);
 }
 
 ORTNORM_DEVICE void store_partial(const Job& job, const Tile& tile, std::int64_t set, const Moments& moments) {
@@ -76,11 +96,11 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(T) < 8 ? 2 : 1) norm_one_s
 
   request_tile(job, tile, walk, slots);
   Moments moments{};
-  if (job.statistics == Statistics::kPartials) moments = pool_partials(job, team, tile.set);
+  if (job.statistics == Statistics::kPartials) moments = pool_partials<T>(job, team, tile.set);
   complete_tile(job, tile, walk, slots);
   if (job.statistics == Statistics::kMeasured) {
-    const Moments own = measure<T, N>({slots, walk.first, walk.stride, walk.end}, job.centered, job.epsilon);
-    moments = pool(team, tile.height * tile.width, job.centered, [&](auto f) { f(own); });
+    const Moments own = measure(Share<T, N>{slots, walk.first, walk.stride, walk.end}, job.centered, job.epsilon);
+    moments = pool_as<T>(team, tile.height * tile.width, job.centered, [&](auto f) { f(own); });
   }
   if (job.y.data != nullptr) {
     write_tile(job, tile, walk, slots, scaling_of<T>(job, tile.set, moments, leads && tile.piece == 0));
@@ -141,9 +161,9 @@ __global__ void __launch_bounds__(kMaxSideBySideThreads, 2) norm_side_by_side(co
     const bool leads = !spare && team.lane() == 0;
     Moments moments{};
     if (measures) {
-      moments = pool_array(team, tile.height * set_width, job.centered, parts + index * parts_in_set, parts_in_set);
+      moments = pool_array<T>(team, tile.height * set_width, job.centered, parts + index * parts_in_set, parts_in_set);
     } else if (job.statistics == Statistics::kPartials) {
-      moments = pool_partials(job, team, set);
+      moments = pool_partials<T>(job, team, set);
     }
     if (job.y.data == nullptr) {
       if (leads) store_partial(job, tile, set, moments);
@@ -174,11 +194,12 @@ struct Pooling {
   bool centered;
 };
 
-// One block for each set.
+// One block for each set. Every type but double is pooled as float is.
+template <class T>
 __global__ void __launch_bounds__(kMaxThreads) pool_pieces(const Pooling pooling) {
   const Team team{static_cast<int>(blockDim.x), shared_at<Moments>(0)};
   const Moments* parts = pooling.from.data + blockIdx.x * pooling.from.pieces;
-  const Moments moments = pool_array(team, pooling.set_size, pooling.centered, parts, pooling.from.pieces);
+  const Moments moments = pool_array<T>(team, pooling.set_size, pooling.centered, parts, pooling.from.pieces);
   if (threadIdx.x == 0) pooling.to[blockIdx.x] = moments;
 }
 
@@ -211,7 +232,8 @@ Partials launch_pooling(const Job& job, const Context& context) {
   const auto warps =
       static_cast<int>(std::min<std::int64_t>(ceil_div(job.partials.pieces, 4 * kWarp), kMaxThreads / kWarp));
   const Partials pooled{allocate<Moments>(context, sets), 1};
-  launch(pool_pieces, {sets, warps * kWarp, warps * static_cast<int>(sizeof(Moments))}, context,
+  const auto kernel = job.parts[0].operand.type == DType::kFloat64 ? pool_pieces<double> : pool_pieces<float>;
+  launch(kernel, {sets, warps * kWarp, warps * static_cast<int>(sizeof(Moments))}, context,
          Pooling{job.partials, pooled.data, job.set_size, job.centered});
   return pooled;
 }

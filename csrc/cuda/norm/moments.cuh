@@ -17,11 +17,18 @@ struct Share {
   int first, stride, end;
 };
 
+struct Unchanged {
+  template <class R>
+  ORTNORM_DEVICE R operator()(R x) const {
+    return x;
+  }
+};
+
 // Sums x - shift and its square, then takes out what is left of the mean. A shift that is the mean of m of the n
 // elements makes the squares at most 1 + n / m times too large, whatever the outliers: one pack is sample enough for
 // the 16-bit types.
-template <class R, class T, int N>
-ORTNORM_DEVICE Moments measure_in(Share<T, N> share, bool centered) {
+template <class R, class T, int N, class Map = Unchanged>
+ORTNORM_DEVICE Moments measure_in(Share<T, N> share, bool centered, Map map = {}) {
   const auto visit = [&](int end, auto f) {
     R count = 0;
 #pragma unroll(N > 1 ? 1 : 4)
@@ -31,7 +38,7 @@ ORTNORM_DEVICE Moments measure_in(Share<T, N> share, bool centered) {
   R shift = 0;
   if (centered) {
     const R sampled = visit(sizeof(T) == 2 && N > 1 ? share.first + 1 : share.end,
-                            [&](const Pack<R, N>& pack) { each<N>([&](int i) { shift += pack.at[i]; }); });
+                            [&](const Pack<R, N>& pack) { each<N>([&](int i) { shift += map(pack.at[i]); }); });
     shift /= sampled;
   }
   R sum = 0;
@@ -39,7 +46,7 @@ ORTNORM_DEVICE Moments measure_in(Share<T, N> share, bool centered) {
   const R count = visit(share.end, [&](const Pack<R, N>& pack) {
     R pack_squares = 0;
     each<N>([&](int i) {
-      const R gap = pack.at[i] - shift;
+      const R gap = map(pack.at[i]) - shift;
       sum += gap;
       pack_squares += gap * gap;
     });
@@ -113,15 +120,6 @@ ORTNORM_DEVICE Moments pool(const Team& team, double count, bool centered, Parts
   const double rest = spread[0] * share;
   const double squares = spread[1] - spread[0] * rest;
   return {count, mean[0] + rest, squares < 0 ? 0 : squares};
-}
-
-// The same for parts that lie in an array.
-ORTNORM_DEVICE Moments pool_array(const Team& team, double count, bool centered, const Moments* parts,
-                                  std::int64_t length) {
-  return pool(team, count, centered, [&](auto f) {
-#pragma unroll 1
-    for (std::int64_t index = team.lane(); index < length; index += team.size) f(parts[index]);
-  });
 }
 
 }  // namespace ortnorm::cuda

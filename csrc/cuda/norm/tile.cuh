@@ -199,9 +199,18 @@ ORTNORM_DEVICE void complete_tile(const Job& job, const Tile& tile, const Walk<N
 
 // (x - center) * factor + offset standardizes x. The center is the mean rounded to R, and the offset makes up for that
 // rounding, which would otherwise cost three digits at a mean of 10,000 standard deviations.
+// A double needs no offset, and keeps in its place a power of two that x is multiplied by first: see ranges.cuh.
 template <class R, int N>
 struct Scaling {
   Pack<R, N> center, factor, offset;
+
+  ORTNORM_DEVICE R standardize(R x, int i) const {
+    if constexpr (std::is_same_v<R, double>) {
+      return (x * offset.at[i] - center.at[i]) * factor.at[i];
+    } else {
+      return (x - center.at[i]) * factor.at[i] + offset.at[i];
+    }
+  }
 };
 
 // At the ends of float's range, x - center or the factor would overflow. Such a set is first multiplied by a power of
@@ -265,9 +274,7 @@ ORTNORM_DEVICE void write_tile(const Job& job, const Tile& tile, const Walk<N>& 
   const auto plus = [](R a, R b) { return a + b; };
   walk.run([&](int slot, int line, int position) {
     Pack<R, N> values = convert_pack<R>(slots[slot]);
-    each<N>([&](int i) {
-      values.at[i] = (values.at[i] - scaling.center.at[i % M]) * scaling.factor.at[i % M] + scaling.offset.at[i % M];
-    });
+    each<N>([&](int i) { values.at[i] = scaling.standardize(values.at[i], i % M); });
     combine<T>(values, scale, line, position, times);
     combine<T>(values, bias, line, position, plus);
     combine<T>(values, mod_scale, line, position, times);
