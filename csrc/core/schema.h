@@ -68,6 +68,8 @@ struct Schema {
   std::vector<Slot> inputs;
   std::vector<Slot> outputs;
   std::vector<Attribute> attributes;
+  // For an op of another dialect: no optimizer of onnxruntime relies on its schema, so ours can take its place.
+  bool may_replace = false;
 
   const char* domain() const {
     if (dialect == Dialect::kOwn) return kDomain;

@@ -14,6 +14,15 @@
 namespace ortnorm::ort {
 namespace {
 
+// All the standard and contrib ops, for a host that moves a model's nodes there and says so with kMovesNodes.
+constexpr const char* kStandardDomain = "ai.ortnorm.standard";
+constexpr const char* kMovesNodes = "ortnorm.moves_standard_nodes";
+
+bool belongs(const Schema& schema, const std::string& domain) {
+  if (schema.dialect == Dialect::kOwn) return domain == kDomain;
+  return domain == kStandardDomain || (schema.may_replace && domain == schema.domain());
+}
+
 // Sessions point into this for as long as they live, which may be past static destruction. So it is never freed, and
 // the library is linked never to be unloaded.
 struct Domains {
@@ -26,7 +35,7 @@ struct Domains {
     if (known != nullptr) return known;
     const std::size_t first = ops.size();
     for (const Operator& entry : operators()) {
-      if (entry.schema.domain() != name) continue;
+      if (!belongs(entry.schema, name)) continue;
       append_ops(ops, entry, kCpuProvider, runtime_minor);
 #ifdef ORTNORM_WITH_CUDA
       if (name == kDomain) append_ops(ops, entry, kCudaProvider, runtime_minor);
@@ -62,17 +71,17 @@ void register_ops(OrtSessionOptions* options, const OrtApi* table, int runtime_m
   adopt_api(table);
   cpu::select_isa();
   // A domain added twice fails every session made from the options, so the options remember what they have.
+  // A copy that kept those entries but lost the domains is told apart by one more entry "ortnorm.copy.N".
+  int copies = 0;
+  while (has_entry(options, "ortnorm.copy." + std::to_string(copies))) ++copies;
   const auto add = [&](const std::string& domain) {
-    const std::string key = "ortnorm.registered." + domain;
+    const std::string key = "ortnorm.registered." + std::to_string(copies) + "." + domain;
     if (has_entry(options, key)) return;
     check(api().AddCustomOpDomain(options, all.domain(domain, runtime_minor)));
     check(api().AddSessionConfigEntry(options, key.c_str(), "1"));
   };
   add(kDomain);
-  if (wants_standard_ops(options)) {
-    add("");
-    add("com.microsoft");
-  }
+  if (wants_standard_ops(options)) add(has_entry(options, kMovesNodes) ? kStandardDomain : "");
 }
 
 // The 24 of "1.24.1"; a later major version counts as larger than any.
@@ -97,7 +106,7 @@ Status enter(OrtSessionOptions* options, const ApiBase* base) noexcept {
 }  // namespace ortnorm::ort
 
 // The name that every host of onnxruntime looks for. With the session config entry "ortnorm.standard_ops" set to "1"
-// it also takes over the standard norms and Pow.
+// it also takes over the standard ops that it safely can.
 extern "C" __attribute__((visibility("default"))) OrtStatus* RegisterCustomOps(OrtSessionOptions* options,
                                                                                const ortnorm::ort::ApiBase* base) {
   return ortnorm::ort::enter(options, base);

@@ -54,6 +54,7 @@ std::vector<Schema> schemas() {
 
   constexpr Dialect kOwn = Dialect::kOwn;
   constexpr Dialect kOnnx = Dialect::kOnnx;
+  constexpr bool kMayReplace = true;
   return {
       {kOwn, "GroupNorm", Kind::kGroup, norm, y + sum, channels + groups},
       {kOwn, "ConcatGroupNorm", Kind::kGroup, norm + more, y + sum, channels + groups},
@@ -63,11 +64,11 @@ std::vector<Schema> schemas() {
       {kOwn, "BatchNorm", Kind::kBatch, batch + fused, y + running + sum, channels + training},
       {kOwn, "ConcatBatchNorm", Kind::kBatch, batch + fused + more, y + running + sum, channels + training},
 
-      {kOnnx, "GroupNormalization", Kind::kGroup, affine, y, epsilon + groups},
-      {kOnnx, "InstanceNormalization", Kind::kInstance, affine, y, epsilon},
+      {kOnnx, "GroupNormalization", Kind::kGroup, affine, y, epsilon + groups, kMayReplace},
+      {kOnnx, "InstanceNormalization", Kind::kInstance, affine, y, epsilon, kMayReplace},
       {kOnnx, "LayerNormalization", Kind::kLayer, scaled(kSecond) + Slots{{"B", In::kBias, kAny, kOptional}},
        y_as_scale + stashed, epsilon + axis},
-      {kOnnx, "RMSNormalization", Kind::kRms, scaled(kSecond), y_as_scale, epsilon + axis},
+      {kOnnx, "RMSNormalization", Kind::kRms, scaled(kSecond), y_as_scale, epsilon + axis, kMayReplace},
       // Before opset 14 it had `spatial`, and two more outputs with the batch's own statistics.
       {kOnnx, "BatchNormalization", Kind::kBatch, batch, y + running + statistics(kSecond),
        epsilon + training + Attributes{integer("spatial", kFlag, 1)}},

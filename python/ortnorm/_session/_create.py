@@ -10,12 +10,12 @@ import onnx
 import onnx_ir as ir
 import onnxruntime
 
-from ortnorm import _files
+from ortnorm import _files, fusion
 from ortnorm._errors import ModelError, about, one_line
 from ortnorm._graph import collector_paused
-from ortnorm._register import CONVOLUTIONS_KEY, config_entry, register
+from ortnorm._register import CONVOLUTIONS_KEY, STANDARD_KEY, config_entry, register
 from ortnorm._report import Report
-from ortnorm._session import _blocked, _replaced, _stock
+from ortnorm._session import _blocked, _replaced, _standard, _stock
 from ortnorm._session._providers import Device, ProviderOptions, Providers, device_of, expected_device
 from ortnorm._session._rewrite import rewrite
 
@@ -32,6 +32,8 @@ class Request:
     in_memory: onnx.ModelProto | ir.Model | None = None
     """The model, if it is an object, which onnxruntime cannot load by itself."""
     default_convolutions: bool | None = None
+    fuses: bool = True
+    """False if the options ask for `standard_ops` alone."""
 
     def wants_convolutions(self, options: onnxruntime.SessionOptions) -> bool:
         entry = config_entry(options, CONVOLUTIONS_KEY)
@@ -74,8 +76,21 @@ class _Creation:
         """The names of the model's constant weights, if it could be read."""
         self._session, self._request, self._stock = session, request, stock
         self._original = session._model_path or session._model_bytes
+        self._serves_standard = config_entry(self.options, STANDARD_KEY) == "1"
+        self._serves_everything = False
 
     def load(self, device: Device, replaced: Collection[str] = ()) -> None:
+        try:
+            self._load(device, replaced)
+        except Exception as error:
+            if not (self._serves_standard and _stock.is_native(error)):
+                raise
+            self._serves_everything = True  # onnxruntime may have no kernel for a node that was left to it.
+            self._load(device, replaced)
+        if self._serves_standard and (saved := self.options.optimized_model_filepath):
+            _standard.restore(saved)
+
+    def _load(self, device: Device, replaced: Collection[str]) -> None:
         """Starts on the rewritten model, or else on the original."""
         self.report = Report()
         try:
@@ -102,8 +117,13 @@ class _Creation:
                 self.constants = _replaced.constant_names(source.model)
                 if replaced:
                     _replaced.make_inputs(source.model, replaced)
-                self.report, changed = rewrite(source, device, self._request.wants_convolutions(options))
-                blocked = device is Device.CPU and data_folder is None and _blocked.applies(source.model, options)
+                changed = self._rewrite(source, device)
+                blocked = (
+                    self._request.fuses
+                    and device is Device.CPU
+                    and data_folder is None
+                    and _blocked.applies(source.model, options)
+                )
                 if not (changed or replaced or blocked) and in_memory is None:
                     return False
                 model = stage.hand_over(source)
@@ -119,6 +139,18 @@ class _Creation:
             with about(source.label):
                 source.check_data()
         return True
+
+    def _rewrite(self, source: _files.Loaded, device: Device) -> bool:
+        """Says whether the model changed."""
+        changed = False
+        if self._request.fuses:
+            self.report, changed = rewrite(source, device, self._request.wants_convolutions(self.options))
+        if self._serves_standard and (device is Device.CPU or self._serves_everything):
+            with about(source.label):
+                if not self._request.fuses:
+                    self.report = fusion.scan(source.model)
+                changed |= _standard.serve(source.model, everything=self._serves_everything)
+        return changed
 
     def _start_blocked(self, model: str | bytes, stage: _files.Stage) -> None:
         try:

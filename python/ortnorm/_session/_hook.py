@@ -10,7 +10,7 @@ from typing import Any
 
 import onnxruntime
 
-from ortnorm._register import OPTIMIZE_KEY, config_entry
+from ortnorm._register import OPTIMIZE_KEY, STANDARD_KEY, config_entry
 from ortnorm._session import _stock
 from ortnorm._session._create import Request, create
 from ortnorm._session._providers import ProviderOptions, Providers
@@ -78,7 +78,7 @@ def patch(*, convolutions: bool | None = None) -> Patch:
 
 
 def keep_installed() -> None:
-    """From now on, a session optimizes its model if its options ask for that. Nothing tells when they are all gone."""
+    """From now on, a session rewrites its model if its options ask for that. Nothing tells when they are all gone."""
     _hook.hold(OPTIMIZE_KEY)
 
 
@@ -108,10 +108,16 @@ def _request_of(session: onnxruntime.InferenceSession, disabled_optimizers: Any)
         options = state["_sess_options"]
         if options is not None and not isinstance(options, onnxruntime.SessionOptions):
             return None  # onnxruntime has its own error for that.
-        if not patches and (options is None or config_entry(options, OPTIMIZE_KEY) != "1"):
+        asked = [key for key in (OPTIMIZE_KEY, STANDARD_KEY) if options and config_entry(options, key) == "1"]
+        if not patches and not asked:
             return None
         default = patches[-1]._convolutions if patches else None
-        state[_REQUEST] = Request(None, frozenset(disabled_optimizers or ()), default_convolutions=default)
+        state[_REQUEST] = Request(
+            None,
+            frozenset(disabled_optimizers or ()),
+            default_convolutions=default,
+            fuses=bool(patches) or OPTIMIZE_KEY in asked,
+        )
         # The reference is weak so that dropping the session still frees its weights at once.
         state[_stock.METHOD] = functools.partial(_create_again, weakref.ref(session))
     request: Request = state[_REQUEST]
