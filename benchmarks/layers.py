@@ -2,9 +2,10 @@
 
 python benchmarks/layers.py FOLDER NAME [NAME ...] [--threads 1] [--seconds 10]
 
-Layers of one shape share a row. `of peak` counts only the multiply-adds of the matrix products, after Winograd's saving,
-against the layer's whole time, norm and transforms included. `as direct` counts those of a direct convolution instead,
-which cannot pass 100%. Times are the least of all runs, and so is that of the peak's loop, which takes turns with them.
+Layers of one shape share a row. `of peak` counts only the multiply-adds of the matrix products, after Winograd's
+saving, against the layer's whole time, norm and transforms included. `as direct` counts those of a direct convolution
+instead, which cannot pass 100%. Times are the least of all runs, and so is that of the peak's loop, which takes turns
+with them.
 """
 
 from __future__ import annotations

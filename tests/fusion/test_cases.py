@@ -1,9 +1,7 @@
 """The stored exports and bug reports, fused."""
 
-import json
 from pathlib import Path
 
-import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
@@ -11,19 +9,8 @@ import pytest
 from ortnorm._ops import DOMAIN
 from ortnorm.fusion import fuse
 from ortnorm.lowering import to_onnx
-from support.fusion import assert_close, rewrite, session
-
-CASES = Path(__file__).parents[1] / "cases"
-EXPORTS = json.loads((CASES / "exports/manifest.json").read_text())
-REPORTS = json.loads((CASES / "reports/manifest.json").read_text())
-
-
-def assert_gives_stored_outputs(runner, path, tolerance):
-    stored = np.load(path.with_suffix(".npz"))
-    for run in sorted({key.split("/")[0] for key in stored}) * 2:
-        feeds = {key.split("/", 2)[2]: stored[key] for key in stored if key.startswith(f"{run}/in/")}
-        got = runner.run(None, feeds)
-        assert_close(got, [stored[f"{run}/out/{index}"] for index in range(len(got))], tolerance)
+from support.cases import CASES, EXPORTS, REPORTS, assert_gives_stored_outputs
+from support.fusion import rewrite, session
 
 
 @pytest.mark.parametrize("name", EXPORTS)

@@ -62,9 +62,11 @@ def test_case(name):
 
 @pytest.mark.parametrize("name", [name for name in cases() if "expanded" not in name and "shape" not in name])
 def test_our_kernel_serves_the_case(name, monkeypatch):
-    """Only our kernels look at ORTNORM_ISA when they are made."""
+    """Only our kernels look at ORTNORM_ISA when they are made. A session that cannot make them says why."""
     model, options = loadable(name), onnxruntime.SessionOptions()
     load(model, standard_ops=True, options=options)
+    monkeypatch.setattr("ortnorm._session._create.register", lambda options: options)  # It checks the variable too.
     monkeypatch.setenv("ORTNORM_ISA", "abacus")
-    with pytest.raises(Exception, match="ORTNORM_ISA is 'abacus'"):
+    with warnings.catch_warnings(), pytest.raises(Exception, match="ORTNORM_ISA is 'abacus'"):  # noqa: PT012
+        warnings.simplefilter("error")
         onnxruntime.InferenceSession(model.SerializeToString(), options, enable_fallback=False)

@@ -92,3 +92,29 @@ def test_the_library_stands_alone():
         if "NEEDED" in line
     ]
     assert not [line for line in needed if "python" in line or "onnxruntime" in line or "cuda" in line]
+
+
+@pytest.mark.parametrize("standard_ops", [False, True])
+def test_a_session_s_copy_of_its_options_can_be_registered_again(standard_ops):
+    model = pow_model("" if standard_ops else DOMAIN)
+    session = load(model, standard_ops=standard_ops)
+    for _ in range(3):
+        options = ortnorm.register(ortnorm.register(session.get_session_options()))
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+        assert is_exact(session)
+
+
+@pytest.mark.parametrize("first", ["the user", "ortnorm"])
+def test_extensions_that_are_there_already(first):
+    extensions = pytest.importorskip("onnxruntime_extensions")
+    options = onnxruntime.SessionOptions()
+    if first == "the user":
+        options.register_custom_ops_library(extensions.get_library_path())
+    else:
+        ortnorm.register(options, extensions=True)
+    node = helper.make_node("NegPos", ["x"], ["negative", "positive"], domain="ai.onnx.contrib")
+    model = make_model([node], {"x": (np.float32, [2])}, node.output)
+    for _ in range(2):
+        session = load(model, options=ortnorm.register(options, extensions=True))
+        assert session.run(None, {"x": np.float32([-1, 2])})[1].tolist() == [0, 2]
+        options = session.get_session_options()

@@ -3,6 +3,7 @@
 import ctypes
 
 import numpy as np
+import onnx
 import onnxruntime
 from onnx import helper
 
@@ -25,7 +26,8 @@ def make_model(nodes, inputs, outputs, opset=21, initializers=()):
         [helper.make_empty_tensor_value_info(name) for name in outputs],
         initializers,
     )
-    opsets = [helper.make_opsetid(*pair) for pair in (("", opset), (DOMAIN, 1), ("com.microsoft", 1))]
+    domains = sorted({node.domain for node in nodes} - {""})
+    opsets = [helper.make_opsetid("", opset), *(helper.make_opsetid(domain, 1) for domain in domains)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
@@ -84,3 +86,11 @@ def run_op(op, inputs, outputs=("Y",), **options):
         listed.pop()
     results = run_node(op, slots(op, inputs), listed, domain=DOMAIN, **options)
     return dict(zip(filter(None, listed), results, strict=True))
+
+
+def saved_by_onnxruntime(model, options, folder):
+    """The session, and the graph that it runs after onnxruntime's optimizations."""
+    options.optimized_model_filepath, options.log_severity_level = str(folder / "saved.onnx"), 4
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options, providers=["CPUExecutionProvider"])
+    return session, onnx.load(options.optimized_model_filepath)

@@ -77,12 +77,13 @@ def _is_optimized_away(node: ir.Node, analysis: Analysis, constants: set[ir.Valu
     if constants.issuperset(node.inputs):
         return True
     data, *parameters = node.inputs
-    facts = [analysis.fact(value) for value in node.inputs if value is not None]
+    facts = [analysis[value] for value in node.inputs if value is not None]
     types = {fact.dtype for fact in facts if fact.dtype}
     if data is None or not constants.issuperset(parameters) or len(types) != 1 or types.isdisjoint(_BUILT_IN_FLOATS):
         return False
     if node.op_type == "Pow":  # Spelled-out layer and RMS norms have a square, and GELU has a cube.
-        return facts[-1].array is not None and facts[-1].array.ravel().tolist() in ([2], [3])
+        exponent = analysis.stored_tensor(parameters[0]) if parameters and parameters[0] else None
+        return exponent is not None and exponent.size == 1 and exponent.numpy().item() in (2, 3)
     if len(node.outputs) > 1 or _graph.attribute(node, "training_mode", 0) or not _graph.attribute(node, "spatial", 1):
         return False
     producer = data.producer()

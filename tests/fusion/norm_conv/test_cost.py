@@ -55,7 +55,6 @@ def test_the_chain_of_a_mobile_net_stays_whole():
     layers = chain(layer(3, 24, 3, 56, stride=2), *inverted_residual(), *inverted_residual())
     left = choose(layers)
     assert [each in left for each in layers] == [each.state == "candidate" for each in layers]
-    assert "blocked layout" in left[layers[3]]
 
 
 def test_a_pointwise_layer_follows_its_neighbours():

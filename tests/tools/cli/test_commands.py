@@ -122,7 +122,7 @@ def test_verify_says_when_stock_cannot_run_the_original(cli):
 
 def test_bench_needs_no_model():
     out = in_subprocess("bench", "--seconds", "0", "--threads", "1", "--shape", "height=8", "--shape", "width=8")
-    for expected in ("2 norms fused", "Outputs match", "InstanceNormalization", "GroupNorm", "speedup"):
+    for expected in ("4 norms fused", "Outputs match", "InstanceNormalization", "GroupNormConv", "speedup"):
         assert expected in out
 
 

@@ -47,7 +47,8 @@ def run_and_count(model, folder, original=None):
     """Checks the outputs against stock onnxruntime, and gives how often each op type ran in a run."""
     options = onnxruntime.SessionOptions()
     options.enable_profiling, options.profile_file_prefix = True, str(folder / "profile")
-    session, stock = ortnorm.InferenceSession(model, options), onnxruntime.InferenceSession(original or model)
+    session = ortnorm.InferenceSession(model, options, convolutions=False)
+    stock = onnxruntime.InferenceSession(original or model)
     shapes = [(2, 3, 7, 7), (2, 3, 1, 1), (2, 3, 40, 33)]
     for shape in shapes:
         feeds = {"x": np.random.default_rng(1).standard_normal(shape, np.float32)}
@@ -74,7 +75,7 @@ def test_only_the_model_s_outputs_are_reordered(tmp_path, outputs):
 def test_large_weights_and_optimized_files_get_the_layout(data, is_optimized, tmp_path):
     original = path = save(onnx.load_from_string(dense_block(128, ["new3"])), tmp_path / "in" / "m.onnx", data)
     if is_optimized:
-        ortnorm.optimize(original, path := tmp_path / "out" / "m.onnx")
+        ortnorm.optimize(original, path := tmp_path / "out" / "m.onnx", convolutions=False)
     counts = run_and_count(path, tmp_path, original)
     assert (counts["ConcatBatchNorm"], counts["ReorderInput"], counts["ReorderOutput"]) == (3, 0, 1)
 
@@ -86,7 +87,7 @@ def test_padded_blocks_are_left_alone(tmp_path):
 def test_no_saved_file_has_the_layout(tmp_path):
     options = onnxruntime.SessionOptions()
     options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "saved.onnx"), 3
-    ortnorm.InferenceSession(dense_block(16, ["new3"]), options)
+    ortnorm.InferenceSession(dense_block(16, ["new3"]), options, convolutions=False)
     ours = [node for node in onnx.load(tmp_path / "saved.onnx").graph.node if node.domain == "ai.ortnorm"]
     assert len(ours) == 3
     assert "__block" not in {attribute.name for node in ours for attribute in node.attribute}
@@ -116,4 +117,4 @@ def test_one_sample_with_two_modulations_in_the_layout():
     feeds = {"x": np.linspace(-1, 1, 60, dtype=np.float32).reshape(1, 3, 4, 5)}
     feeds[modulation.name] = numpy_helper.to_array(modulation)
     want = onnxruntime.InferenceSession(model.SerializeToString()).run(None, feeds)
-    assert_close(ortnorm.InferenceSession(model).run(None, feeds), want, 1e-5)
+    assert_close(ortnorm.InferenceSession(model, convolutions=False).run(None, feeds), want, 1e-5)
