@@ -27,8 +27,8 @@ void choose_norm_inputs(Trial& trial, const Config& config, const Dims& shape, D
   const Schema& schema = *config.schema;
   const DType statistics_type = trial.any_float();
   // Sometimes at the end of float32's range, where its arithmetic overflows.
-  const bool extreme = schema.inputs[0].role == In::kX && type != DType::kFloat16 &&
-                       config.kind() != Kind::kBatch && trial.one_in(12);
+  const bool extreme =
+      schema.inputs[0].role == In::kX && type != DType::kFloat16 && config.kind() != Kind::kBatch && trial.one_in(12);
   const double size = extreme ? 1e38 : 1;
   const auto data = [&](const Dims& its_shape) {
     const double offset = !extreme && trial.one_in(3) ? 300 : 0;

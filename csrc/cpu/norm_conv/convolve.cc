@@ -79,6 +79,7 @@ class Waves {
 
 void convolve(const Geometry& geometry, const PackedWeights& weights, const Input& input, const Output& output,
               const Loops& loops, const Pool& pool, std::int64_t processors) {
+  if (suits_planes(geometry, loops)) return convolve_planes(geometry, weights, input, output, loops, pool, processors);
   const Tiling tiling(geometry);
   const Cut cut(tiling, loops, processors);
   const Job job{loops, tiling, cut, weights, input, output};

@@ -10,8 +10,7 @@ namespace ortnorm::cpu::conv {
 
 namespace {
 
-// Measured with benchmarks/layers.py, on a core with 32 KB of first-level cache, 512 KB of second and about 8 MB of
-// third.
+// Measured with benchmarks/layers.py, on cores with 32 KB of first-level cache and 512 KB or 1 MB of second.
 
 // The channels that are summed in registers have this many weights for one position and band: half of the first-level
 // cache. Longer sums would also round more.
@@ -19,6 +18,8 @@ constexpr std::int64_t kChunkWeights = 4096;
 constexpr std::int64_t kLongestChunk = 128;
 // Transforming the weights costs about as much as the products of 6 tiles.
 constexpr std::int64_t kWinogradTiles = 96;
+// With no more input and output channels than this together, a block has twice as many.
+constexpr std::int64_t kNarrowChannels = 64;
 constexpr std::int64_t kFewestTiles = 24;
 // A direct block's input stays in the second-level cache.
 constexpr std::int64_t kDirectBytes = 256 << 10;
@@ -27,11 +28,6 @@ constexpr std::int64_t kSharedBytes = 5 << 19;
 constexpr std::int64_t kWaveBytes = 8 << 20;
 // Starting on another piece of a row costs as much as reading this many elements of it.
 constexpr double kRowCost = 128;
-
-// Whether equal tasks keep nine tenths of the processors busy.
-bool balanced(std::int64_t tasks, std::int64_t processors) {
-  return tasks * 10 >= ceil_div(tasks, processors) * processors * 9;
-}
 
 bool shares_slices(const Tiles& depth) { return depth.step == 1 && depth.gap == 1; }
 
@@ -49,13 +45,21 @@ Cut::Cut(const Tiling& tiling, const Loops& loops, std::int64_t processors)
   shared_weights = tiling.winograd() && weight_bytes <= kSharedBytes && all >= 2 * kWinogradTiles;
   const bool transforms = tiling.winograd() && !shared_weights;
   const std::int64_t longest = std::min(kLongestChunk, kChunkWeights / (loops.band * lanes_));
-  chunk = ceil_div(groups, ceil_div(groups * lanes_, transforms && all < kFewestTiles ? longest / 2 : longest));
+  chunk = ceil_div(groups, ceil_div(groups * lanes_, longest));
   bands = ceil_div(output_groups, loops.band);
   const std::int64_t tile_bytes = tiling.input_positions * groups * lanes_ * 4;
   std::int64_t wanted =
       tiling.winograd() ? kWinogradTiles : std::clamp(kDirectBytes / tile_bytes, kWinogradTiles, 8 * kWinogradTiles);
+  if (shared_weights && (groups + output_groups) * lanes_ <= kNarrowChannels) wanted *= 2;
   choose_box(wanted);
   if (balanced(blocks, processors)) return;
+  // Blocks of another size may share out evenly.
+  for (const std::int64_t sixths : {8, 5, 4, 3}) {
+    if (transforms && sixths < 5) break;
+    choose_box(wanted * sixths / 6);
+    if (balanced(blocks, processors)) return;
+  }
+  choose_box(wanted);
   // Smaller blocks cost little where they do not each transform the weights.
   while (tiling.rows == 1 && wanted > kFewestTiles && !balanced(blocks * bands, processors)) {
     wanted = wanted * 3 / 4;

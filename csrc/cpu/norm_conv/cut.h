@@ -26,6 +26,11 @@ inline Range part_of(std::int64_t count, std::int64_t parts, std::int64_t index)
   return {index * size + std::min(index, larger), size + (index < larger ? 1 : 0)};
 }
 
+// Whether equal tasks keep nine tenths of the processors busy.
+inline bool balanced(std::int64_t tasks, std::int64_t processors) {
+  return tasks * 10 >= ceil_div(tasks, processors) * processors * 9;
+}
+
 // A box of tiles, numbered sample by sample, then row-major. Its transformed input is
 // [positions][groups][samples * slices][tiles of a slice] pixels.
 struct Block {

@@ -1,5 +1,6 @@
 #include "cpu/norm_conv/geometry.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace ortnorm::cpu::conv {
@@ -18,6 +19,12 @@ Geometry::Geometry(const ConvPlan& plan)
       pad_mode(plan.config.pad_mode),
       transposed(plan.config.transposed) {
   choose_method(plan.product.rank() == 4);
+}
+
+bool Geometry::pointwise() const {
+  return std::all_of(axes.begin(), axes.end(), [](const Axis& axis) {
+    return axis.kernel == 1 && axis.stride == 1 && axis.upsample == 1 && axis.before == 0 && axis.after == 0;
+  });
 }
 
 void Geometry::choose_method(bool planar) {

@@ -24,6 +24,9 @@ struct Geometry {
     return method == Method::kDirect ? 1 : axes[kHeight].kernel * axes[kWidth].kernel;
   }
 
+  // Whether each output pixel reads the input pixel of the same place, and no other.
+  bool pointwise() const;
+
   std::int64_t samples = 1;
   std::int64_t channels;
   std::int64_t outputs;

@@ -52,15 +52,12 @@ class Reader {
       const Input::Channel& channel = input.channels[std::min(first + lane, job.tiling.geometry.channels - 1)];
       planes_[lane] = channel.data + sample * channel.sample_bytes;
     }
-    if (input.gain.values != nullptr) {
-      map_ = {input.center.at(sample, first), input.gain.at(sample, first), input.offset.at(sample, first),
-              input.activation, input.alpha};
-    }
+    map_ = input.map(sample, first);
   }
 
   // `rows` runs of `width` elements, `stride` apart from element `at` on.
   void read(std::int64_t at, std::int64_t rows, std::int64_t width, std::int64_t stride, float* pixels) const {
-    const auto read = job_.planes(job_.input.type).read;
+    const auto read = planes_of(job_.loops, job_.input.type).read;
     if (width == stride) {
       read(planes_, at, rows * width, pixels);
     } else {

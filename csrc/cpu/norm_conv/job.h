@@ -32,6 +32,12 @@ struct Input {
   PerChannel center, gain, offset;
   Activation activation;
   double alpha;
+
+  // From that channel on.
+  Map map(std::int64_t sample, std::int64_t channel) const {
+    if (gain.values == nullptr) return {};
+    return {center.at(sample, channel), gain.at(sample, channel), offset.at(sample, channel), activation, alpha};
+  }
 };
 
 // y = activation(convolution + offset + residual)
@@ -42,7 +48,26 @@ struct Output {
   PerChannel offset;
   Activation activation;
   double alpha;
+
+  // For those channels, from `at` bytes into y on. `rows` is their number, width and stride.
+  Runs runs(std::int64_t at, std::int64_t sample, Range channels, std::int64_t plane,
+            const std::array<std::int64_t, 3>& rows) const {
+    return {static_cast<char*>(y) + at,
+            residual == nullptr ? nullptr : static_cast<const char*>(residual) + at,
+            offset.at(sample, channels.first),
+            channels.count,
+            plane,
+            rows[0],
+            rows[1],
+            rows[2],
+            activation,
+            alpha};
+  }
 };
+
+inline const Planes& planes_of(const Loops& loops, DType type) {
+  return type == DType::kFloat16 ? loops.float16 : loops.float32;
+}
 
 struct Job {
   const Loops& loops;
@@ -52,7 +77,6 @@ struct Job {
   const Input& input;
   const Output& output;
 
-  const Planes& planes(DType type) const { return type == DType::kFloat16 ? loops.float16 : loops.float32; }
   const Transforms& transforms() const { return loops.transforms[static_cast<int>(tiling.geometry.method)]; }
 };
 
@@ -87,6 +111,11 @@ void make_outputs(const Job& job, const Block& block, Range bands, const float* 
 // Only the products, of one row of positions.
 void multiply_row(const Job& job, const Block& block, std::int64_t band, std::int64_t row, const float* inputs,
                   const float* shared, float* products);
+
+// The other way to run a 1x1 convolution, with vectors along the planes.
+bool suits_planes(const Geometry& geometry, const Loops& loops);
+void convolve_planes(const Geometry& geometry, const PackedWeights& weights, const Input& input, const Output& output,
+                     const Loops& loops, const Pool& pool, std::int64_t processors);
 
 // `processors` is the most threads that the pool is likely to have.
 void convolve(const Geometry& geometry, const PackedWeights& weights, const Input& input, const Output& output,

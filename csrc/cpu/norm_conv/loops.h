@@ -68,9 +68,10 @@ struct Transforms {
   void (*input)(const Window& window, float* room, float* positions, std::int64_t stride);
   // One row of positions for `count` kernels, each its taps' pixels in order.
   void (*weights)(const float* taps, std::int64_t count, std::int64_t row, float* positions, std::int64_t stride);
-  // For so few tiles that storing transformed weights would cost more than making them again: `rows` rows of positions
-  // from `first_row` on, where b is the packed weights.
+  // For up to `few_tiles`, where storing transformed weights would cost more than making them again: `rows` rows of
+  // positions from `first_row` on, where b is the packed weights.
   void (*multiply)(Product& product, std::int64_t first_row, std::int64_t rows);
+  std::int64_t few_tiles;
   // A row of tiles into rows of pixels that start `width` apart. Each may overrun by less than a tile.
   void (*output)(const float* positions, std::int64_t stride, std::int64_t tiles, float* room, float* pixels,
                  std::int64_t width);
@@ -102,17 +103,46 @@ struct Runs {
   double alpha;
 };
 
+// `count` elements of each channel's plane, mapped, into rows that are `stride` apart. It may write up to a vector too
+// much.
+struct Copy {
+  const void* const* planes;
+  std::int64_t channels;
+  std::int64_t count;
+  Map map;  // none if it has no gain
+  float* to;
+  std::int64_t stride;
+};
+
+// For a slice of output channels: y[output][i] = sum over channels of w[channel][output] * x[channel][i]
+struct PlanarProduct {
+  const float* x;
+  std::int64_t x_stride;
+  std::int64_t channels;  // a multiple of kPlanarTurn
+  std::int64_t vectors;
+  const float* w;
+  std::int64_t w_stride;
+  float* y;
+  std::int64_t y_stride;
+  Lookahead ahead;
+};
+inline constexpr std::int64_t kPlanarTurn = 4;
+
 // Between planes of one element type and pixels.
 struct Planes {
   // `count` elements from `at` on, of each channel's plane. It may write up to a group of pixels too many.
   void (*read)(const void* const* planes, std::int64_t at, std::int64_t count, float* pixels);
   // It may read up to a group of pixels too many. `room` takes two groups more than it is given.
   void (*write)(const float* pixels, float* room, const Runs& runs);
+  // These two keep channels apart. `finish` is `write` for sums that lie in rows, `stride` apart.
+  void (*copy)(const Copy& copy);
+  void (*finish)(const float* sums, std::int64_t stride, const Runs& runs);
 };
 
 struct Loops {
   std::int64_t lanes;
-  std::int64_t band;  // the most groups of output channels that a product makes
+  std::int64_t band;   // the most groups of output channels that a product makes
+  std::int64_t slice;  // the output channels that a planar product makes
   Planes float32;
   Planes float16;
   void (*map)(float* pixels, std::int64_t count, const Map& map);
@@ -121,6 +151,7 @@ struct Loops {
   // to[i * step] = from[i], in pixels
   void (*scatter)(const float* from, std::int64_t count, float* to, std::int64_t step);
   void (*multiply)(Product& product);
+  void (*multiply_planar)(PlanarProduct& product);
   Transforms transforms[static_cast<int>(Method::kDirect)];
 };
 

@@ -2,6 +2,7 @@
 
 #include "cpu/norm_conv/multiply.h"
 #include "cpu/norm_conv/pixels.h"
+#include "cpu/norm_conv/planar.h"
 #include "cpu/norm_conv/winograd.h"
 
 namespace ortnorm::cpu {
@@ -13,14 +14,19 @@ constexpr conv::Transforms kSquare = Nested<Filter<Points, 3>, Filter<Points, 3>
 template <int Taps>
 constexpr conv::Transforms kRow = Nested<NoFilter, Filter<EightPoints, Taps>>::kTransforms;
 
+template <class T>
+constexpr conv::Planes kPlanes = {read_planes<T>, write_planes<T>, copy_planes<T>, finish_planes<T>};
+
 constexpr conv::Loops kConvLoops = {kLanes<float>,
                                     kBand,
-                                    {read_planes<float>, write_planes<float>},
-                                    {read_planes<Half>, write_planes<Half>},
+                                    kSlice,
+                                    kPlanes<float>,
+                                    kPlanes<Half>,
                                     map_pixels,
                                     gather_pixels,
                                     scatter_pixels,
                                     multiply,
+                                    multiply_planar,
                                     {kSquare<SixPoints>, kSquare<FivePoints>, kRow<3>, kRow<5>, kRow<7>}};
 
 }  // namespace

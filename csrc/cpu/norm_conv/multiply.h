@@ -21,6 +21,8 @@ constexpr int kSums = 12, kBand = 4;
 constexpr int kSums = 12, kBand = 2;
 #endif
 constexpr Index kLine = 64;
+// Lines of the next block that are fetched for each group of channels: about one for every hundred multiply-adds.
+constexpr int kFetches = kLanes<float> == 16 ? 4 : 1;
 
 // Given the choice of three encodings, GCC moves sums between registers until one spills.
 ORTNORM_INLINE void add_product(Floats& sum, Floats a, Floats b) {
@@ -33,12 +35,18 @@ ORTNORM_INLINE void add_product(Floats& sum, Floats a, Floats b) {
 #endif
 }
 
-// The start of the next `bytes` to fetch, or null if it is not time for them.
-ORTNORM_INLINE const char* next_piece(conv::Lookahead& ahead, Index work, Index bytes) {
-  if (ahead.next == ahead.end || (ahead.credit += work * ahead.rate) <= 0) return nullptr;
+struct Piece {
+  const char* begin;
+  Index bytes;
+};
+
+// Up to `bytes` to fetch in the course of that much work, or no bytes at `idle` if it is not time for them.
+ORTNORM_INLINE Piece next_piece(conv::Lookahead& ahead, Index work, Index bytes, const float* idle) {
+  if (ahead.next == ahead.end || (ahead.credit += work * ahead.rate) <= 0)
+    return {reinterpret_cast<const char*>(idle), 0};
   conv::Span& span = *ahead.next;
-  const char* piece = displaced(span.begin, ahead.done);
-  ahead.credit -= least(span.bytes - ahead.done, bytes) << 16;
+  const Piece piece{displaced(span.begin, ahead.done), least(span.bytes - ahead.done, bytes)};
+  ahead.credit -= piece.bytes << 16;
   ahead.done += bytes;
   if (ahead.done >= span.bytes) {
     ahead.done = 0;
@@ -58,11 +66,11 @@ __attribute__((noinline)) void multiply_passes(conv::Product& product, const flo
   const Index groups = product.groups;
   const char* weights = product.upcoming;
   const Index weights_step = product.upcoming_rate * Tiles >> 8;
+  const Index share = 65536 / (groups * kFetches);  // of a piece, in 65,536ths
   for (; passes > 0; --passes, a += Tiles * kPixel, c += Tiles * kPixel) {
     const Index ahead = passes > 1 ? Tiles * kBytes : last_ahead;
-    const char* data = next_piece(*product.data, Tiles * Band * groups * kPixel, groups * kLine);
-    const Index data_step = data != nullptr ? kLine : 0;
-    if (data == nullptr) data = reinterpret_cast<const char*>(b);
+    auto [data, bytes] = next_piece(*product.data, Tiles * Band * groups * kPixel, groups * kFetches * kLine, b);
+    const Index data_step = bytes * share >> 16;
     Floats sums[Band][Tiles];
     unrolled<Band * Tiles>([&](auto i) ORTNORM_LAMBDA { sums[i / Tiles][i % Tiles] = Floats{}; });
     unrolled<Band>([&](auto k) ORTNORM_LAMBDA {
@@ -76,9 +84,8 @@ __attribute__((noinline)) void multiply_passes(conv::Product& product, const flo
           [&](auto line) ORTNORM_LAMBDA { __builtin_prefetch(displaced(x, ahead + line * kLine)); });
       prefetch(weights, 0);
       prefetch(weights, kLine);
-      prefetch(data, 0);
+      for (int line = 0; line < kFetches; ++line, data = displaced(data, data_step)) prefetch(data, 0);
       weights = displaced(weights, weights_step);
-      data = displaced(data, data_step);
 #pragma GCC unroll 8
       for (Index lane = 0; lane < kPixel; ++lane) {
         const auto input = [&](int tile) ORTNORM_LAMBDA { return splat(x[tile * kPixel + lane]); };

@@ -53,17 +53,9 @@ class Writer {
       const std::int64_t rows = std::min(count * height_, box_[kHeight].count - first * height_);
       const std::int64_t at = (corner + first * height_ * sizes_[kWidth]) * element_;
       const bool whole = width_ == sizes_[kWidth];
-      const Runs runs{static_cast<char*>(output.y) + at,
-                      output.residual == nullptr ? nullptr : static_cast<const char*>(output.residual) + at,
-                      output.offset.at(sample, group * lanes_),
-                      std::min(lanes_, outputs - group * lanes_),
-                      plane,
-                      whole ? 1 : rows,
-                      whole ? rows * width_ : width_,
-                      sizes_[kWidth],
-                      output.activation,
-                      output.alpha};
-      job_.planes(output.type).write(assembled ? from : pixels, room, runs);
+      const Runs runs = output.runs(at, sample, {group * lanes_, std::min(lanes_, outputs - group * lanes_)}, plane,
+                                    {whole ? 1 : rows, whole ? rows * width_ : width_, sizes_[kWidth]});
+      planes_of(job_.loops, output.type).write(assembled ? from : pixels, room, runs);
     }
   }
 

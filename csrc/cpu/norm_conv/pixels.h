@@ -37,26 +37,18 @@ inline void map_pixels(float* pixels, Index count, const conv::Map& map) {
 }
 
 template <class T>
-void write_planes(const float* pixels, float* room, const conv::Runs& given) {
+void finish_planes(const float* sums, Index stride, const conv::Runs& given) {
   const conv::Runs runs = given;  // a copy, which the stores below cannot alias
-  const Index count = runs.rows * runs.width;
-  const Index pitch = ((count + kSide - 1) / kSide | 1) * kSide;  // an odd number of vectors spreads over the cache
-  const Floats offset = load(runs.offset);
-  for (Index first = 0; first < count; first += kSide) {
-    Floats rows[kSide];
-    unrolled<kSide>([&](auto i) ORTNORM_LAMBDA { rows[i] = load(pixels + (first + i) * kSide) + offset; });
-    transpose(rows);
-    unrolled<kSide>([&](auto i) ORTNORM_LAMBDA { store(room + i * pitch + first, rows[i]); });
-  }
   with_activation<float>(runs.activation, runs.alpha, [&](auto activate, auto) ORTNORM_LAMBDA {
     for (Index channel = 0; channel < runs.channels; ++channel) {
+      const Floats offset = splat(runs.offset[channel]);
       for (Index row = 0; row < runs.rows; ++row) {
         const Index at = channel * runs.channel_stride + row * runs.row_stride;
-        const float* x = room + channel * pitch + row * runs.width;
+        const float* x = sums + channel * stride + row * runs.width;
         T* y = static_cast<T*>(runs.y) + at;
         const T* residual = runs.residual ? static_cast<const T*>(runs.residual) + at : nullptr;
-        const auto alone = [x](auto place) ORTNORM_LAMBDA { return place(x); };
-        const auto added = [=](auto place) ORTNORM_LAMBDA { return place(x) + place(residual); };
+        const auto alone = [=](auto place) ORTNORM_LAMBDA { return place(x) + offset; };
+        const auto added = [=](auto place) ORTNORM_LAMBDA { return place(x) + offset + place(residual); };
         if (const Part part{runs.width}; runs.width < kSide) {
           store_part(y, runs.width, activate(residual ? added(part) : alone(part)));
         } else if (residual) {
@@ -67,6 +59,19 @@ void write_planes(const float* pixels, float* room, const conv::Runs& given) {
       }
     }
   });
+}
+
+template <class T>
+void write_planes(const float* pixels, float* room, const conv::Runs& runs) {
+  const Index count = runs.rows * runs.width;
+  const Index pitch = ((count + kSide - 1) / kSide | 1) * kSide;  // an odd number of vectors spreads over the cache
+  for (Index first = 0; first < count; first += kSide) {
+    Floats rows[kSide];
+    unrolled<kSide>([&](auto i) ORTNORM_LAMBDA { rows[i] = load(pixels + (first + i) * kSide); });
+    transpose(rows);
+    unrolled<kSide>([&](auto i) ORTNORM_LAMBDA { store(room + i * pitch + first, rows[i]); });
+  }
+  finish_planes<T>(room, pitch, runs);
 }
 
 inline void gather_pixels(const float* from, const Index* columns, Index count, float* to) {

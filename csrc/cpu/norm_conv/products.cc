@@ -9,9 +9,6 @@
 namespace ortnorm::cpu::conv {
 namespace {
 
-// Up to this many tiles, weights are transformed in registers for each one.
-constexpr std::int64_t kFewTiles = 3;
-
 // A step is one chunk of channels of one term, for one band.
 struct Steps {
   explicit Steps(const Job& its_job) : job(its_job) {}
@@ -115,7 +112,7 @@ class Multiplier {
                     reinterpret_cast<const char*>(upcoming),
                     ceil_div(floats * 4 * 256, rows.count * tiling_.columns * block_.count() * chunk.count),
                     &data_};
-    if (tiling_.winograd() && block_.count() <= kFewTiles) {
+    if (tiling_.winograd() && block_.count() <= job_.transforms().few_tiles) {
       return job_.transforms().multiply(product, rows.first, rows.count);
     }
     for (std::int64_t row = rows.first; row < rows.end(); ++row, product.a = product.next_a) {

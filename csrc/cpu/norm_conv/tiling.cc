@@ -38,14 +38,9 @@ Tiles winograd_tiles(const Axis& axis, std::int64_t window, std::vector<Link>& l
   return {outputs, window, 1, -axis.before, outputs, ceil_div(axis.output, outputs)};
 }
 
-bool is_pointwise(const Axis& axis) {
-  return axis.kernel == 1 && axis.stride == 1 && axis.upsample == 1 && axis.before == 0 && axis.after == 0;
-}
-
 }  // namespace
 
-Tiling::Tiling(const Geometry& given)
-    : geometry(given), pointwise(std::all_of(given.axes.begin(), given.axes.end(), is_pointwise)) {
+Tiling::Tiling(const Geometry& given) : geometry(given), pointwise(given.pointwise()) {
   auto& axes = geometry.axes;
   const Method method = geometry.method;
   if (pointwise) {

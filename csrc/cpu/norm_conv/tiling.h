@@ -39,7 +39,7 @@ struct Tiling {
   bool winograd() const { return geometry.method != Method::kDirect; }
 
   Geometry geometry;  // a pointwise convolution's planes are one row
-  bool pointwise;     // each tile's window is the input pixel of the same place
+  bool pointwise;
   std::array<Tiles, 3> tiles;
   // A term stands for rows * columns products, on consecutive positions.
   std::int64_t rows = 1;

@@ -9,8 +9,7 @@
 // The divisors are applied to the products. The points are dyadic, so all other constants are exact.
 #pragma once
 
-#include "cpu/norm_conv/loops.h"
-#include "cpu/simd/transpose.h"
+#include "cpu/norm_conv/multiply.h"
 
 namespace ortnorm::cpu::ORTNORM_ISA {
 
@@ -147,6 +146,9 @@ struct Nested {
   static constexpr Index kPixel = kLanes<float>;
   static constexpr Index kKernel = Down::kTaps * Along::kTaps * kPixel;
 
+  // The tiles whose row of sums leaves enough registers to transform weights in.
+  static constexpr int kMost = kSums == 24 ? kSums / Along::kPositions : 1;
+
   // Each column is filtered once, though two tiles share it.
   static void input(const conv::Window& window, float* room, float* positions, Index stride) {
     const Index tiles = window.tiles;
@@ -195,27 +197,34 @@ struct Nested {
     });
   }
 
-  // The same sums as multiply() makes, in the same order. One tile at a time, since its row of sums fills the
-  // registers.
-  template <int Row>
-  static void multiply_row(conv::Product& product, const float* taps, const float* a, float* c) {
+  // The same sums as multiply() makes, in the same order, for one row of positions and one group of outputs.
+  template <int Row, int Tiles>
+  __attribute__((noinline)) static void multiply_row(conv::Product& product, const float* taps, const float* a,
+                                                     float* c) {
+    constexpr int kColumns = Along::kPositions;
     const Index a_step = product.a_step;
     const Index kernel_step = product.band * kKernel;
-    const Index upcoming_step = product.upcoming_rate * Along::kPositions / (product.band * kPixel) >> 8;
+    const Index upcoming_step = product.upcoming_rate * kColumns * Tiles / (product.band * kPixel) >> 8;
     const char* upcoming = product.upcoming;
-    Floats sums[Along::kPositions] = {};
+    Floats sums[kColumns][Tiles];
+    unrolled<kColumns * Tiles>([&](auto i) ORTNORM_LAMBDA { sums[i / Tiles][i % Tiles] = Floats{}; });
     for (Index group = 0; group < product.groups; ++group, a += product.a_stride) {
       for (Index lane = 0; lane < kPixel; ++lane, taps += kernel_step) {
         prefetch(upcoming, 0);
+        if (Tiles > 1) prefetch(upcoming, kLine);
         upcoming = displaced(upcoming, upcoming_step);
-        weights_row<Row>(taps, [&](int j, Floats weight)
-                                   ORTNORM_LAMBDA { sums[j] = mul_add(splat(a[j * a_step + lane]), weight, sums[j]); });
+        weights_row<Row>(taps, [&](int j, Floats weight) ORTNORM_LAMBDA {
+          const float* x = a + j * a_step + lane;
+          unrolled<Tiles>([&](auto i)
+                              ORTNORM_LAMBDA { sums[j][i] = mul_add(splat(x[i * kPixel]), weight, sums[j][i]); });
+        });
       }
     }
     product.upcoming = upcoming;
-    unrolled<Along::kPositions>([&](auto j) ORTNORM_LAMBDA {
-      float* to = c + j * product.c_step;
-      store(to, product.accumulate ? load(to) + sums[j] : sums[j]);
+    unrolled<kColumns * Tiles>([&](auto i) ORTNORM_LAMBDA {
+      float* to = c + i / Tiles * product.c_step + i % Tiles * kPixel;
+      const Floats sum = sums[i / Tiles][i % Tiles];
+      store(to, product.accumulate ? load(to) + sum : sum);
     });
   }
 
@@ -224,9 +233,13 @@ struct Nested {
       unrolled<Down::kPositions>([&](auto row) ORTNORM_LAMBDA {
         if (row < first_row || row >= first_row + rows) return;
         const Index position = (row - first_row) * Along::kPositions;
-        for (Index tile = 0; tile < product.tiles; ++tile) {
-          multiply_row<row>(product, product.b + group * kKernel, product.a + position * product.a_step + tile * kPixel,
-                            product.c + position * product.c_step + group * product.c_stride + tile * kPixel);
+        const float* a = product.a + position * product.a_step;
+        float* c = product.c + position * product.c_step + group * product.c_stride;
+        for (Index tile = 0; tile < product.tiles; tile += kMost) {
+          unrolled<kMost>([&](auto less) ORTNORM_LAMBDA {
+            if (least(product.tiles - tile, Index{kMost}) != less + 1) return;
+            multiply_row<row, less + 1>(product, product.b + group * kKernel, a + tile * kPixel, c + tile * kPixel);
+          });
         }
       });
     }
@@ -252,7 +265,7 @@ struct Nested {
     }
   }
 
-  static constexpr conv::Transforms kTransforms = {input, weights, multiply, output};
+  static constexpr conv::Transforms kTransforms = {input, weights, multiply, kMost > 3 ? 16 : 3, output};
 };
 
 }  // namespace ortnorm::cpu::ORTNORM_ISA

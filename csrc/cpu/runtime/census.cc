@@ -6,12 +6,15 @@
 namespace ortnorm::cpu {
 namespace {
 
+constexpr std::uint64_t kProbeEvery = 16;
+
 std::atomic<std::uint64_t> serials{0};
 thread_local std::uint64_t counted_in = 0;
 
 }  // namespace
 
-Census::Count::Count(Census& census, const Pool& pool) : census_(census), pool_(pool), serial_(++serials) {}
+Census::Count::Count(Census& census, const Pool& pool)
+    : census_(census), pool_(pool), serial_(++serials), run_(census.runs_++) {}
 
 Census::Count::~Count() {
   const std::int64_t seen = std::max<std::int64_t>(seen_, 1);
@@ -36,7 +39,8 @@ std::int64_t Census::Count::threads() const {
   if (pool_.run == nullptr) return 1;
   if (pool_.threads != 0) return pool_.threads;
   const std::int64_t most = census_.most_;
-  return most == 0 ? machine : std::min(2 * most, machine);
+  const bool probes = run_ < 3 || run_ % kProbeEvery == 0;
+  return most == 0 ? machine : std::min(probes ? 2 * most : most, machine);
 }
 
 }  // namespace ortnorm::cpu

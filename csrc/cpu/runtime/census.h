@@ -21,19 +21,21 @@ class Census {
 
     // The host's, counting.
     Pool pool();
-    // How many threads to cut for. Unless the pool says: at first the machine's, and then twice the most that were
-    // seen, so that more can show.
+    // How many threads to cut for. Unless the pool says: at first the machine's, and then the most that were seen.
+    // Now and then it is twice that, so that more can show.
     std::int64_t threads() const;
 
    private:
     Census& census_;
     const Pool& pool_;
     std::uint64_t serial_;
+    std::uint64_t run_;
     std::atomic<std::int64_t> seen_{0};
   };
 
  private:
   std::atomic<std::int64_t> most_{0};
+  std::atomic<std::uint64_t> runs_{0};
 };
 
 }  // namespace ortnorm::cpu
