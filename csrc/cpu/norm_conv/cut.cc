@@ -82,7 +82,8 @@ void Cut::choose_box(std::int64_t wanted) {
   const auto halo = [&](int axis, std::int64_t count) {
     const Tiles& along = tiles[axis];
     if (axis == kDepth && !shares_slices(along)) return 1.0;
-    return static_cast<double>((count - 1) * along.step + (along.window - 1) * along.gap + 1) / (count * along.step);
+    return static_cast<double>((count - 1) * along.step + (along.window - 1) * along.gap + 1) /
+           static_cast<double>(count * along.step);
   };
   double best = HUGE_VAL;
   for (std::int64_t depth = 1; depth <= wanted; depth *= 2) {
@@ -99,10 +100,10 @@ void Cut::choose_box(std::int64_t wanted) {
       fit(kHeight, std::max<std::int64_t>(room / depth, 1));
       fit(kDepth, room);
       cut[0] = parts(samples, tiles[kDepth].window == 1 && cut[1] == 1 ? room : 1);
-      const double ends = cut[3] == 1 ? 1 : 1 + kRowCost / (box[kWidth] * tiles[kWidth].step);
+      const double ends = cut[3] == 1 ? 1 : 1 + kRowCost / static_cast<double>(box[kWidth] * tiles[kWidth].step);
       const double count = static_cast<double>(ceil_div(samples, cut[0]) * box[0] * box[1] * box[2]);
-      const double cost =
-          halo(kDepth, box[0]) * halo(kHeight, box[1]) * halo(kWidth, box[2]) * ends * std::max(1.0, wanted / count);
+      const double cost = halo(kDepth, box[0]) * halo(kHeight, box[1]) * halo(kWidth, box[2]) * ends *
+                          std::max(1.0, static_cast<double>(wanted) / count);
       if (cost < best) {
         best = cost;
         parts_ = cut;

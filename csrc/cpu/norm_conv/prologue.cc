@@ -125,7 +125,7 @@ void Prologue::rescue(std::vector<Standard>& sets) {
 }
 
 void Prologue::add_channels(const void* data, std::int64_t channels) {
-  const std::int64_t plane = plan_.spatial() * size_of(input_.type);
+  const std::int64_t plane = data == nullptr ? 0 : plan_.spatial() * size_of(input_.type);  // null if empty
   for (std::int64_t channel = 0; channel < channels; ++channel) {
     input_.channels.push_back({static_cast<const char*>(data) + channel * plane, channels * plane});
   }

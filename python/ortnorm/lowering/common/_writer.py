@@ -60,8 +60,8 @@ class Writer(Protocol[T]):
     def split_axis(self, x: T, rank: int, axis: int, groups: int) -> T:
         """[..., C, ...] as [..., groups, C / groups, ...]."""
 
-    def merge_axes(self, x: T, rank: int, axis: int, like: T, is_last: bool) -> T:
-        """Undoes `split_axis(like, rank, axis, ...)`. With `is_last`, the result may be an output of the op."""
+    def merge_axes(self, x: T, rank: int, axis: int, like: T) -> T:
+        """Undoes `split_axis(like, rank, axis, ...)`."""
 
     def collapse(self, x: T, first: int, second: int | None) -> T:
         """A tensor of unknown rank as rank 3.
