@@ -125,7 +125,10 @@ Expected reference_norm(const NormPlan& plan) {
     want[Out::kY].push_back(
         activate(config.activation, config.alpha, y * weight(plan.in.mod_scale, 1) + weight(plan.in.mod_bias, 0)));
   }
-  return want;
+  if (!plan.narrow) return want;
+  Expected others = reference_norm(*plan.narrow);  // A parameter widens Y alone.
+  others[Out::kY] = want[Out::kY];
+  return others;
 }
 
 }  // namespace ortnorm::test

@@ -31,7 +31,6 @@ BATCH = {**X, **dict.fromkeys(("scale", "bias", "mean", "var"), ones(6))}
         ("InstanceNorm", {**X, "bias": ones(6, dtype=np.int32)}, {}, "bias has type int32"),
         ("InstanceNorm", {**X, "skip": ones(5)}, {}, r"skip has shape \[5\].*broadcast"),
         ("InstanceNorm", {**X, "mod_scale": ones(4)}, {}, "mod_scale has shape.*batch and channel axes only"),
-        ("InstanceNorm", {"X": ones(*[1] * 33)}, {}, "X has rank 33.*at most 32"),
         ("ConcatGroupNorm", {**X, "more": [ones(2, 6, 5)]}, {"num_groups": 2}, r"a joined input has shape \[2,6,5\]"),
         ("LayerNorm", X, {"axis": 3}, r"axis is 3.*\[-3, 2\]"),
         ("LayerNorm", X, {"stash_type": 7}, "stash_type is 7"),
@@ -44,6 +43,12 @@ BATCH = {**X, **dict.fromkeys(("scale", "bias", "mean", "var"), ones(6))}
 def test_message(op, inputs, options, message):
     with pytest.raises(Exception, match=f"{op}: {message}"):
         run_op(op, inputs, **options)
+
+
+@pytest.mark.skipif(np.__version__ < "2", reason="this NumPy has no array of rank 33")
+def test_a_rank_past_the_limit():
+    with pytest.raises(Exception, match=r"InstanceNorm: X has rank 33.*at most 32"):
+        run_op("InstanceNorm", {"X": ones(*[1] * 33)})
 
 
 def test_the_session_survives():

@@ -1,7 +1,7 @@
 """ONNX's own node tests for our operators, expanded forms included."""
 
 import functools
-import importlib
+import importlib.util
 import warnings
 
 import numpy as np
@@ -15,8 +15,10 @@ from support.nodes import RUNTIME, load
 
 _MODULES = (
     "batch_normalization",
+    "batchnorm",  # as older versions of onnx name it
     "groupnormalization",
     "instance_normalization",
+    "instancenorm",
     "layernormalization",
     "rmsnormalization",
     "pow",
@@ -30,7 +32,8 @@ def cases():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         for name in _MODULES:
-            importlib.import_module(f"{node_cases.__name__}.{name}")
+            if importlib.util.find_spec(module := f"{node_cases.__name__}.{name}"):
+                importlib.import_module(module)
     return {case.name: case for case in node_cases._NodeTestCases}
 
 
