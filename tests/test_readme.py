@@ -21,7 +21,7 @@ def test_the_readme_s_python(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
     exec("\n".join(snippets("README.md")), names)
-    assert [node.op_type for node in onnx.load("unet.opt.onnx").graph.node].count("GroupNorm") == 2
+    assert [node.op_type for node in onnx.load("unet.opt.onnx").graph.node].count("GroupNormConv") == 2
     stored = np.load(case.with_suffix(".npz"))
     feeds = {value.name: stored[f"0/in/{value.name}"] for value in names["session"].get_inputs()}
     np.testing.assert_allclose(names["session"].run(None, feeds)[0], stored["0/out/0"], atol=1e-5)

@@ -8,6 +8,7 @@ import pytest
 
 from ortnorm.fusion import scan
 from support.fusion import assert_close, random_feeds, rewrite, session
+from support.nodes import RUNTIME
 
 REPORTS = Path(__file__).parents[1] / "cases/reports"
 
@@ -20,6 +21,8 @@ def test_scan_names_the_optimizers_that_make_the_original_right(name):
     report = scan(model)
     assert len(report.warnings) == len(rewrite(original).report.warnings) == 1
     assert ir.to_proto(model) == before
+    if RUNTIME < (1, 21) and name == "fuse_skip_ln_axis1":
+        pytest.skip("this onnxruntime's LayerNormalization does not broadcast its scale")
     feeds = random_feeds(original)
     got = session(original, disabled=report.disabled_optimizers).run(None, feeds)
     assert_close(got, session(original, optimize=False).run(None, feeds), 1e-5)

@@ -27,7 +27,9 @@ def test_every_pair_of_types(base):
 def test_broadcasting(shapes):
     rng = np.random.default_rng(0)
     x, y = (np.asarray(rng.uniform(0.5, 3, shape)) for shape in shapes.input_shapes)
-    np.testing.assert_allclose(ortnorm.pow(x, y), x**y, rtol=1e-15, strict=True)
+    got, want = ortnorm.pow(x, y), np.asarray(x**y)
+    assert (got.shape, got.dtype) == (want.shape, want.dtype)
+    np.testing.assert_allclose(got, want, rtol=1e-15)
 
 
 def test_tasks_that_start_inside_a_run():

@@ -30,7 +30,7 @@ def executed(model, feeds, options, folder):
     loaded = session(model, options)
     loaded.run(None, feeds)
     events = json.loads(Path(loaded.end_profiling()).read_text())
-    return sorted(event["args"]["op_name"] for event in events if event["cat"] == "Node")
+    return sorted(event["args"]["op_name"] for event in events if event["name"].endswith("_kernel_time"))
 
 
 @pytest.mark.parametrize("level", ["ORT_DISABLE_ALL", "ORT_ENABLE_ALL"])

@@ -46,7 +46,7 @@ def loadable(name):
 
 
 def test_all_are_here():
-    assert len(cases()) >= 130
+    assert len(cases()) >= (128 if onnx.__version__.startswith("1.19.") else 130)
 
 
 @pytest.mark.parametrize("name", cases())

@@ -44,6 +44,8 @@ def plain(text, **constants):
 @pytest.mark.parametrize("name", [f"exports/{name}" for name in EXPORTS] + [f"reports/{name}" for name in REPORTS])
 def test_a_case_that_stock_gets_right_stays_right(name, host):
     path, tolerance = CASES / f"{name}.onnx", (EXPORTS | REPORTS)[name.split("/")[1]]["tolerance"]
+    if RUNTIME < (1, 27) and name == "reports/bn_rank1":
+        pytest.skip("this onnxruntime may crash on a BatchNormalization of rank 1")
     try:
         assert_gives_stored_outputs(session(onnx.load(path)), path, tolerance)
     except Exception:

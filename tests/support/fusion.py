@@ -130,7 +130,7 @@ def check(original: onnx.ModelProto, tolerance: float = 1e-5, *, want=None, conv
     result = rewrite(original, convolutions)
     if want is None:
         want = session(original, optimize=False).run(None, feeds)
-    for plugin in (False, True):
+    for plugin in (True, False):
         got = session(result.model, plugin=plugin, disabled=result.report.disabled_optimizers).run(None, feeds)
         assert_close(got, want, tolerance)
     try:

@@ -31,9 +31,9 @@ INFERRED = frozenset(
     Acos Acosh AffineGrid ArgMax ArgMin Asin Asinh Atan Atanh Bernoulli BitShift BitwiseAnd BitwiseNot BitwiseOr
     BitwiseXor BlackmanWindow CenterCropPad Col2Im Compress Cosh DFT DeformConv DepthToSpace DequantizeLinear Det
     Dropout DynamicQuantizeLinear EyeLike GRU GatherElements GatherND GridSample HammingWindow HannWindow Hardmax LSTM
-    MaxRoiPool MaxUnpool MelWeightMatrix Multinomial NegativeLogLikelihoodLoss NonMaxSuppression OneHot QLinearConv
+    MaxRoiPool MelWeightMatrix Multinomial NegativeLogLikelihoodLoss NonMaxSuppression OneHot QLinearConv
     QLinearMatMul QuantizeLinear RNN RandomNormal RandomNormalLike RandomUniform RandomUniformLike ReverseSequence
-    RoiAlign RotaryEmbedding STFT Scatter Shrink Sinh SoftmaxCrossEntropyLoss SpaceToDepth TensorScatter
+    RoiAlign RotaryEmbedding Scatter Shrink Sinh SoftmaxCrossEntropyLoss SpaceToDepth TensorScatter
     ThresholdedRelu TopK Unique
     """.split()  # noqa: SIM905
 )
@@ -137,7 +137,7 @@ def infer(node: ir.Node, call: Call, opset: int) -> Sequence[Fact]:
         if fact is None or fact.dtype is None:
             continue
         dims = None
-        if fact.shape is not None:
+        if fact.shape is not None and node.op_type in INFERRED:  # Shapes crash older inference of some others.
             dims = [s if isinstance(s, int) else names.setdefault(s, f"s{len(names)}") for s in call.shape(index)]
         types[f"i{index}"] = onnx.helper.make_tensor_type_proto(fact.dtype, dims)
         if (array := call.stored(index)) is not None:
