@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import onnx_ir as ir
 
-from ortnorm._graph._walk import Scope
+from ortnorm._graph._walk import Scope, nested
 
 # What converters write for "any size". Two of these are not the same size.
 _PLACEHOLDERS = frozenset(("", "?", "*", "-1", "none", "null", "unk", "unknown", "dynamic"))
@@ -25,8 +25,7 @@ class Names:
     def __init__(self, scope: Scope) -> None:
         self._taken: set[str | None] = set()
         self._counts: Counter[str] = Counter()
-        graphs: list[Scope] = [scope, *scope.subgraphs()]
-        for graph in graphs:
+        for graph in nested(scope):
             self._taken.update(value.name for value in graph.inputs)
             if isinstance(graph, ir.Graph):
                 self._taken.update(graph.initializers)

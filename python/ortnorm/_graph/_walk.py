@@ -44,6 +44,14 @@ def walk(graph: ir.Graph, path: str = "") -> Iterator[tuple[ir.Node, str]]:
             yield from walk(body, f"{path}/{node.name or node.op_type}.{name}".removeprefix("/"))
 
 
+def nested(scope: Scope) -> list[Scope]:
+    """`scope` and all its subgraphs. It takes a fraction of the time of onnx-ir's own."""
+    found = [scope]
+    for graph in found:
+        found += [body for node in graph for _, body in subgraphs(node)]
+    return found
+
+
 def scopes(model: ir.Model) -> list[Scope]:
     """The main graph and the user's functions."""
     return [model.graph, *(function for function in model.functions.values() if function.domain != DOMAIN)]

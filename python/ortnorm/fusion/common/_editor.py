@@ -9,13 +9,15 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ortnorm._graph import Names, dimension_names, raise_ir_version, subgraphs
+from ortnorm._graph import Names, dimension_names, nested, raise_ir_version, subgraphs
 from ortnorm._ops import DOMAIN, OPS, VERSION
 from ortnorm.dims import PROVED_RANK, Fact, Shape, Size, tensor_fact
 from ortnorm.fusion.common._constants import Array
 from ortnorm.fusion.common._view import View, is_used, operand, optional_operand
 
 _MAX_HOISTED = 64  # Nodes. Room for the projection of a time embedding; it keeps each search constant in time.
+# The only lists in our nodes. onnx-ir is slow to find their type by itself.
+_INTEGER_LISTS: dict[type, ir.AttributeType] = {list: ir.AttributeType.INTS, tuple: ir.AttributeType.INTS}
 
 
 @dataclass
@@ -39,7 +41,7 @@ class Editor:
         # Sort keys. Between any two there is room for more, so inserting never renumbers.
         self._order: dict[ir.Node, tuple[int, ...]] = {}
         self._unique = Names(model.graph).unique
-        for graph in model.graphs():
+        for graph in nested(model.graph):
             for index, node in enumerate(graph):
                 self._order[node] = (index,)
         self._labels: dict[Size, str] = {}
@@ -165,7 +167,10 @@ class Editor:
             domain,
             op,
             inputs,
-            ir.convenience.convert_attributes(attributes),
+            [
+                ir.convenience.convert_attribute(name, value, _INTEGER_LISTS.get(type(value)))
+                for name, value in attributes.items()
+            ],
             outputs=outputs,
             name=heir_of.name or self._unique(op),
             doc_string=heir_of.doc_string,

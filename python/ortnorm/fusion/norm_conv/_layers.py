@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Iterable, Mapping
 
 import onnx_ir as ir
@@ -29,16 +30,17 @@ _BLOCKED = frozenset(
 _LINKING = _BLOCKED | ACTIVATION_OPS | {*NORMS, "Pad", "Cast", "HardSwish", "Softplus", "Mish", "Elu"}
 _MAX_VISITS = 48  # Nodes that one search for neighbours passes. It keeps the time linear along a residual stream.
 
-_Neighbours = Callable[[View, ir.Node], Iterable[ir.Node | None]]
+_Neighbours = Callable[[ir.Node], list[tuple[ir.Node | None, bool, bool]]]
 
 
 def describe_layers(rewrite: Rewrite, nodes: Iterable[ir.Node], plans: Mapping[ir.Node, Plan]) -> dict[ir.Node, Layer]:
     """`nodes` are all the convolutions, and `plans` those of the candidates."""
     view = rewrite.view
     layers = {node: _layer(view, node) for node in nodes}
+    producers, consumers = _remembered(view, _producers), _remembered(view, _consumers)
     for node, layer in layers.items():
-        layer.producers, layer.plain_input = _links(view, node, _producers, layers)
-        layer.consumers, layer.plain_output = _links(view, node, _consumers, layers)
+        layer.producers, layer.plain_input = _links(node, producers, layers)
+        layer.consumers, layer.plain_output = _links(node, consumers, layers)
         if (plan := plans.get(node)) is not None:
             has_norm = plan.before.norm is not None or plan.before.data[0].producer() in rewrite.blocked
             joined = ["concat"] * (len(plan.before.data) > 1)
@@ -111,20 +113,30 @@ def _keeps_blocked(view: View, node: ir.Node) -> bool:
     return op in _BLOCKED or (op == "Pad" and attribute(node, "mode", "constant") == "constant")
 
 
-def _links(
-    view: View, start: ir.Node, neighbours: _Neighbours, layers: Mapping[ir.Node, Layer]
-) -> tuple[list[Link], bool]:
+def _remembered(view: View, find: Callable[[View, ir.Node], Iterable[ir.Node | None]]) -> _Neighbours:
+    """Each neighbour, whether it keeps the blocked layout, and whether a search goes on through it."""
+
+    @functools.cache  # The searches of nearby layers pass the same nodes.
+    def neighbours(node: ir.Node) -> list[tuple[ir.Node | None, bool, bool]]:
+        return [
+            (other, other is not None and _keeps_blocked(view, other), view.op(other) in _LINKING)
+            for other in find(view, node)
+        ]
+
+    return neighbours
+
+
+def _links(start: ir.Node, neighbours: _Neighbours, layers: Mapping[ir.Node, Layer]) -> tuple[list[Link], bool]:
     """The convolutions that a search in one direction meets first, and whether it leaves the blocked layout."""
     links: dict[Layer, bool] = {}
     pending, seen, plain = [(start, True)], {start}, False
     for node, blocked in pending:
-        for other in neighbours(view, node):
+        for other, stays, goes_on in neighbours(node):
             if other is not None and other in layers:
                 links[layers[other]] = links.get(layers[other], False) or blocked
                 continue
-            stays = other is not None and _keeps_blocked(view, other)
             plain |= blocked and not stays
-            if other is not None and other not in seen and view.op(other) in _LINKING and len(seen) < _MAX_VISITS:
+            if other is not None and other not in seen and goes_on and len(seen) < _MAX_VISITS:
                 seen.add(other)
                 pending.append((other, blocked and stays))
     return [Link(*link) for link in links.items()], plain

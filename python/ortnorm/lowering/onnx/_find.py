@@ -7,7 +7,7 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from ortnorm._errors import ModelError
-from ortnorm._graph import OLDEST_OPSET, Scope, default_opset, inline, scopes
+from ortnorm._graph import OLDEST_OPSET, Scope, default_opset, inline, nested, scopes
 from ortnorm._ops import DOMAIN, VERSION
 from ortnorm.lowering.common import Call, refuse
 from ortnorm.lowering.onnx._types import Types
@@ -22,7 +22,7 @@ def find_calls(model: ir.Model, select: Callable[[ir.Node], bool]) -> list[tuple
     """
     while True:
         types = Types(model)
-        found = [(scope, node) for scope in scopes(model) for node in scope.all_nodes() if select(node)]
+        found = [(scope, node) for scope in scopes(model) for graph in nested(scope) for node in graph if select(node)]
         generic = {s.identifier() for s, node in found if isinstance(s, ir.Function) and _is_generic(node, types)}
         if not generic:
             break
