@@ -22,6 +22,8 @@ def activate(y, name, alpha=0.01):
         return y * 0.5 * np.vectorize(math.erfc, otypes=[float])(-y / math.sqrt(2))
     if name == "gelu_tanh":
         return y * 0.5 * (1 + np.tanh(math.sqrt(2 / math.pi) * (y + 0.044715 * y**3)))
+    if name == "mish":
+        return y * np.tanh(np.logaddexp(0, y))
     assert name == "none", name
     return y
 

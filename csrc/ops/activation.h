@@ -11,7 +11,8 @@
   X(kLeakyRelu, "leaky_relu")  \
   X(kSilu, "silu")             \
   X(kGelu, "gelu")             \
-  X(kGeluTanh, "gelu_tanh")
+  X(kGeluTanh, "gelu_tanh")    \
+  X(kMish, "mish")
 
 namespace ortnorm {
 

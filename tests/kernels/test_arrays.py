@@ -109,7 +109,7 @@ def test_other_threads_run_meanwhile():
         (lambda: ortnorm.group_norm(X, 4), ValueError, "GroupNorm: X has 6 channels.*divisible.*4"),
         (lambda: ortnorm.group_norm(X, 2.0), TypeError, "num_groups is 2.0.*integer"),
         (lambda: ortnorm.group_norm(X, sys.maxsize * 4), ValueError, "64 bits"),
-        (lambda: ortnorm.group_norm(X, 2, activation="mish"), ValueError, "activation is 'mish'"),
+        (lambda: ortnorm.group_norm(X, 2, activation="snail"), ValueError, "activation is 'snail'"),
         (lambda: ortnorm.group_norm(X, 2, activation=np.tanh), TypeError, "activation"),
         (lambda: ortnorm.layer_norm(X.astype(int)), TypeError, "X has type int64"),
         (lambda: ortnorm.layer_norm(X.astype(complex)), TypeError, "complex128"),

@@ -252,7 +252,7 @@ def test_expand_layer_normalization_with_its_statistics():
         ("Softmax(x)", 18, "no such operator"),
         ("GroupNorm(x)", 18, "num_groups is missing"),
         ("GroupNorm<num_groups=2.0>(x)", 18, "num_groups is 2, but it must be an integer"),
-        ('RMSNorm<activation="mish">(x)', 18, "activation is 'mish'"),
+        ('RMSNorm<activation="snail">(x)', 18, "activation is 'snail'"),
         ("LayerNorm<axis=2>(x)", 18, r"axis is 2; it must lie in \[-2, 1\]"),
         ("LayerNorm<stash_type=7>(x)", 18, "stash_type is 7"),
         ("LayerNorm(i)", 18, "input 'i' has type int32"),

@@ -66,6 +66,8 @@ double activate(Activation activation, double alpha, double y) {
       return y * std::erfc(-y / std::sqrt(2.0)) / 2;
     case Activation::kGeluTanh:
       return y * (1 + std::tanh(std::sqrt(2 / std::acos(-1.0)) * (y + 0.044715 * y * y * y))) / 2;
+    case Activation::kMish:
+      return y * std::tanh(std::log1p(std::exp(y)));
     case Activation::kNone:
       break;
   }

@@ -23,7 +23,7 @@ BATCH = {**X, **dict.fromkeys(("scale", "bias", "mean", "var"), ones(6))}
         ("GroupNorm", X, {"num_groups": -2}, "num_groups is -2.*positive"),
         ("GroupNorm", X, {"num_groups": 2.0}, "num_groups is 2.*integer"),
         ("GroupNorm", X, {}, "num_groups is missing"),
-        ("GroupNorm", X, {"num_groups": 2, "activation": "mish"}, "activation is 'mish'.*silu"),
+        ("GroupNorm", X, {"num_groups": 2, "activation": "snail"}, "activation is 'snail'.*silu"),
         ("GroupNorm", X, {"num_groups": 2, "epsilon": -1.0}, "epsilon is -1.*negative"),
         ("GroupNorm", X, {"num_groups": 2, "channels_last": 2}, "channels_last is 2.*0 or 1"),
         ("GroupNorm", {**X, "scale": ones(2)}, {"num_groups": 2}, r"scale has shape \[2\].*\[6\]"),

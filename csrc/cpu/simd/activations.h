@@ -112,6 +112,18 @@ struct Formula<Activation::kGeluTanh> {
   }
 };
 
+// tanh(softplus(y)) = u / (2 - u), with s = sigmoid(y) and u = s (2 - s)
+template <>
+struct Formula<Activation::kMish> {
+  using Cheap = std::false_type;
+  template <class C>
+  static ORTNORM_INLINE Vector<C> apply(Vector<C> y, C /*alpha*/) {
+    const Vector<C> s = gate(splat<C>(1), y);
+    const Vector<C> u = s * (C{2} - s);
+    return y * (u / (C{2} - u));
+  }
+};
+
 // Calls body(f, cheap), where f applies the activation to a vector of C.
 template <class C, class Body>
 ORTNORM_INLINE void with_activation(Activation activation, double alpha, Body&& body) {

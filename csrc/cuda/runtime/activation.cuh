@@ -67,6 +67,17 @@ struct Formula<Activation::kGeluTanh> {
   }
 };
 
+// tanh(softplus(x)) = u / (2 - u), with s = sigmoid(x) and u = s (2 - s)
+template <>
+struct Formula<Activation::kMish> {
+  template <class R>
+  static ORTNORM_DEVICE R apply(R x, R /*alpha*/) {
+    const R s = gate(R(1), x);
+    const R u = s * (2 - s);
+    return x * (u / (2 - u));
+  }
+};
+
 template <class R, int N>
 ORTNORM_DEVICE void activate(Pack<R, N>& pack, Activation activation, R alpha) {
 #define ORTNORM_CASE(enumerator, name)                                                                      \

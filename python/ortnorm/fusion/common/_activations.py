@@ -19,10 +19,11 @@ _Formula = tuple[tuple[tuple[int, "_Function | None"], float], ...]
 _MAX_TERMS = 8  # Of a product, multiplied out. The longest formula needs four.
 _MAX_READERS = 4  # Of a value within a formula. Three is the most that one needs, for a cube.
 
-_FUNCTIONS = ("Sigmoid", "Erf", "Tanh", "Exp", "Reciprocal")
+_FUNCTIONS = ("Sigmoid", "Erf", "Tanh", "Exp", "Reciprocal", "Softplus")
 _ARITHMETIC = (*_FUNCTIONS, "Add", "Sub", "Neg", "Mul", "Div", "Pow")
-_SINGLE = ("Relu", "Max", "Clip", "PRelu", "LeakyRelu", "Gelu", "Swish")
+_SINGLE = ("Relu", "Max", "Clip", "PRelu", "LeakyRelu", "Gelu", "Swish", "Mish")
 _CONTRIB = ("com.microsoft.QuickGelu", "com.microsoft.Gelu", "com.microsoft.FastGelu")
+_PLAIN = {"Relu": "relu", "Mish": "mish", "com.microsoft.Gelu": "gelu", "com.microsoft.FastGelu": "gelu_tanh"}
 ACTIVATION_OPS = frozenset((*_ARITHMETIC, *_SINGLE, *_CONTRIB))
 """Every op that is an activation, or may be part of one."""
 
@@ -76,6 +77,7 @@ _FORMULAS = (
     ("silu", _gated(0, 1, "Reciprocal", _add(_number(1), _apply("Exp", _in_v(0, -1))))),
     ("gelu", _gated(0.5, 0.5, "Erf", _in_v(0, math.sqrt(0.5)))),
     ("gelu_tanh", _gated(0.5, 0.5, "Tanh", _in_v(0, *_CUBIC))),
+    ("mish", _gated(0, 1, "Tanh", _apply("Softplus", _V))),
 )
 
 
@@ -172,7 +174,7 @@ def _single(view: View, node: ir.Node, v: ir.Value) -> tuple[str, float | None] 
     elif op in ("Swish", "com.microsoft.QuickGelu"):
         name = "silu" if attribute(node, "alpha", 1.0 if op == "Swish" else 1.702) == 1 else None
     else:
-        name = {"Relu": "relu", "com.microsoft.Gelu": "gelu", "com.microsoft.FastGelu": "gelu_tanh"}.get(op)
+        name = _PLAIN.get(op)
     return None if name is None else (name, None)
 
 

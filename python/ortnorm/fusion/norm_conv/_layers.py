@@ -27,7 +27,7 @@ _BLOCKED = frozenset(
         *("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"),
     )
 )
-_LINKING = _BLOCKED | ACTIVATION_OPS | {*NORMS, "Pad", "Cast", "HardSwish", "Softplus", "Mish", "Elu"}
+_LINKING = _BLOCKED | ACTIVATION_OPS | {*NORMS, "Pad", "Cast", "HardSwish", "Elu"}
 _MAX_VISITS = 48  # Nodes that one search for neighbours passes. It keeps the time linear along a residual stream.
 
 _Neighbours = Callable[[ir.Node], list[tuple[ir.Node | None, bool, bool]]]

@@ -37,6 +37,14 @@ def _gelu_tanh(w: Writer[T], x: T, alpha: float) -> T:
     return _gated(w, x, w.op("Mul", x, _plus(w, _times(w, w.op("Mul", x, x), factor * 0.044715), factor)))
 
 
+def _mish(w: Writer[T], x: T, alpha: float) -> T:
+    """tanh(softplus(x)) = u / (2 - u), with s = sigmoid(x) and u = s (2 - s). onnxruntime has no float64 Softplus."""
+    two = w.scalar(2, x)
+    s = w.op("Div", w.scalar(1, x), _plus(w, w.op("Exp", w.op("Neg", x)), 1))
+    u = w.op("Mul", s, w.op("Sub", two, s))
+    return w.op("Mul", x, w.op("Div", u, w.op("Sub", two, u)))
+
+
 _FORMULAS: dict[str, Callable[[Writer[Any], Any, float], Any]] = {
     "none": lambda w, x, alpha: x,
     "relu": lambda w, x, alpha: w.op("Relu", x),
@@ -44,6 +52,7 @@ _FORMULAS: dict[str, Callable[[Writer[Any], Any, float], Any]] = {
     "silu": lambda w, x, alpha: _gated(w, x, x),
     "gelu": _gelu,
     "gelu_tanh": _gelu_tanh,
+    "mish": _mish,
 }
 if _missing := set(ACTIVATIONS) - _FORMULAS.keys():
     raise NotImplementedError(f"the library has activations with no decomposition: {sorted(_missing)}")
