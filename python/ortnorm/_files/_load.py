@@ -157,6 +157,8 @@ def _parse(content: bytes) -> onnx.ModelProto:
             raise ModelError("subgraphs are nested deeper than protobuf can read, about 30 levels") from None
         cause = "is truncated or corrupt" if content[0] == 0x08 else "is not an ONNX model"  # Field 1 is ir_version.
         raise ModelError(f"{cause}: its {len(content):,} bytes do not parse") from None
+    except UnicodeDecodeError as error:  # Protobuf's implementation in Python checks this itself.
+        raise ModelError(f"the name {error.object!r} is not UTF-8") from None
     return proto
 
 
