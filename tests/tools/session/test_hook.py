@@ -175,6 +175,7 @@ def test_an_unknown_signature_loads_the_model_unchanged(monkeypatch):
 
 @pytest.mark.parametrize(("module", "name"), [(fusion, "fuse"), (_create, "register")])
 def test_a_fault_of_ours_does_not_stop_the_model(module, name, monkeypatch):
+    monkeypatch.undo()  # On an older onnxruntime, conftest.py would be the caller.
     monkeypatch.setattr(module, name, lambda *_, **__: 1 / 0)
     with ortnorm.patch(), pytest.warns(RuntimeWarning, match="as it is: division by zero") as caught:
         session = InferenceSession(MODEL)

@@ -115,7 +115,8 @@ def test_an_ort_file_loads_as_it_is(tmp_path):
         check(ortnorm.InferenceSession(source), fused=0)
 
 
-def test_a_model_that_cannot_be_rewritten_runs_as_it_is():
+def test_a_model_that_cannot_be_rewritten_runs_as_it_is(monkeypatch):
+    monkeypatch.undo()  # On an older onnxruntime, conftest.py would be the caller.
     model = norm_model()
     model.training_info.add()
     with pytest.warns(RuntimeWarning, match="as it is: .*training_info") as caught:
