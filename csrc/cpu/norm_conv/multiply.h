@@ -42,8 +42,8 @@ struct Piece {
 
 // Up to `bytes` to fetch in the course of that much work, or no bytes at `idle` if it is not time for them.
 ORTNORM_INLINE Piece next_piece(conv::Lookahead& ahead, Index work, Index bytes, const float* idle) {
-  if (ahead.next == ahead.end || (ahead.credit += work * ahead.rate) <= 0)
-    return {reinterpret_cast<const char*>(idle), 0};
+  ahead.credit += work * ahead.rate;
+  if (ahead.next == ahead.end || ahead.credit <= 0) return {reinterpret_cast<const char*>(idle), 0};
   conv::Span& span = *ahead.next;
   const Piece piece{displaced(span.begin, ahead.done), least(span.bytes - ahead.done, bytes)};
   ahead.credit -= piece.bytes << 16;
