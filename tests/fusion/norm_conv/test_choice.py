@@ -152,3 +152,9 @@ def test_a_cuda_session_splits_our_convolutions(monkeypatch, tmp_path, layers):
     )
     nodes = onnx.load(options.optimized_model_filepath).graph.node
     assert [(node.domain, node.op_type) for node in nodes] == [("ai.ortnorm", "InstanceNorm"), ("", "Conv")]
+
+
+@pytest.mark.parametrize(("activation", "stranded"), [("Relu", False), ("HardSigmoid", True)])
+def test_the_cost_model_learns_of_an_activation_that_only_onnxruntime_fuses(layers, activation, stranded):
+    check(model(f"c = Conv<pads=[1,1,1,1]>(x, w)  y = {activation}(c)"))
+    assert layers[0][0].strands_activation == stranded

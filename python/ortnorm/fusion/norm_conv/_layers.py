@@ -27,6 +27,7 @@ _BLOCKED = frozenset(
         *("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"),
     )
 )
+_THEIR_ACTIVATIONS = ("Clip", "Sigmoid", "HardSigmoid", "Tanh")  # It fuses these into a convolution, and we do not.
 _LINKING = _BLOCKED | ACTIVATION_OPS | {*NORMS, "Pad", "Cast", "HardSwish", "Elu"}
 _MAX_VISITS = 48  # Nodes that one search for neighbours passes. It keeps the time linear along a residual stream.
 
@@ -47,6 +48,7 @@ def describe_layers(rewrite: Rewrite, nodes: Iterable[ir.Node], plans: Mapping[i
             layer.state = "candidate"
             layer.before = tuple(dict.fromkeys((*joined, *["norm"] * has_norm, *plan.before.absorbed)))
             layer.after = (*plan.after.absorbed, *["skip"] * (plan.after.next_norm is not None))
+            layer.strands_activation = view.op(view.sole_reader(plan.after.y)) in _THEIR_ACTIVATIONS
     return layers
 
 

@@ -50,6 +50,8 @@ class Layer:
     """What a candidate would absorb on its input side: concat, norm, an activation's name, upsample, pad."""
     after: tuple[str, ...] = ()
     """And on its output side: batch_norm, scale, bias, embedding, residual, skip, an activation's name."""
+    strands_activation: bool = False
+    """Whether an activation follows that onnxruntime would fuse, and that would be a node of its own after ours."""
     producers: list[Link] = field(default_factory=list)
     """The nearest convolutions whose results reach its data."""
     consumers: list[Link] = field(default_factory=list)
@@ -106,7 +108,7 @@ class Times:
         else:
             columns = min(self._pixels, self._input_pixels) * channels * (taps - 1)
             time += _OUR_ELEMENT * elements + _OUR_COLUMN * columns
-        return max(time, _WEIGHT * weights)
+        return max(time, _WEIGHT * weights) + self._layer.strands_activation * (_NODE + _PASS * self._pixels * filters)
 
     def theirs(self) -> float:
         """With the nodes that ours would absorb, but without conversions."""
