@@ -63,7 +63,7 @@ def main() -> None:
     report = ortnorm.optimize(original, optimized).report
     options = ortnorm.register(onnxruntime.SessionOptions())
     session = onnxruntime.InferenceSession(optimized, options)
-    print(f"{sum(fused.op.endswith('GroupNorm') for fused in report.fused)} GroupNorms fused")
+    print(f"{sum('GroupNorm' in fused.op for fused in report.fused)} GroupNorms fused")
 
     start = torch.randn(arguments.images, 3, 32, 32, generator=torch.Generator().manual_seed(0))
     want = predict_noise(onnxruntime.InferenceSession(original), start, 999)
