@@ -19,7 +19,7 @@ from ortnorm._graph import collector_paused
 from ortnorm._ops import DOMAIN
 from ortnorm._report import Report
 
-__all__ = ["Lowered", "LoweringReport", "Optimized", "Progress", "lower", "optimize", "takes_convolutions"]
+__all__ = ["Lowered", "LoweringReport", "Optimized", "Progress", "lower", "optimize", "rewrite_for_file"]
 
 Progress = Callable[[str, int, int], None]
 """Receives a stage's name, how much of it is done, and how much there is."""
@@ -79,22 +79,28 @@ def optimize(
     progress("reading", 0, 1)
     source = _files.load(model)
     with about(source.label):
-        report = fusion.fuse(
-            source.model, convolutions=takes_convolutions(convolutions), progress=functools.partial(progress, "fusing")
-        )
+        report = rewrite_for_file(source.model, convolutions, progress)
         lowering.attach_functions(source.model)
     for warning in report.warnings:
         warnings.warn(warning, stacklevel=3)
     return Optimized(_deliver(source, target, isinstance(model, ir.Model), progress), report)
 
 
-def takes_convolutions(choice: bool | None) -> bool:
-    """With no choice made, the file is taken to be for the installed onnxruntime."""
-    if choice is not None:
-        return choice
+def rewrite_for_file(model: ir.Model, convolutions: bool | None, progress: Progress) -> Report:
+    """A file is taken to be for the installed onnxruntime, unless it is to have convolutions, which need the CPU."""
+    for_gpu = not convolutions and _has_gpu_provider()
+    return fusion.fuse(
+        model,
+        convolutions=not for_gpu if convolutions is None else convolutions,
+        for_gpu=for_gpu,
+        progress=functools.partial(progress, "fusing"),
+    )
+
+
+def _has_gpu_provider() -> bool:
     import onnxruntime
 
-    return _GPU_PROVIDERS.isdisjoint(onnxruntime.get_available_providers())
+    return not _GPU_PROVIDERS.isdisjoint(onnxruntime.get_available_providers())
 
 
 def lower(

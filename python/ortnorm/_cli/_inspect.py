@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import argparse
-import functools
 
-from ortnorm import _files, dims, fusion
-from ortnorm._api import takes_convolutions
+from ortnorm import _files, dims
+from ortnorm._api import rewrite_for_file
 from ortnorm._cli._tables import show_report
 from ortnorm._cli._terminal import Terminal, count
 from ortnorm._errors import about
@@ -22,11 +21,7 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
         with about(source.label):
             progress("analyzing", 0, 1)
             found = dims.analyze(source.model).classes()
-            report = fusion.fuse(
-                source.model,
-                convolutions=takes_convolutions(arguments.convolutions),
-                progress=functools.partial(progress, "fusing"),
-            )
+            report = rewrite_for_file(source.model, arguments.convolutions, progress)
     for warning in report.warnings:
         terminal.warn(warning)
 

@@ -20,7 +20,7 @@ def rewrite(source: _files.Loaded, device: Device, convolutions: bool) -> tuple[
             return fusion.scan(model), has_our_nodes
         on_cpu = device is Device.CPU
         is_split = not on_cpu and lowering.split_convolutions(model)
-        report = fusion.fuse(model, convolutions=convolutions and on_cpu)
+        report = fusion.fuse(model, convolutions=convolutions and on_cpu, for_gpu=not on_cpu)
         # onnxruntime cannot infer types through a function that holds one of our nodes; attaching inlines it.
         nodes = (node for function in model.functions.values() for node in function.all_nodes())
         changed = is_split or report.changed or any(node.domain == DOMAIN for node in nodes)

@@ -20,10 +20,13 @@ Progress = Callable[[int, int], None]
 _PROGRESS_STRIDE = 256  # Nodes between two reports, which come several times a second.
 
 
-def fuse(model: ir.Model, *, convolutions: bool = True, progress: Progress | None = None) -> Report:
+def fuse(
+    model: ir.Model, *, convolutions: bool = True, for_gpu: bool = False, progress: Progress | None = None
+) -> Report:
     """Rewrites `model` in place. Raises ModelError, before any change, for a model past the limits.
 
     With `convolutions`, those are taken too, into nodes that only the CPU runs.
+    With `for_gpu`, what onnxruntime fuses further there is left to it.
     `progress` receives (nodes done, nodes in all) now and then.
     """
     check_limits(model)
@@ -37,11 +40,11 @@ def fuse(model: ir.Model, *, convolutions: bool = True, progress: Progress | Non
         # Inlining is a change too, so it is made only if a trial shows that something then fuses.
         trial = model.clone()
         inline(trial, chosen, everywhere=False)
-        report = _run_passes(trial, convolutions, None)
+        report = _run_passes(trial, convolutions, for_gpu, None)
         if report.changed:
             inline(model, chosen, everywhere=False)
     if report is None or report.changed:
-        report = _run_passes(model, convolutions, progress)
+        report = _run_passes(model, convolutions, for_gpu, progress)
     with_norms = dict(_functions.select(model, convolutions=False)[1] if refused else ())
     for function, reason in refused:
         entries = report.skipped if function in with_norms else report.skipped_convolutions
@@ -61,10 +64,10 @@ def scan(model: ir.Model) -> Report:
     return report
 
 
-def _run_passes(model: ir.Model, convolutions: bool, progress: Progress | None) -> Report:
+def _run_passes(model: ir.Model, convolutions: bool, for_gpu: bool, progress: Progress | None) -> Report:
     sort_nodes(model)
     view = View(model)
-    rewrite = Rewrite(view, Editor(model, view))
+    rewrite = Rewrite(view, Editor(model, view), for_gpu)
     removed = rewrite.editor.removed
     nodes = list(walk(model.graph))
     # To judge a Div is to match a norm, so the Divs wait until those that are norms have gone.
@@ -80,7 +83,7 @@ def _run_passes(model: ir.Model, convolutions: bool, progress: Progress | None) 
     for node, scope in nodes:
         if node not in removed and view.op(node) == "Pow":
             replace_pow(rewrite, node, scope)
-        elif node not in removed and view.op(node) == "Shape":
+        elif node not in removed and view.op(node) == "Shape" and not for_gpu:  # Attention patterns hold them.
             fold_shape(rewrite, node)
     rewrite.editor.finish()
     report = rewrite.report()

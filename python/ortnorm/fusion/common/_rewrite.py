@@ -17,6 +17,7 @@ class Rewrite:
 
     view: View
     editor: Editor
+    for_gpu: bool = False
     fused: dict[ir.Node, Fused] = field(default_factory=dict)
     skipped: dict[ir.Node, Skipped] = field(default_factory=dict)
     skipped_convolutions: dict[ir.Node, Skipped] = field(default_factory=dict)

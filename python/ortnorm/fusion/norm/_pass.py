@@ -58,7 +58,7 @@ def _fuse(rewrite: Rewrite, core: Core, scope: str) -> None:
     if not core.y.name:
         raise RefusalError("its result has no name")
     plan = make_plan(view, core, lambda v: not core.outputs or editor.hoistable([v], core.node) is not None)
-    check_worthwhile(view, plan, may_stay_blocked=core.node not in rewrite.blocked)
+    check_worthwhile(view, plan, may_stay_blocked=core.node not in rewrite.blocked, for_gpu=rewrite.for_gpu)
     if not editor.can_name(plan.x, plan.y):
         raise RefusalError("a Slice of opset 10 cuts one of its dynamic sizes, which onnxruntime infers wrongly")
     count = len(editor.removed)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from ortnorm.fusion.common import RefusalError, View, either_order, operand
+from ortnorm.fusion.norm.absorb._attention import serves_attention
 from ortnorm.fusion.norm.absorb._plan import Plan
 
 # onnxruntime keeps tensors between convolutions in blocks of this many channels, or of half as many.
@@ -16,8 +17,10 @@ class BlockedLayoutError(RefusalError):
     """A refusal that holds only while the convolutions around the norm are onnxruntime's."""
 
 
-def check_worthwhile(view: View, plan: Plan, *, may_stay_blocked: bool) -> None:
+def check_worthwhile(view: View, plan: Plan, *, may_stay_blocked: bool, for_gpu: bool) -> None:
     core = plan.core
+    if for_gpu and serves_attention(view, plan):
+        raise RefusalError("on a GPU, onnxruntime needs it to fuse the attention beside it")
     readers = {view.op(node) for node in view.readers(plan.y)}
     if view.made_by(plan.x, "DequantizeLinear") and readers == {"QuantizeLinear"}:
         raise RefusalError("it lies in a quantized region")
