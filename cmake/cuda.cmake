@@ -1,6 +1,7 @@
 # The CUDA kernels, and their ways into the plugin and the Python module.
 set(ORTNORM_CUDA AUTO CACHE STRING "Build the CUDA kernels: ON, OFF, or AUTO for when nvcc and a GPU are found")
 
+set(oldest_nvcc 12)
 string(TOUPPER "${ORTNORM_CUDA}" with_cuda)
 if(with_cuda STREQUAL "AUTO")
   set(with_cuda OFF)
@@ -9,7 +10,13 @@ if(with_cuda STREQUAL "AUTO")
     include(CheckLanguage)
     check_language(CUDA)
     if(CMAKE_CUDA_COMPILER)
-      set(with_cuda ON)
+      execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --version OUTPUT_VARIABLE banner ERROR_QUIET)
+      if(banner MATCHES "release ([0-9.]+)" AND CMAKE_MATCH_1 VERSION_LESS oldest_nvcc)
+        message(WARNING "ortnorm: nvcc is version ${CMAKE_MATCH_1}, but the CUDA kernels need ${oldest_nvcc} or newer, "
+                        "so this build is for the CPU alone")
+      else()
+        set(with_cuda ON)
+      endif()
     endif()
   endif()
 endif()
@@ -19,12 +26,12 @@ if(NOT with_cuda)
 endif()
 
 if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
-  set(CMAKE_CUDA_ARCHITECTURES 80-real 90) # the last also as PTX, for later GPUs
+  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 90) # the last also as PTX, for later GPUs
 endif()
 set(CMAKE_CUDA_RUNTIME_LIBRARY Static) # it opens the driver on first use, so the build also loads where there is none
 enable_language(CUDA)
-if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12)
-  message(FATAL_ERROR "nvcc is version ${CMAKE_CUDA_COMPILER_VERSION}, but it must be 12 or newer; "
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS oldest_nvcc)
+  message(FATAL_ERROR "nvcc is version ${CMAKE_CUDA_COMPILER_VERSION}, but it must be ${oldest_nvcc} or newer; "
                       "ORTNORM_CUDA=OFF builds without it")
 endif()
 

@@ -52,6 +52,7 @@ void define_cuda(py::module_& module) {
   module.def("run_cuda", run_cuda);
   module.def("cuda_built", [] { return true; });
   module.def("cuda_device_count", cuda::device_count);
+  module.def("cuda_obstacle", cuda::obstacle);
 }
 
 }  // namespace ortnorm::bindings

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ortnorm
+from ortnorm import _core
 from support.cuda_cases import F16, compare, inputs_for, normal
 
 pytestmark = pytest.mark.gpu
@@ -57,3 +58,9 @@ def test_cupy(gpu):
         y = ortnorm.group_norm(cupy.asfortranarray(x), 2, scale, bias)
         compare({"Y": y.get()}, "GroupNorm", inputs, {"num_groups": 2})
         assert cupy.array_equal(ortnorm.pow(x, 2), x * x)
+
+
+def test_the_build_runs_on_this_device_and_on_no_absent_one(gpu):
+    assert _core.cuda_obstacle(0) is None
+    assert "selecting a device" in _core.cuda_obstacle(_core.cuda_device_count())
+    assert ortnorm.layer_norm(gpu.put(normal((2, 8)))).shape == (2, 8)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import ortnorm
+from ortnorm import _cuda_arrays
 from support.cuda_cases import F16, F32, check, compare, inputs_for, normal
 from support.cuda_devices import FakeArray
 
@@ -119,3 +120,12 @@ def test_a_failed_launch_raises_and_the_next_call_works(emulated):
         emulated.run("LayerNorm", {"X": normal((2, 8))})
     emulated.controls.broken = False
     check(emulated, "LayerNorm", {"X": normal((2, 8))}, {})
+
+
+def test_a_device_that_the_build_has_no_code_for_is_named(emulated):
+    core = _cuda_arrays._core
+    assert core.cuda_obstacle(1) is None
+    emulated.controls.capability = 61
+    assert "device 1 has compute capability 6.1" in core.cuda_obstacle(1)
+    assert "invalid device ordinal" in core.cuda_obstacle(7)
+    assert emulated.controls.current == 0

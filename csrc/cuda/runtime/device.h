@@ -3,6 +3,8 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
+#include <string>
 
 namespace ortnorm::cuda {
 
@@ -19,6 +21,9 @@ struct Context {
 
 // 0 when there is no driver.
 int device_count();
+
+// Why the kernels cannot run on a device, such as one that this build has no code for.
+std::optional<std::string> obstacle(int device);
 
 // Makes a device the calling thread's current one for a while.
 class DeviceScope {

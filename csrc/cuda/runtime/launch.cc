@@ -10,12 +10,12 @@ void check(cudaError_t status, const char* action) {
   throw std::runtime_error(std::string("CUDA failed while ") + action + ": " + cudaGetErrorString(status));
 }
 
-int shared_limit() {
+int device_attribute(cudaDeviceAttr attribute) {
   int device = 0;
-  int bytes = 0;
+  int value = 0;
   check(cudaGetDevice(&device), "finding the current device");
-  check(cudaDeviceGetAttribute(&bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, device), "reading a device's limits");
-  return bytes;
+  check(cudaDeviceGetAttribute(&value, attribute, device), "reading a device's limits");
+  return value;
 }
 
 int device_count() {

@@ -17,8 +17,11 @@ inline constexpr int kPlainSharedBytes = 48 * 1024;
 
 void check(cudaError_t status, const char* action);
 
+// Of the current device.
+int device_attribute(cudaDeviceAttr attribute);
+
 // The most shared memory that a block can have on the current device.
-int shared_limit();
+inline int shared_limit() { return device_attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin); }
 
 struct Grid {
   std::int64_t blocks;

@@ -35,6 +35,8 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
         )
     if "CUDAExecutionProvider" in providers and not cuda_built:
         warnings.append("onnxruntime offers CUDA, but ortnorm was built without it, so nothing is fused on a GPU")
+    if cuda_built:
+        warnings += filter(None, map(_core.cuda_obstacle, range(devices)))
     for warning in warnings:
         terminal.warn(warning)
 

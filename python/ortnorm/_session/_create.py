@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Collection
 from pathlib import Path
 
@@ -16,10 +17,11 @@ from ortnorm._graph import collector_paused
 from ortnorm._register import CONVOLUTIONS_KEY, STANDARD_KEY, config_entry, register
 from ortnorm._report import Report
 from ortnorm._session import _blocked, _replaced, _standard, _stock
-from ortnorm._session._providers import Device, ProviderOptions, Providers, device_of, expected_device
+from ortnorm._session._providers import Device, ProviderOptions, Providers, cuda_obstacle, device_of, expected_device
 from ortnorm._session._rewrite import rewrite
 
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+_warn_once = functools.cache(_stock.warn)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -57,11 +59,14 @@ def create(
     with _stock.unhooked():
         # Providers may also be set on the options, or fail to start, and only a session can tell.
         creation.load(expected := expected_device(providers, creation.options))
-        actual = device_of(session.get_providers())
+        obstacle = cuda_obstacle(session)
+        actual = Device.OTHER if obstacle else device_of(session.get_providers())
         # So it is with the weights that the options replace.
         replaced = set() if actual is Device.OTHER else _replaced.among(creation.constants, session)
         if actual is not expected or replaced:
             creation.load(actual, replaced)
+    if obstacle and request.fuses:
+        creation.report.warnings.append(_warn_once(f"ortnorm fuses nothing for the CUDA provider: {obstacle}"))
     if isinstance(getattr(session, "report", creation.report), Report):  # A subclass may have a use for the name.
         session.report = creation.report
 

@@ -11,6 +11,7 @@ import onnxruntime
 Providers = Sequence[str | tuple[str, dict[Any, Any]]] | None
 ProviderOptions = Sequence[dict[Any, Any]] | None
 
+_CUDA = "CUDAExecutionProvider"
 _ON_THE_HOST = frozenset({"CPUExecutionProvider", "AzureExecutionProvider"})  # Azure's takes no node.
 
 
@@ -25,11 +26,22 @@ class Device(enum.Enum):
 
 def device_of(providers: Iterable[str]) -> Device:
     accelerators = set(providers) - _ON_THE_HOST
-    if accelerators == {"CUDAExecutionProvider"}:
+    if accelerators == {_CUDA}:
         from ortnorm import _core
 
         return Device.CUDA if _core.cuda_built() else Device.OTHER
     return Device.OTHER if accelerators else Device.CPU
+
+
+def cuda_obstacle(session: onnxruntime.InferenceSession) -> str | None:
+    """Why our kernels cannot run on the CUDA device of a session, if it has no other accelerator."""
+    if set(session.get_providers()) - _ON_THE_HOST != {_CUDA}:
+        return None
+    from ortnorm import _core
+
+    if not _core.cuda_built():
+        return "it was built without CUDA; install it from the folder gpu/"
+    return _core.cuda_obstacle(int(session.get_provider_options()[_CUDA].get("device_id", 0)))
 
 
 def expected_device(providers: Providers, options: onnxruntime.SessionOptions) -> Device:

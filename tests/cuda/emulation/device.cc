@@ -206,7 +206,8 @@ void __pipeline_wait_prior(std::size_t batches) {
 }
 
 const char* cudaGetErrorString(cudaError_t error) {
-  constexpr const char* kMessages[] = {"no error", "invalid argument", "invalid device ordinal", "launch failure"};
+  constexpr const char* kMessages[] = {"no error", "invalid argument", "invalid device ordinal", "launch failure",
+                                       "no kernel image"};
   return kMessages[error];
 }
 
@@ -226,9 +227,14 @@ cudaError_t cudaSetDevice(int index) {
   return cudaSuccess;
 }
 
-cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr /*attribute*/, int /*device*/) {
-  *value = device.shared_limit;
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*device*/) {
+  const int values[] = {device.shared_limit, device.capability / 10, device.capability % 10};
+  *value = values[attribute];
   return cudaSuccess;
+}
+
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* /*attributes*/, void (* /*kernel*/)()) {
+  return device.capability < 75 ? cudaErrorNoKernelImageForDevice : cudaSuccess;
 }
 
 cudaError_t cudaMemsetAsync(void* data, int byte, std::size_t count, cudaStream_t /*stream*/) {

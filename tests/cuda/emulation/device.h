@@ -15,6 +15,7 @@ struct Launch {
 
 struct Device {
   int shared_limit = 227 * 1024;
+  int capability = 90;
   bool backwards = false;    // the order of blocks, warps and lanes
   unsigned edge_blocks = 0;  // if not 0, only this many blocks run at each end of a grid
   bool broken = false;       // launches fail

@@ -21,6 +21,7 @@ PYBIND11_MODULE(_emulated, module) {
       .def_readonly("device", &Launch::device);
   py::class_<Device>(module, "Device")
       .def_readwrite("shared_limit", &Device::shared_limit)
+      .def_readwrite("capability", &Device::capability)
       .def_readwrite("backwards", &Device::backwards)
       .def_readwrite("edge_blocks", &Device::edge_blocks)
       .def_readwrite("broken", &Device::broken)
