@@ -21,11 +21,16 @@
 
 namespace ortnorm::cuda {
 
-// Two blocks of these sizes fit on a multiprocessor with 64 and with 80 registers to a thread. With sets side by side a
-// thread holds a scaling for each element of a pack.
-inline constexpr int kMaxThreads = 512;
+// A multiprocessor holds one block of the first size, with 64 registers to a thread, or two of the second, with 80.
+// With sets side by side a thread holds a scaling for each element of a pack.
+inline constexpr int kMaxThreads = 1024;
 inline constexpr int kMaxSideBySideThreads = 384;
 inline constexpr int kMaxParts = 8;
+
+// What the planner must know of sums.cuh.
+inline constexpr int kTries = 2;
+inline constexpr int kSumsBytes = 8;
+inline constexpr int kSpreadBytes = 12;
 
 struct View {
   std::int64_t planes, lines, width;
@@ -43,7 +48,8 @@ struct Operand {
   char* data;
   std::int64_t repeat, period;  // a period of 0 never wraps
   std::int64_t plane_bytes, line_bytes;
-  int step_bytes;  // the element size, or 0
+  std::int64_t walk_bytes;  // from one pack of a thread to its next
+  int step_bytes;           // the element size, or 0
   DType type;
   bool plain;  // repeat is 1 and period is 0
 };
@@ -83,10 +89,17 @@ struct Tiling {
   std::int64_t strip_width, sets_in_plane, tiles_in_plane;
   Divisor bands, strips, pieces_down, pieces_across;
   Divisor team;        // threads to a tile: a power of two within a warp, or the whole block
-  int set_team;        // threads that pool the moments of one set
+  Divisor set_width;   // with sets side by side
+  int set_team_bits;   // 2 to this power of threads pool one set there, or its partials
   int teams, threads;  // in a block
-  // Shared memory holds the tiles, then moments on their way to being pooled, then each column's scaling.
-  int moments_at, scaling_at, shared_bytes;
+  // A team's threads stand in rows and columns over the tile's top left corner. Either there is a row for each line and
+  // they step along it, or a column for each pack of a line and they step down.
+  Divisor columns;
+  int rows;
+  int line_step, position_step, slot_step;
+  // Shared memory holds the tiles; sums or moments on their way to being pooled; each set's spread; each column's
+  // scaling.
+  int sums_at, moments_at, spreads_at, scaling_at, shared_bytes;
 };
 
 // Where a launch gets the moments of a set.
@@ -114,19 +127,22 @@ struct Job {
   std::int64_t first_plane;  // of this launch
   std::uint32_t tiles;       // in this launch
 
-  Part parts[kMaxParts];
-  int part_count;
-  Operand skip, skip_bias, scale, bias, mod_scale, mod_bias;
-  Operand sum, y;  // without y, the launch stores partials instead
-
   Statistics statistics;
-  Partials partials;
-  PerSet given_mean, given_var, mean, inv_std_dev, running_mean, running_var;
-
-  bool centered;  // false for RMS statistics
+  bool centered;   // false for RMS statistics
+  bool reads_sum;  // X is the Sum that the launch before wrote
+  bool adds;       // there is an addend, or Sum is wanted
+  bool steady;     // a thread meets one pack of each parameter, or one value if its tile lies in one set
+  bool reports;    // an output holds statistics
   Activation activation;
+  int part_count;
   double set_size, set_share;  // elements in a set, and the reciprocal
   double epsilon, alpha, momentum;
+  Partials partials;
+
+  Operand y, sum;  // without y, the launch stores partials instead
+  Operand scale, bias, mod_scale, mod_bias, skip, skip_bias;
+  Part parts[kMaxParts];
+  PerSet given_mean, given_var, mean, inv_std_dev, running_mean, running_var;
 };
 
 }  // namespace ortnorm::cuda

@@ -1,9 +1,10 @@
 #include <algorithm>
 
 #include "cuda/norm/kernels.h"
-#include "cuda/norm/ranges.cuh"
-#include "cuda/norm/tile.cuh"
+#include "cuda/norm/load.cuh"
+#include "cuda/norm/write.cuh"
 #include "cuda/runtime/launch.h"
+#include "cuda/runtime/overlap.cuh"
 
 namespace ortnorm::cuda {
 
@@ -16,66 +17,10 @@ ORTNORM_DEVICE T* shared_at(int offset) {
   return reinterpret_cast<T*>(shared_memory + offset);
 }
 
-ORTNORM_DEVICE double read_set(const PerSet& from, std::int64_t set) { return read<double>(from.data, from.type, set); }
-
-__device__ __noinline__ void write_set(PerSet to, std::int64_t set, double value) {
-  with_type<float>(to.type, [&](auto like) {
-    using T = decltype(like);
-    static_cast<T*>(to.data)[set] = convert<T>(value);
-  });
-}
-
-ORTNORM_DEVICE void report(const Job& job, std::int64_t set, double mean, double variance, double factor) {
-  const auto run = [&](const PerSet& to, const PerSet& old, double value) {
-    if (to.data != nullptr) write_set(to, set, read_set(old, set) * job.momentum + value * (1 - job.momentum));
-  };
-  if (job.mean.data != nullptr) write_set(job.mean, set, mean);
-  if (job.inv_std_dev.data != nullptr) write_set(job.inv_std_dev, set, factor);
-  run(job.running_mean, job.given_mean, mean);
-  run(job.running_var, job.given_var, variance);
-}
-
-// The scaling of a set. One thread for each set `reports`: it writes the outputs that hold statistics.
-template <class T, std::enable_if_t<std::is_same_v<T, double>, int> = 0>
-ORTNORM_DEVICE Scaling<double, 1> scaling_of(const Job& job, std::int64_t set, const Moments& moments, bool reports) {
-  const bool given = job.statistics == Statistics::kGiven;
-  double power = given ? 1 : power_of(moments);
-  double mean = given ? read_set(job.given_mean, set) : moments.mean;
-  const double variance = given ? read_set(job.given_var, set) : ::fabs(moments.squares) * job.set_share;
-  if (power == kForHuge && variance == 0) {  // all that is left is epsilon, which that power would wipe out
-    mean *= kForTiny;
-    power = 1;
-  }
-  const double inverse = power == 1 ? 1 : (power < 1 ? kForTiny : kForHuge);
-  const double factor = ::rsqrt(variance + job.epsilon * power * power);
-  if (reports) report(job, set, mean * inverse, variance * inverse * inverse, factor * power);
-  if (given && ::fabs(mean) > 0x1p900) return {{{mean / 2}}, {{factor * 2}}, {{0.5}}};  // x - mean could overflow
-  return {{{mean}}, {{factor}}, {{power}}};
-}
-
-template <class T, std::enable_if_t<!std::is_same_v<T, double>, int> = 0, class R = Real<T>>
-ORTNORM_DEVICE Scaling<R, 1> scaling_of(const Job& job, std::int64_t set, const Moments& moments, bool reports) {
-  const bool given = job.statistics == Statistics::kGiven;
-  double mean = given ? read_set(job.given_mean, set) : moments.mean;
-  const double variance = given ? read_set(job.given_var, set) : moments.squares * job.set_share;
-  double factor = ::rsqrt(variance + job.epsilon);
-  if (reports) report(job, set, mean, variance, factor);
-  const double power = kMayLeaveRange<T> ? prescale_for(mean, factor) : 1;
-  if (power != 1) {
-    mean *= power;
-    factor *= power < 1 ? 1 / kShrink : 1 / kGrow;
-  }
-  const auto center = static_cast<R>(mean);
-  const double rest = center - mean;
-  // No rest means no offset, even with an infinite factor or mean.
-  return {{{center}},
-          {{static_cast<R>(power == 1 ? factor : -factor)}},
-          {{static_cast<R>(::fabs(rest) > 0 ? rest * factor : 0)}}};
-}
-
 template <class T>
 ORTNORM_DEVICE Moments pool_partials(const Job& job, const Team& team, std::int64_t set) {
   const Partials& partials = job.partials;
+  wait_for_previous_launch();
   return pool_array<T>(team, job.set_size, job.centered, partials.data + set * partials.pieces, partials.pieces);
 }
 
@@ -83,30 +28,115 @@ ORTNORM_DEVICE void store_partial(const Job& job, const Tile& tile, std::int64_t
   job.partials.data[set * job.partials.pieces + tile.piece] = moments;
 }
 
+// Starts the copy of a tile. The launch that writes Y may begin while the one that measures still runs, and needs its
+// end for the partials, and for the data too if that is Sum.
+template <class T, int N>
+ORTNORM_DEVICE void start(const Job& job, const Walk<N>& walk, Pack<T, N>* slots) {
+  if (job.y.data == nullptr) let_next_launch_start();
+  if (job.reads_sum) wait_for_previous_launch();
+  request_tile(job, walk, slots);
+}
+
 // Tiles that lie in one set. A thread only ever touches its own packs, so only the pooling needs barriers.
 template <class T, int N>
-__global__ void __launch_bounds__(kMaxThreads, sizeof(T) < 8 ? 2 : 1) norm_one_set(const __grid_constant__ Job job) {
+__global__ void __launch_bounds__(kMaxThreads, 1) norm_one_set(const __grid_constant__ Job job) {
   const Tiling& tiling = job.tiling;
   const Team team{static_cast<int>(tiling.team.value), shared_at<Moments>(tiling.moments_at)};
   const unsigned team_index = tiling.team.divide(threadIdx.x);
   const Tile tile(job, blockIdx.x * tiling.teams + team_index);
-  const Walk<N> walk(tile, team.lane(), team.size, false);
+  const Walk<N> walk(tiling, tile, team.lane());
   Pack<T, N>* slots = shared_at<Pack<T, N>>(0) + team_index * tiling.height * tiling.width / N;
   const bool leads = team.lane() == 0 && tile.height > 0;
+  const bool reports = job.reports && leads && tile.piece == 0;
+  const bool writes = job.y.data != nullptr;
 
-  request_tile(job, tile, walk, slots);
-  Moments moments{};
-  if (job.statistics == Statistics::kPartials) moments = pool_partials<T>(job, team, tile.set);
-  complete_tile(job, tile, walk, slots);
+  start(job, walk, slots);
+  const Affine<T, 1> affine(job, walk);
+  Scaling<Real<T>, 1> scaling{};
+  const auto settle = [&](const Moments& moments) {
+    if (writes) {
+      scaling = scaling_of<T>(job, tile.set, moments, reports);
+    } else if (leads) {
+      store_partial(job, tile, tile.set, moments);
+    }
+  };
+  if (job.statistics != Statistics::kMeasured) {
+    // Each warp pools for itself, which needs no barrier.
+    const Team lanes{team.size < kWarp ? team.size : kWarp, nullptr};
+    settle(job.statistics == Statistics::kPartials ? pool_partials<T>(job, lanes, tile.set) : Moments{});
+  }
+  complete_tile(job, walk, slots);
   if (job.statistics == Statistics::kMeasured) {
-    const Moments own = measure(Share<T, N>{slots, walk.first, walk.stride, walk.end}, job.centered, job.epsilon);
-    moments = pool_as<T>(team, tile.height * tile.width, job.centered, [&](auto f) { f(own); });
+    const Share<T, N> share{slots, walk.first, walk.stride, walk.end};
+    const int count = tile.height * tile.width;
+    bool trusted = false;
+    if constexpr (!std::is_same_v<T, double>) {
+      Spread spread{};
+      trusted = sum_tile(share, team.size, count, job.centered, static_cast<float>(job.epsilon),
+                         shared_at<Sums>(tiling.sums_at), spread);
+      if (trusted && writes) scaling = scaling_of(job, tile.set, spread, reports);
+      if (trusted && !writes && leads) store_partial(job, tile, tile.set, spread.moments(count));
+    }
+    if (!__all_sync(kAllLanes, trusted)) {
+      const Moments own = measure(share, job.centered, job.epsilon);
+      const Moments moments = pool_as<T>(team, count, job.centered, [&](auto f) { f(own); });
+      if (!trusted) settle(moments);
+    }
   }
-  if (job.y.data != nullptr) {
-    write_tile(job, tile, walk, slots, scaling_of<T>(job, tile.set, moments, leads && tile.piece == 0));
-  } else if (leads) {
-    store_partial(job, tile, tile.set, moments);
+  if (writes) write_tile(job, walk, slots, scaling, affine);
+}
+
+// Calls f(index, is real) for the sets of a tile that this thread's team answers for. A team with no set of its own
+// repeats the first, to keep its warp's shuffles whole.
+template <class F>
+ORTNORM_DEVICE void for_each_set(const Tiling& tiling, int sets, F f) {
+  const auto own = static_cast<int>(threadIdx.x >> tiling.set_team_bits);
+#pragma unroll 1
+  for (int first = 0; first < sets; first += tiling.threads >> tiling.set_team_bits) {
+    f(first + own < sets ? first + own : 0, first + own < sets);
   }
+}
+
+// The spreads of the sets side by side in a tile. False unless all can be trusted. Each thread sums the columns of its
+// packs, and then each team those of a set.
+template <class T, int N>
+ORTNORM_DEVICE bool sum_columns(const Job& job, const Tile& tile, const Walk<N>& walk, int sets, Spread* spreads) {
+  const Tiling& tiling = job.tiling;
+  const Team team{1 << tiling.set_team_bits, nullptr};
+  const auto* slots = shared_at<Pack<T, N>>(0);
+  auto* sums = shared_at<Sums>(tiling.sums_at);
+  const auto set_width = static_cast<int>(tiling.set_width.value);
+  const int entries = set_width * (tile.height < tiling.rows ? tile.height : tiling.rows);
+  Pack<float, N> shifts{};
+#pragma unroll 1
+  for (int attempt = 0; attempt < kTries; ++attempt) {
+    Pack<Sums, N> own{};
+    walk.run([&](int slot) {
+      const Pack<float, N> pack = convert_pack<float>(slots[slot]);
+      each<N>([&](int i) { own.at[i].add(pack.at[i] - shifts.at[i]); });
+    });
+    if (!walk.idle()) pack_at<Sums, N>(sums + walk.first * N) = own;
+    __syncthreads();
+    bool trusted = true;
+    for_each_set(tiling, sets, [&](int index, bool real) {
+      Sums total{0, 0};
+      for (int entry = team.lane(); entry < entries; entry += team.size) {
+        std::uint32_t row = entry;
+        const std::uint32_t column = take_digit(row, tiling.set_width);
+        total.add(sums[row * tiling.width + index * set_width + column]);
+      }
+      total = sum_lanes(total, team.size);
+      if (!real || team.lane() != 0) return;
+      const float shift = attempt == 0 ? 0 : spreads[index].mean();
+      spreads[index] = Spread::of(total, shift, tile.height * set_width, job.centered);
+      trusted = trusted && spreads[index].trusted(static_cast<float>(job.epsilon));
+    });
+    if (__syncthreads_and(trusted) != 0) return true;
+    if (walk.idle()) continue;
+    const auto column = static_cast<std::uint32_t>(walk.position - tile.left);
+    each<N>([&](int i) { shifts.at[i] = spreads[tiling.set_width.divide(column + i)].mean(); });
+  }
+  return false;
 }
 
 // Measures each column of a tile, as `runs` interleaved runs of lines when threads outnumber columns. The moments go to
@@ -114,61 +144,67 @@ __global__ void __launch_bounds__(kMaxThreads, sizeof(T) < 8 ? 2 : 1) norm_one_s
 template <class T>
 ORTNORM_DEVICE int measure_columns(const Job& job, const Tile& tile, Moments* parts) {
   const int threads = job.tiling.threads;
+  const int pitch = job.tiling.width;
   const int runs = threads < tile.width ? 1 : clamp_to(threads / tile.width, tile.height);
 #pragma unroll 1
   for (int index = static_cast<int>(threadIdx.x); index < runs * tile.width; index += threads) {
     const int run = index / tile.width;
-    const Share<T, 1> share{shared_at<Pack<T, 1>>(0), index, runs * tile.width, tile.height * tile.width};
-    parts[(index - run * tile.width) * runs + run] = measure(share, job.centered, job.epsilon);
+    const int column = index - run * tile.width;
+    const Share<T, 1> share{shared_at<Pack<T, 1>>(0), run * pitch + column, runs * pitch, tile.height * pitch};
+    parts[column * runs + run] = measure(share, job.centered, job.epsilon);
   }
   return runs;
 }
 
-// Tiles with sets side by side, one to a block. Threads take packs to load and store, columns to measure, and sets to
-// pool, with a barrier at each change.
+// Tiles with sets side by side, one to a block. Threads take packs to load, sum and store, and sets to pool, with a
+// barrier at each change.
 template <class T, int N>
 __global__ void __launch_bounds__(kMaxSideBySideThreads, 2) norm_side_by_side(const __grid_constant__ Job job) {
   using R = Real<T>;
   const Tiling& tiling = job.tiling;
-  const int thread = static_cast<int>(threadIdx.x);
   const Tile tile(job, blockIdx.x);
-  const Walk<N> walk(tile, thread, tiling.threads, true);
+  const Walk<N> walk(tiling, tile, threadIdx.x);
   auto* slots = shared_at<Pack<T, N>>(0);
   auto* parts = shared_at<Moments>(tiling.moments_at);
+  auto* spreads = shared_at<Spread>(tiling.spreads_at);
   R* centers = shared_at<R>(tiling.scaling_at);
   R* factors = centers + tiling.width;
   R* offsets = factors + tiling.width;
   const bool measures = job.statistics == Statistics::kMeasured;
-  const auto set_width = static_cast<int>(job.view.set_width);
+  const auto set_width = static_cast<int>(tiling.set_width.value);
+  const auto sets = static_cast<int>(tiling.set_width.divide(tile.width));
+  const int count = tile.height * set_width;
 
-  request_tile(job, tile, walk, slots);
+  start(job, walk, slots);
+  const Affine<T, N> affine(job, walk);
+  bool trusted = false;
   int parts_in_set = 0;
   if (measures) {
-    complete_tile(job, tile, walk, slots);
-    __syncthreads();
-    parts_in_set = measure_columns<T>(job, tile, parts) * set_width;
-    __syncthreads();
+    complete_tile(job, walk, slots);
+    if constexpr (!std::is_same_v<T, double>) trusted = sum_columns<T>(job, tile, walk, sets, spreads);
+    if (!trusted) {
+      __syncthreads();
+      parts_in_set = measure_columns<T>(job, tile, parts) * set_width;
+      __syncthreads();
+    }
   }
 
-  const Team team{tiling.set_team, nullptr};
-  const int sets = tile.width / set_width;
-#pragma unroll 1
-  for (int first = 0; first < sets; first += tiling.threads / team.size) {
-    // A team with no set of its own repeats the first, to keep its warp's shuffles whole.
-    const bool spare = first + thread / team.size >= sets;
-    const int index = spare ? 0 : first + thread / team.size;
+  const Team team{1 << tiling.set_team_bits, nullptr};
+  for_each_set(tiling, sets, [&](int index, bool real) {
     const std::int64_t set = tile.set + index;
-    const bool leads = !spare && team.lane() == 0;
+    const bool leads = real && team.lane() == 0;
     Moments moments{};
-    if (measures) {
-      moments = pool_array<T>(team, tile.height * set_width, job.centered, parts + index * parts_in_set, parts_in_set);
+    if (trusted) {
+      moments = spreads[index].moments(count);
+    } else if (measures) {
+      moments = pool_array<T>(team, count, job.centered, parts + index * parts_in_set, parts_in_set);
     } else if (job.statistics == Statistics::kPartials) {
       moments = pool_partials<T>(job, team, set);
     }
     if (job.y.data == nullptr) {
       if (leads) store_partial(job, tile, set, moments);
-    } else if (!spare) {
-      const Scaling<R, 1> scaling = scaling_of<T>(job, set, moments, leads && tile.piece == 0);
+    } else if (real) {
+      const Scaling<R, 1> scaling = scaling_of<T>(job, set, moments, job.reports && leads && tile.piece == 0);
 #pragma unroll 1
       for (int column = index * set_width + team.lane(); column < (index + 1) * set_width; column += team.size) {
         centers[column] = scaling.center.at[0];
@@ -176,15 +212,16 @@ __global__ void __launch_bounds__(kMaxSideBySideThreads, 2) norm_side_by_side(co
         offsets[column] = scaling.offset.at[0];
       }
     }
-  }
+  });
   if (job.y.data == nullptr) return;
 
   __syncthreads();
-  if (!measures) complete_tile(job, tile, walk, slots);
-  const int column = walk.position;
+  if (!measures) complete_tile(job, walk, slots);
+  if (walk.idle()) return;
+  const std::int64_t column = walk.position - tile.left;
   const Scaling<R, N> scaling{pack_at<R, N>(centers + column), pack_at<R, N>(factors + column),
                               pack_at<R, N>(offsets + column)};
-  write_tile(job, tile, walk, slots, scaling);
+  write_tile(job, walk, slots, scaling, affine);
 }
 
 struct Pooling {
@@ -197,6 +234,8 @@ struct Pooling {
 // One block for each set. Every type but double is pooled as float is.
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads) pool_pieces(const Pooling pooling) {
+  let_next_launch_start();
+  wait_for_previous_launch();
   const Team team{static_cast<int>(blockDim.x), shared_at<Moments>(0)};
   const Moments* parts = pooling.from.data + blockIdx.x * pooling.from.pieces;
   const Moments moments = pool_array<T>(team, pooling.set_size, pooling.centered, parts, pooling.from.pieces);
@@ -214,16 +253,39 @@ Kernel choose_kernel(DType type, const Tiling& tiling) {
   });
 }
 
+// Fills in what follows from the rest of a job, so that no thread has to.
+void summarize(Job& job) {
+  const Tiling& tiling = job.tiling;
+  const auto set_walk = [&](Operand& operand) {
+    operand.walk_bytes =
+        tiling.line_step * operand.line_bytes + std::int64_t{tiling.position_step} * operand.step_bytes;
+  };
+  for (int index = 0; index < job.part_count; ++index) set_walk(job.parts[index].operand);
+  for (Operand* operand : {&job.skip, &job.skip_bias, &job.sum, &job.y}) set_walk(*operand);
+  job.steady = job.y.data != nullptr;
+  for (Operand* operand : {&job.scale, &job.bias, &job.mod_scale, &job.mod_bias}) {
+    set_walk(*operand);
+    job.steady = job.steady && operand->walk_bytes == 0 && (tiling.side_by_side || operand->step_bytes == 0);
+  }
+  job.adds = job.skip.data != nullptr || job.skip_bias.data != nullptr || job.sum.data != nullptr;
+  job.reports = false;
+  for (const PerSet& output : {job.mean, job.inv_std_dev, job.running_mean, job.running_var}) {
+    job.reports = job.reports || output.data != nullptr;
+  }
+}
+
 }  // namespace
 
 void launch_tiles(Job job, const Context& context) {
+  summarize(job);
   const Tiling& tiling = job.tiling;
   const Kernel kernel = choose_kernel(job.parts[0].operand.type, tiling);
+  const bool overlaps = job.statistics == Statistics::kPartials;
   const std::int64_t planes_at_once = kMaxBlocks / tiling.tiles_in_plane;
   for (job.first_plane = 0; job.first_plane < job.view.planes; job.first_plane += planes_at_once) {
     const std::int64_t planes = std::min(planes_at_once, job.view.planes - job.first_plane);
     job.tiles = static_cast<std::uint32_t>(planes * tiling.tiles_in_plane);
-    launch(kernel, {ceil_div(job.tiles, tiling.teams), tiling.threads, tiling.shared_bytes}, context, job);
+    launch(kernel, {ceil_div(job.tiles, tiling.teams), tiling.threads, tiling.shared_bytes, overlaps}, context, job);
   }
 }
 
@@ -233,7 +295,7 @@ Partials launch_pooling(const Job& job, const Context& context) {
       static_cast<int>(std::min<std::int64_t>(ceil_div(job.partials.pieces, 4 * kWarp), kMaxThreads / kWarp));
   const Partials pooled{allocate<Moments>(context, sets), 1};
   const auto kernel = job.parts[0].operand.type == DType::kFloat64 ? pool_pieces<double> : pool_pieces<float>;
-  launch(kernel, {sets, warps * kWarp, warps * static_cast<int>(sizeof(Moments))}, context,
+  launch(kernel, {sets, warps * kWarp, warps * static_cast<int>(sizeof(Moments)), true}, context,
          Pooling{job.partials, pooled.data, job.set_size, job.centered});
   return pooled;
 }

@@ -87,7 +87,7 @@ struct Team {
   ORTNORM_DEVICE void sum(double (&values)[N], double Moments::* const (&fields)[N]) const {
 #pragma unroll
     for (int distance = 1; distance < kWarp; distance *= 2) {
-      if (distance < size) each<N>([&](int i) { values[i] += __shfl_xor_sync(0xffffffffU, values[i], distance); });
+      if (distance < size) each<N>([&](int i) { values[i] += __shfl_xor_sync(kAllLanes, values[i], distance); });
     }
     if (size <= kWarp) return;
     if (threadIdx.x % kWarp == 0) each<N>([&](int i) { warps[threadIdx.x / kWarp].*fields[i] = values[i]; });

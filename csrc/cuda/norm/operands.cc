@@ -96,6 +96,7 @@ Operand dense_operand(const void* data, DType type, std::int64_t lines, std::int
           0,
           lines * width * bytes,
           width * bytes,
+          0,
           static_cast<int>(bytes),
           type,
           true};

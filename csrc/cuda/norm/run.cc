@@ -102,12 +102,13 @@ void measure_pieces(Job& job, std::int64_t pieces, const Context& context) {
   measuring.y = {};
   launch_tiles(measuring, context);
   const Tiling& tiling = job.tiling;
-  const std::int64_t affordable = std::min<std::int64_t>(kMaxPartialsInTile / tiling.sets, 4 * tiling.set_team);
+  const std::int64_t affordable = std::min<std::int64_t>(kMaxPartialsInTile / tiling.sets, 4 << tiling.set_team_bits);
   if (pieces > std::max<std::int64_t>(affordable, 4)) job.partials = launch_pooling(job, context);
   job.statistics = Statistics::kPartials;
   if (job.sum.data != nullptr) {
     job.parts[0].operand = job.sum;
     job.part_count = 1;
+    job.reads_sum = true;
     job.skip = job.skip_bias = job.sum = {};
   }
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "core/error.h"
 #include "core/tensor.h"
@@ -12,7 +13,7 @@ namespace {
 
 // These follow from an H100's 132 multiprocessors with 227 KB of shared memory each.
 constexpr std::int64_t kBusyBlocks = 128;
-constexpr std::int64_t kBusyThreads = kBusyBlocks * kMaxThreads;
+constexpr std::int64_t kBusyThreads = kBusyBlocks * 512;
 constexpr int kLargestTileBytes = 96 * 1024;  // two to a multiprocessor: one loads while the other computes
 constexpr int kSmallTileBytes = 32 * 1024;    // done sooner by one block than a second launch would start
 constexpr int kPieceThreads = 256;
@@ -20,8 +21,10 @@ constexpr int kSharedBlockThreads = 128;  // of a block whose teams are no large
 
 constexpr int kCacheLineBytes = 128;
 constexpr int kMaxColumns = kMaxSideBySideThreads;  // of a tile with sets side by side
+constexpr int kMomentsBytes = sizeof(Moments);
 // Room for all that shared memory holds beside the tiles.
-constexpr int kReservedBytes = kMaxColumns * static_cast<int>(sizeof(Moments) + 3 * sizeof(double));
+constexpr int kBesideOneSet = kMaxThreads / kWarp * (kTries * kSumsBytes + kMomentsBytes) + kPackBytes;
+constexpr int kBesideColumns = kMaxColumns * (kPackBytes / 2 * kSumsBytes + kSpreadBytes + 3 * 4) + kPackBytes;
 
 std::int64_t round_up(std::int64_t size, std::int64_t unit) { return ceil_div(size, unit) * unit; }
 
@@ -29,6 +32,11 @@ int power_of_two_from(std::int64_t least) {
   int power = 1;
   while (power < least) power *= 2;
   return power;
+}
+
+// Threads that divide a warp, or fill some.
+int whole_lanes(std::int64_t least) {
+  return least > kWarp ? static_cast<int>(round_up(least, kWarp)) : power_of_two_from(least);
 }
 
 // The size, a multiple of `unit` and at most `limit`, that cuts `size` into the fewest and most even pieces.
@@ -42,15 +50,14 @@ int last_piece(std::int64_t size, int piece) { return static_cast<int>((size - 1
 class Planner {
  public:
   explicit Planner(const TilingRequest& request)
-      : request_(request),
-        view_(request.view),
-        bytes_(request.element_bytes),
-        largest_tile_(std::min(kLargestTileBytes, request.shared_limit - kReservedBytes) / bytes_) {}
+      : request_(request), view_(request.view), bytes_(request.element_bytes) {}
 
   Tiling plan() {
     choose_pack();
+    choose_sizes();
     choose_strips();
     choose_tile();
+    choose_walk();
     choose_threads();
     lay_out_shared_memory();
     return tiling_;
@@ -61,6 +68,13 @@ class Planner {
     const int wide = kPackBytes / bytes_;
     const bool sets_allow = view_.set_width % wide == 0 || std::lcm(view_.set_width, wide) <= kMaxColumns;
     tiling_.pack = request_.packable && view_.width % wide == 0 && sets_allow ? wide : 1;
+    const bool narrow = view_.set_width % tiling_.pack != 0 || view_.set_width * bytes_ < kCacheLineBytes;
+    tiling_.side_by_side = narrow && view_.set_width < view_.width;
+  }
+
+  void choose_sizes() {
+    const int room = request_.shared_limit - (tiling_.side_by_side ? kBesideColumns : kBesideOneSet);
+    largest_tile_ = std::min(kLargestTileBytes, room) / bytes_;
     // A thread's share spreads its fixed costs, unless that would leave the chip short of threads.
     const std::int64_t packs = view_.planes * view_.lines * view_.width / tiling_.pack;
     packs_per_thread_ = std::clamp<std::int64_t>(packs / kBusyThreads, 2, tiling_.pack > 1 ? 8 : 16);
@@ -69,8 +83,6 @@ class Planner {
   }
 
   void choose_strips() {
-    const bool narrow = view_.set_width % tiling_.pack != 0 || view_.set_width * bytes_ < kCacheLineBytes;
-    tiling_.side_by_side = narrow && view_.set_width < view_.width;
     tiling_.strip_width = tiling_.side_by_side ? shared_strip_width() : view_.set_width;
     tiling_.sets = static_cast<int>(tiling_.strip_width / view_.set_width);
     tiling_.sets_in_plane = view_.sets_in_plane();
@@ -115,44 +127,68 @@ class Planner {
     tiling_.pieces_across = Divisor::of(across);
   }
 
-  void choose_threads() {
+  // Threads keep to a line where lines are channels, and to a column where columns are, so that each meets few
+  // parameters.
+  void choose_walk() {
     const int across = tiling_.width / tiling_.pack;
-    const int packs = tiling_.height * across;
-    const std::int64_t wanted = ceil_div(packs, packs_per_thread_);
-    int team = 0;
-    if (tiling_.side_by_side) {
-      // A thread keeps to one column of packs, so threads come in whole lines.
-      const std::int64_t lines = std::min<std::int64_t>(ceil_div(wanted, across), kMaxSideBySideThreads / across);
-      team = tiling_.threads = static_cast<int>(round_up(lines * across, kWarp));
-    } else if (wanted > kWarp) {
-      team = tiling_.threads = static_cast<int>(std::min<std::int64_t>(round_up(wanted, kWarp), kMaxThreads));
+    const int height = tiling_.height;
+    const int most = tiling_.side_by_side ? kMaxSideBySideThreads : most_threads_;
+    const int segment =
+        std::min(across, (height == 1 ? kCacheLineBytes : kCacheLineBytes / 2) / (tiling_.pack * bytes_));
+    const bool keeps_line = tiling_.strip_width == view_.width && height * whole_lanes(segment) <= most;
+    if (!tiling_.side_by_side && (keeps_line || across > most)) {
+      int columns = whole_lanes(std::max<std::int64_t>(ceil_div(across, packs_per_thread_), segment));
+      while (columns > 1 && columns * height > most) columns -= columns > kWarp ? kWarp : columns / 2;
+      tiling_.columns = Divisor::of(columns);
+      tiling_.rows = height;
+      tiling_.position_step = columns * tiling_.pack;
+      tiling_.slot_step = columns;
     } else {
-      const int coalesced = std::min({packs, kWarp, kCacheLineBytes / (tiling_.pack * bytes_)});
-      team = power_of_two_from(std::max<std::int64_t>(wanted, coalesced));
-      tiling_.threads = kSharedBlockThreads;
+      tiling_.columns = Divisor::of(across);
+      tiling_.rows = static_cast<int>(std::min<std::int64_t>(ceil_div(height, packs_per_thread_), most / across));
+      tiling_.line_step = tiling_.rows;
+      tiling_.slot_step = tiling_.rows * across;
     }
+  }
+
+  void choose_threads() {
+    const int busy = tiling_.rows * static_cast<int>(tiling_.columns.value);
+    const int team = tiling_.side_by_side ? static_cast<int>(round_up(busy, kWarp)) : whole_lanes(busy);
+    tiling_.threads = tiling_.side_by_side || team > kWarp ? team : kSharedBlockThreads;
     tiling_.team = Divisor::of(team);
     tiling_.teams = tiling_.threads / team;
-    const int spare = std::clamp(tiling_.threads / tiling_.sets, 1, kWarp);
-    tiling_.set_team = tiling_.side_by_side ? power_of_two_from(spare + 1) / 2 : team;
+    tiling_.set_width = Divisor::of(tiling_.side_by_side ? view_.set_width : 1);
+    const int set_team = std::min(tiling_.side_by_side ? tiling_.threads / tiling_.sets : team, kWarp);
+    while (2 << tiling_.set_team_bits <= set_team) ++tiling_.set_team_bits;
   }
 
   void lay_out_shared_memory() {
-    const std::int64_t elements = std::int64_t{tiling_.teams} * tiling_.height * tiling_.width;
-    const int moments = tiling_.side_by_side ? std::max(tiling_.threads, tiling_.width) : tiling_.threads / kWarp;
-    const int scaling_bytes = tiling_.side_by_side ? 3 * tiling_.width * std::max(bytes_, 4) : 0;
-    const std::int64_t moments_bytes = request_.measures ? moments * static_cast<int>(sizeof(Moments)) : 0;
-    tiling_.moments_at = static_cast<int>(round_up(elements * bytes_, kPackBytes));
-    tiling_.scaling_at = tiling_.moments_at + static_cast<int>(round_up(moments_bytes, kPackBytes));
-    tiling_.shared_bytes = tiling_.scaling_at + scaling_bytes;
+    int used = 0;
+    const auto take = [&](std::int64_t count, int bytes) {
+      return std::exchange(used, used + static_cast<int>(round_up(count * bytes, kPackBytes)));
+    };
+    take(std::int64_t{tiling_.teams} * tiling_.height * tiling_.width, bytes_);
+    const int measures = request_.measures ? 1 : 0;
+    if (tiling_.side_by_side) {
+      const int sums = tiling_.rows * tiling_.width * kSumsBytes;
+      const int moments = std::max(tiling_.threads, tiling_.width) * kMomentsBytes;
+      tiling_.sums_at = tiling_.moments_at = take(measures, std::max(sums, moments));
+      tiling_.spreads_at = take(measures, tiling_.sets * kSpreadBytes);
+      tiling_.scaling_at = take(tiling_.width, 3 * std::max(bytes_, 4));
+    } else {
+      tiling_.sums_at = take(measures, tiling_.threads / kWarp * kTries * kSumsBytes);
+      tiling_.moments_at = take(measures, tiling_.threads / kWarp * kMomentsBytes);
+    }
+    tiling_.shared_bytes = used;
   }
 
   const TilingRequest& request_;
   const View& view_;
   int bytes_;
-  std::int64_t largest_tile_;  // in elements
-  std::int64_t piece_ = 0;     // elements in a tile of a set that is cut
+  std::int64_t largest_tile_ = 0;  // in elements
+  std::int64_t piece_ = 0;         // elements in a tile of a set that is cut
   std::int64_t packs_per_thread_ = 0;
+  int most_threads_ = 512;
   Tiling tiling_{};
 };
 

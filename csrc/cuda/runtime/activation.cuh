@@ -8,7 +8,18 @@ namespace ortnorm::cuda {
 
 // x * sigmoid(t). The fast exponential is off by about |t| units in the last place, but the result depends on it
 // less and less as |t| grows.
-ORTNORM_DEVICE float gate(float x, float t) { return __fdividef(x, 1 + __expf(-t)); }
+ORTNORM_DEVICE float gate(float x, float t) {
+#ifdef __CUDA_ARCH__
+  // __expf and __fdividef spend as much again on subnormals, which vanish beside the 1.
+  float power = 0;
+  float sigmoid = 0;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(t * -1.4426950408889634F));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(sigmoid) : "f"(1 + power));
+  return x * sigmoid;
+#else
+  return x / (1 + ::expf(-t));
+#endif
+}
 ORTNORM_DEVICE double gate(double x, double t) { return x / (1 + ::exp(-t)); }
 
 ORTNORM_DEVICE float error_function(float x) { return ::erff(x); }

@@ -11,6 +11,7 @@
 namespace ortnorm::cuda {
 
 inline constexpr int kWarp = 32;
+inline constexpr unsigned kAllLanes = 0xffffffffU;
 inline constexpr std::int64_t kMaxBlocks = 0x7fffffff;
 // What a block may use on any device, without asking.
 inline constexpr int kPlainSharedBytes = 48 * 1024;
@@ -27,7 +28,12 @@ struct Grid {
   std::int64_t blocks;
   int threads;
   int shared_bytes = 0;
+  // The blocks may start before the previous launch has ended, which must be ours, and wait for it as overlap.cuh says.
+  bool overlaps = false;
 };
+
+// Whether the code that the current device runs has the waits of overlap.cuh, and its driver can capture them.
+bool can_overlap();
 
 template <class Arguments>
 void launch(void (*kernel)(Arguments), const Grid& grid, const Context& context, const Arguments& arguments) {
@@ -41,6 +47,13 @@ void launch(void (*kernel)(Arguments), const Grid& grid, const Context& context,
   config.blockDim = dim3(grid.threads);
   config.dynamicSmemBytes = grid.shared_bytes;
   config.stream = static_cast<cudaStream_t>(context.stream);
+  cudaLaunchAttribute overlap{};
+  if (grid.overlaps && can_overlap()) {
+    overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+    overlap.val.programmaticStreamSerializationAllowed = 1;
+    config.attrs = &overlap;
+    config.numAttrs = 1;
+  }
   check(cudaLaunchKernelEx(&config, kernel, arguments), "launching a kernel");
 }
 

@@ -39,6 +39,18 @@ ORTNORM_DEVICE To convert(From x) {
   }
 }
 
+// Two floats as a word of a 16-bit type. That is one instruction, at four times the rate of the one for a single float.
+template <class To>
+ORTNORM_DEVICE std::uint32_t narrow_pair(float low, float high) {
+  if constexpr (std::is_same_v<To, Half>) {
+    const __half2_raw pair = __floats2half2_rn(low, high);
+    return pair.x | std::uint32_t{pair.y} << 16U;
+  } else {
+    const __nv_bfloat162_raw pair = __floats2bfloat162_rn(low, high);
+    return pair.x | std::uint32_t{pair.y} << 16U;
+  }
+}
+
 // f(0), ..., f(N - 1), unrolled so that packs stay in registers.
 template <int N, class F>
 ORTNORM_DEVICE void each(F f) {
@@ -55,6 +67,10 @@ ORTNORM_DEVICE Pack<To, N> convert_pack(const Pack<From, N> pack) {
     each<N>([&](int i) {
       result.at[i] = __uint_as_float(i % 2 == 0 ? pairs.at[i / 2] << 16U : pairs.at[i / 2] & ~0xffffU);
     });
+  } else if constexpr (std::is_same_v<From, float> && std::is_class_v<To> && N % 2 == 0) {
+    Pack<std::uint32_t, N / 2> pairs;
+    each<N / 2>([&](int i) { pairs.at[i] = narrow_pair<To>(pack.at[2 * i], pack.at[2 * i + 1]); });
+    result = bit_cast<Pack<To, N>>(pairs);
   } else {
     each<N>([&](int i) { result.at[i] = convert<To>(pack.at[i]); });
   }

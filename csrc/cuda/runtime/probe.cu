@@ -1,4 +1,4 @@
-// Whether a device can run this build. All kernels are compiled for the same GPUs, so one answers for the rest.
+// What a device can run of this build. All kernels are compiled for the same GPUs, so one answers for the rest.
 #include <stdexcept>
 
 #include "cuda/runtime/launch.h"
@@ -9,6 +9,14 @@ namespace {
 __global__ void probe() {}
 
 }  // namespace
+
+bool can_overlap() {
+  int driver = 0;
+  cudaFuncAttributes attributes{};
+  check(cudaDriverGetVersion(&driver), "reading the driver's version");
+  check(cudaFuncGetAttributes(&attributes, probe), "loading the kernels");
+  return driver >= 12030 && attributes.ptxVersion >= 90;
+}
 
 std::optional<std::string> obstacle(int device) {
   try {

@@ -10,6 +10,7 @@
 #include <sys/mman.h>
 #include <ucontext.h>
 
+#include <algorithm>
 #include <cstdio>
 #include <cstdlib>
 #include <map>
@@ -52,6 +53,8 @@ struct Fiber {
   State state;
   unsigned shuffles;
   double offered[2];  // two, since a lane may reach the next shuffle before its partner has read this one
+  unsigned votes;
+  bool voted[2];  // likewise
   std::vector<Copy> copies;
   std::size_t committed;
 };
@@ -132,7 +135,7 @@ State run_warp(unsigned warp) {
 
 void run_block(std::size_t shared_bytes) {
   std::memset(shared_memory, 0xff, shared_bytes);
-  for (unsigned thread = 0; thread < blockDim.x; ++thread) fibers[thread].shuffles = 0;
+  for (unsigned thread = 0; thread < blockDim.x; ++thread) fibers[thread].shuffles = fibers[thread].votes = 0;
   const unsigned warps = (blockDim.x + kWarp - 1) / kWarp;
   State state = State::kBarrier;
   while (state != State::kDone) state = in_step(warps, "only some warps reach a barrier", run_warp);
@@ -157,8 +160,8 @@ cudaError_t launch(const cudaLaunchConfig_t& config, const void* kernel, const s
   const bool fits = blocks - 1 < 0x7fffffffU && config.blockDim.x - 1 < kMaxThreads && shared_bytes <= allowed;
   if (!fits) return cudaErrorInvalidValue;
   if (device.broken) return cudaErrorLaunchFailure;
-  device.launches.push_back(
-      {blocks, config.blockDim.x, shared_bytes, reinterpret_cast<std::uintptr_t>(config.stream), device.current});
+  device.launches.push_back({blocks, config.blockDim.x, shared_bytes, reinterpret_cast<std::uintptr_t>(config.stream),
+                             device.current, config.numAttrs != 0});
 
   gridDim = config.gridDim;
   blockDim = config.blockDim;
@@ -179,6 +182,20 @@ cudaError_t launch(const cudaLaunchConfig_t& config, const void* kernel, const s
 using namespace emulation;
 
 void __syncthreads() { suspend(State::kBarrier); }
+
+int __syncthreads_and(int holds) {
+  const unsigned turn = fibers[threadIdx.x].votes++ % 2;
+  fibers[threadIdx.x].voted[turn] = holds != 0;
+  __syncthreads();
+  return std::all_of(fibers, fibers + blockDim.x, [&](const Fiber& fiber) { return fiber.voted[turn]; }) ? 1 : 0;
+}
+
+bool __all_sync(unsigned mask, bool holds) {
+  const unsigned turn = fibers[threadIdx.x].shuffles % 2;
+  __shfl_xor_sync(mask, holds ? 1.0 : 0.0, 0);
+  const Fiber* warp = fibers + (threadIdx.x - threadIdx.x % kWarp);
+  return std::all_of(warp, warp + kWarp, [&](const Fiber& lane) { return lane.offered[turn] != 0; });
+}
 
 double __shfl_xor_sync(unsigned mask, double value, int distance) {
   require(mask == 0xffffffffU && distance < 32, "only shuffles of a whole warp are emulated");
@@ -211,6 +228,11 @@ const char* cudaGetErrorString(cudaError_t error) {
   return kMessages[error];
 }
 
+cudaError_t cudaDriverGetVersion(int* version) {
+  *version = 13000;
+  return cudaSuccess;
+}
+
 cudaError_t cudaGetDeviceCount(int* count) {
   *count = 2;
   return cudaSuccess;
@@ -233,7 +255,8 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr attribute, int /*d
   return cudaSuccess;
 }
 
-cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* /*attributes*/, void (* /*kernel*/)()) {
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, void (* /*kernel*/)()) {
+  attributes->ptxVersion = device.capability;
   return device.capability < 75 ? cudaErrorNoKernelImageForDevice : cudaSuccess;
 }
 

@@ -11,6 +11,7 @@ struct Launch {
   std::size_t shared_bytes;
   std::uintptr_t stream;
   int device;
+  bool overlaps;
 };
 
 struct Device {

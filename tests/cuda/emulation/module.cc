@@ -18,6 +18,7 @@ PYBIND11_MODULE(_emulated, module) {
       .def_readonly("threads", &Launch::threads)
       .def_readonly("shared_bytes", &Launch::shared_bytes)
       .def_readonly("stream", &Launch::stream)
+      .def_readonly("overlaps", &Launch::overlaps)
       .def_readonly("device", &Launch::device);
   py::class_<Device>(module, "Device")
       .def_readwrite("shared_limit", &Device::shared_limit)

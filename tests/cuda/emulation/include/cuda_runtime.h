@@ -24,12 +24,16 @@ struct dim3 {
 extern dim3 threadIdx, blockIdx, blockDim, gridDim;
 
 void __syncthreads();
+int __syncthreads_and(int holds);
+bool __all_sync(unsigned mask, bool holds);
 double __shfl_xor_sync(unsigned mask, double value, int distance);
+inline float __shfl_xor_sync(unsigned mask, float value, int distance) {
+  return static_cast<float>(__shfl_xor_sync(mask, double{value}, distance));
+}
 
-inline float __fdividef(float a, float b) { return a / b; }
 inline double __drcp_rn(double x) { return 1 / x; }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
-#define __expf expf  // the C library declares the name for itself
+inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 
 inline float __uint_as_float(unsigned bits) {
   float value = 0;
@@ -52,17 +56,31 @@ enum cudaDeviceAttr {
 enum cudaFuncAttribute { cudaFuncAttributeMaxDynamicSharedMemorySize };
 using cudaStream_t = struct CUstream_st*;
 
+enum cudaLaunchAttributeID { cudaLaunchAttributeProgrammaticStreamSerialization };
+
+struct cudaLaunchAttribute {
+  cudaLaunchAttributeID id;
+  struct {
+    int programmaticStreamSerializationAllowed;
+  } val;
+};
+
 struct cudaLaunchConfig_t {
   dim3 gridDim, blockDim;
   std::size_t dynamicSmemBytes;
   cudaStream_t stream;
+  cudaLaunchAttribute* attrs;
+  unsigned numAttrs;
 };
 
-struct cudaFuncAttributes {};
+struct cudaFuncAttributes {
+  int ptxVersion;
+};
 
 inline cudaError_t cudaGetLastError() { return cudaSuccess; }
 cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, void (*kernel)());
 const char* cudaGetErrorString(cudaError_t error);
+cudaError_t cudaDriverGetVersion(int* version);
 cudaError_t cudaGetDeviceCount(int* count);
 cudaError_t cudaGetDevice(int* device);
 cudaError_t cudaSetDevice(int device);
