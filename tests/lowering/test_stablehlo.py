@@ -153,6 +153,19 @@ def test_the_nodes_around_a_norm(shapes):
         assert_close(got, want, 2e-6)
 
 
+@pytest.mark.parametrize(
+    ("start", "end", "step"), [(1, 3, 1), (0, 99, 1), (-2, 99, 1), (1, 7, 2), (0, 99, 3), (2, 3, 5), (3, 3, 1)]
+)
+def test_a_slice_beside_dynamic_sizes(start, end, step):
+    model = model_of(f"""g (float[n,7,w] x) => (float[n,?,w] y)
+        <int64[1] a = {{{start}}}, int64[1] b = {{{end}}}, int64[1] axis = {{1}}, int64[1] step = {{{step}}}>
+        {{ y = Slice(x, a, b, axis, step) }}""")
+    text = to_stablehlo(model, strict=True).text
+    assert "real_dynamic_slice" not in text
+    x = RNG.standard_normal((2, 7, 3)).astype(np.float32)
+    np.testing.assert_array_equal(compile_module(text)(x)[0], x[:, start:end:step], strict=True)
+
+
 RESHAPE = """g (float[n,4,w] x, float[n] z) => (float[?,?] y) <int64[1] rest = {-1}> {
     n = Shape<end=1>(x)
     s = Concat<axis=0>(rest, n)

@@ -181,16 +181,35 @@ class TensorWriter(Function):
 
     def slice(self, x: Tensor, cuts: Mapping[int, slice]) -> Tensor:
         """Forward slices of static axes."""
-        bounds: list[tuple[Size, Size, int]] = [(0, size, 1) for size in x.shape]
-        sizes = list(x.shape)
-        for axis, cut in cuts.items():
-            picked = range(static(x.shape[axis]))[cut]
-            bounds[axis], sizes[axis] = (picked.start, max(picked.start, picked.stop), picked.step), len(picked)
-        starts, limits, strides = zip(*bounds, strict=True)
-        if is_static(x.shape):
-            start, limit, stride = map(_mlir.integers, (starts, limits, strides))
-            return self.emit("slice", [x], x.dtype, sizes, start_indices=start, limit_indices=limit, strides=stride)
-        return self.emit("real_dynamic_slice", [x, *map(self.vector, (starts, limits, strides))], x.dtype, sizes)
+        picks = {axis: range(static(x.shape[axis]))[cut] for axis, cut in cuts.items()}
+        if not is_static(x.shape):  # `slice` takes no dynamic size, and `real_dynamic_slice` is to be removed.
+            for axis, picked in picks.items():
+                x = self._take(x, axis, picked)
+            return x
+        ranges = [picks.get(axis, range(static(size))) for axis, size in enumerate(x.shape)]
+        start, limit, stride = map(
+            _mlir.integers, zip(*((r.start, max(r.start, r.stop), r.step) for r in ranges), strict=True)
+        )
+        return self.emit(
+            "slice", [x], x.dtype, [*map(len, ranges)], start_indices=start, limit_indices=limit, strides=stride
+        )
+
+    def _take(self, x: Tensor, axis: int, picked: range) -> Tensor:
+        """A gather whose batch is all the other axes. IREE lowers neither `dynamic_gather` nor a negative `pad` here."""
+        if len(picked) == x.shape[axis]:
+            return x
+        rank, sizes = len(x.shape), [*x.shape[:axis], len(picked), *x.shape[axis + 1 :]]
+        if 0 in sizes:
+            return self.broadcast(self.scalar(0, x), sizes)
+        others = [other for other in range(rank) if other != axis]
+        numbers = (
+            f"#stablehlo.gather<collapsed_slice_dims = [{axis}], operand_batching_dims = {others}, "
+            f"start_indices_batching_dims = {others}, start_index_map = [{axis}], index_vector_dim = {rank}>"
+        )
+        indices = self.broadcast(constant(list(picked)), sizes, [axis])
+        return self.emit(
+            "gather", [x, indices], x.dtype, sizes, dimension_numbers=numbers, slice_sizes=_mlir.integers([1] * rank)
+        )
 
     def end(self, x: Tensor, axes: Sequence[int], last: bool) -> Tensor:
         if is_static(x.shape) and 0 not in x.shape:
