@@ -84,3 +84,9 @@ def roughen(module: nn.Module) -> nn.Module:
         if tensor.min() == tensor.max():
             tensor += 0.6 * torch.rand_like(tensor) - 0.3
     return module
+
+
+def bert() -> nn.Module:
+    from transformers import BertConfig, BertModel
+
+    return BertModel(BertConfig(vocab_size=2), add_pooling_layer=False)

@@ -218,6 +218,9 @@ MODELS = {
         "ResNet-50", lambda a: a.resnet("bottleneck", [256, 512, 1024, 2048], [3, 4, 6, 3]), (1, 3, 224, 224), _pooled
     ),
     "mobilenet_v2": _architecture("MobileNetV2", lambda a: a.mobilenet_v2(), (1, 3, 224, 224), _pooled),
+    "bert_base": _architecture(
+        "BERT-base", lambda a: a.bert(), (8, 128, 768), lambda m, x: m(inputs_embeds=x).last_hidden_state
+    ),
     "densenet121": Model("DenseNet-121", _copy_densenet, lambda rng: {"data_0": _normal(rng, 1, 3, 224, 224)}),
     "kokoro": Model(
         "Kokoro-82M", partial(_download, "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"), _kokoro_inputs
@@ -232,7 +235,7 @@ MODELS = {
 }
 MODELS |= {
     f"{name}_fp16": Model(f"{MODELS[name].title}, float16", None, MODELS[name].make_inputs, converted_from=name)
-    for name in ("wav2vec2", "minilm", "smollm2")
+    for name in ("wav2vec2", "minilm", "smollm2", "bert_base", "nnunet_3d", "cyclegan_128")
 }
 
 

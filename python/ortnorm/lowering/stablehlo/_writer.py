@@ -195,7 +195,7 @@ class TensorWriter(Function):
         )
 
     def _take(self, x: Tensor, axis: int, picked: range) -> Tensor:
-        """A gather whose batch is all the other axes. IREE lowers neither `dynamic_gather` nor a negative `pad` here."""
+        """A gather whose batch is all the other axes. IREE lowers neither `dynamic_gather` nor a negative `pad`."""
         if len(picked) == x.shape[axis]:
             return x
         rank, sizes = len(x.shape), [*x.shape[:axis], len(picked), *x.shape[axis + 1 :]]
