@@ -15,10 +15,7 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 find_package(Threads REQUIRED)
-
-# The compiler fuses no multiply-add of its own: an element's bits must not depend on which loop computed it.
-add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off;-fno-math-errno>"
-                    "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${ORTNORM_WERROR}>>:-Werror>")
+include(cmake/toolchain.cmake)
 
 # Sources are found by folder, so a new op family needs no line here.
 file(GLOB_RECURSE core_sources CONFIGURE_DEPENDS csrc/core/*.cc csrc/ops/*.cc)
@@ -31,18 +28,19 @@ list(REMOVE_ITEM cpu_sources ${isa_sources})
 add_library(ortnorm_cpu STATIC ${cpu_sources})
 target_link_libraries(ortnorm_cpu PUBLIC ortnorm_core Threads::Threads)
 
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+if(ORTNORM_PROCESSOR MATCHES "^(x86_64|AMD64|amd64)$")
   set(ORTNORM_EXTRA_ISAS avx2 avx512 CACHE STRING "Instruction sets to build besides the baseline")
 endif()
 # Generic tuning would split each unaligned 32-byte access in two.
-set(flags_avx2 -mavx2 -mfma -mf16c -mtune=skylake)
-set(flags_avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mtune=skylake-avx512)
+ortnorm_options(flags_avx2 -mavx2 -mfma -mf16c -mtune=skylake)
+ortnorm_options(flags_avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mf16c -mtune=skylake-avx512)
+# The loops are unrolled by hand; -O3 would only make them larger.
+ortnorm_options(flags_release -O2 -ftree-vectorize)
 foreach(isa baseline ${ORTNORM_EXTRA_ISAS})
   add_library(ortnorm_${isa} OBJECT ${isa_sources})
   target_include_directories(ortnorm_${isa} PRIVATE csrc)
   target_compile_definitions(ortnorm_${isa} PRIVATE ORTNORM_ISA=${isa})
-  # The loops are unrolled by hand; -O3 would only make them larger.
-  target_compile_options(ortnorm_${isa} PRIVATE ${flags_${isa}} "$<$<CONFIG:Release>:-O2;-ftree-vectorize>")
+  target_compile_options(ortnorm_${isa} PRIVATE ${flags_${isa}} "$<$<CONFIG:Release>:${flags_release}>")
   target_sources(ortnorm_cpu PRIVATE $<TARGET_OBJECTS:ortnorm_${isa}>)
   string(TOUPPER "ORTNORM_WITH_${isa}" built)
   target_compile_definitions(ortnorm_cpu PUBLIC ${built})
@@ -54,12 +52,9 @@ target_link_libraries(ortnorm_registry PUBLIC ortnorm_cpu)
 add_library(ortnorm SHARED csrc/ort/api.cc csrc/ort/cpu_provider.cc csrc/ort/node.cc csrc/ort/op.cc
                            csrc/ort/pages.cc csrc/ort/plugin.cc csrc/ort/shapes.cc)
 target_link_libraries(ortnorm PRIVATE ortnorm_registry)
-set_target_properties(ortnorm PROPERTIES SUFFIX .so)
-if(NOT APPLE)
-  target_link_options(ortnorm PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/csrc/ort/exports.map"
-                      "LINKER:-z,nodelete")
-endif()
-install(TARGETS ortnorm LIBRARY DESTINATION ortnorm)
+ortnorm_seal(ortnorm)
+install(TARGETS ortnorm LIBRARY DESTINATION ortnorm RUNTIME DESTINATION ortnorm
+        ARCHIVE DESTINATION lib COMPONENT import_library EXCLUDE_FROM_ALL)
 
 if(ORTNORM_PYTHON)
   set(PYBIND11_FINDPYTHON ON)

@@ -53,5 +53,7 @@ target_sources(ortnorm PRIVATE csrc/ort/cuda_provider.cc)
 
 if(TARGET _core)
   target_sources(_core PRIVATE csrc/bindings/cuda_arrays.cc csrc/bindings/cuda_module.cc)
-  target_link_options(_core PRIVATE "LINKER:--exclude-libs,ALL") # PyTorch brings a CUDA runtime of its own
+  if(NOT WIN32)
+    target_link_options(_core PRIVATE "LINKER:--exclude-libs,ALL") # PyTorch brings a CUDA runtime of its own
+  endif()
 endif()

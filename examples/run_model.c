@@ -10,6 +10,15 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+// Paths are wide on Windows, where MinGW needs -municode, and the standard streams start as text.
+#ifdef _WIN32
+#include <fcntl.h>
+#include <io.h>
+#include <wchar.h>
+#define main wmain
+#define strtoll wcstoll
+#endif
+
 enum { kFirstDim = 3, kMaxRank = 8 };
 
 static const OrtApi* ort;
@@ -37,7 +46,11 @@ static float* elements(OrtValue* tensor, size_t* count) {
   return data;
 }
 
-int main(int argc, char** argv) {
+int main(int argc, ORTCHAR_T** argv) {
+#ifdef _WIN32
+  _setmode(_fileno(stdin), _O_BINARY);
+  _setmode(_fileno(stdout), _O_BINARY);
+#endif
   if (argc < kFirstDim || argc > kFirstDim + kMaxRank) fail("usage: run_model PLUGIN MODEL DIM... < INPUT > OUTPUT");
   const size_t rank = (size_t)(argc - kFirstDim);
   int64_t shape[kMaxRank] = {0};

@@ -1,5 +1,6 @@
 #include "ort/pages.h"
 
+#ifdef __linux__
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -42,3 +43,6 @@ void release_file_pages(const void* data, std::size_t bytes) {
 }
 
 }  // namespace ortnorm::ort
+#else
+void ortnorm::ort::release_file_pages(const void* /*data*/, std::size_t /*bytes*/) {}
+#endif

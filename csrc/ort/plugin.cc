@@ -7,6 +7,7 @@
 #include <mutex>
 #include <string>
 
+#include "core/system.h"
 #include "cpu/runtime/dispatch.h"
 #include "ort/api.h"
 #include "ort/op.h"
@@ -24,7 +25,7 @@ bool belongs(const Schema& schema, const std::string& domain) {
 }
 
 // Sessions point into this for as long as they live, which may be past static destruction. So it is never freed, and
-// the library is linked never to be unloaded.
+// the library is never unloaded.
 struct Domains {
   std::mutex mutex;
   std::deque<Op> ops;
@@ -68,6 +69,7 @@ bool wants_standard_ops(const OrtSessionOptions* options) {
 void register_ops(OrtSessionOptions* options, const OrtApi* table, int runtime_minor) {
   static auto& all = *new Domains;
   const std::lock_guard<std::mutex> lock(all.mutex);
+  stay_loaded();
   adopt_api(table);
   cpu::select_isa();
   // A domain added twice fails every session made from the options, so the options remember what they have.
@@ -105,9 +107,14 @@ Status enter(OrtSessionOptions* options, const ApiBase* base) noexcept {
 }  // namespace
 }  // namespace ortnorm::ort
 
+#ifdef _WIN32
+#define ORTNORM_EXPORT __declspec(dllexport)
+#else
+#define ORTNORM_EXPORT __attribute__((visibility("default")))
+#endif
+
 // The name that every host of onnxruntime looks for. With the session config entry "ortnorm.standard_ops" set to "1"
 // it also takes over the standard ops that it safely can.
-extern "C" __attribute__((visibility("default"))) OrtStatus* RegisterCustomOps(OrtSessionOptions* options,
-                                                                               const ortnorm::ort::ApiBase* base) {
+extern "C" ORTNORM_EXPORT OrtStatus* RegisterCustomOps(OrtSessionOptions* options, const ortnorm::ort::ApiBase* base) {
   return ortnorm::ort::enter(options, base);
 }

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 import os
+import sys
 import weakref
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     import onnxruntime
 
-_LIBRARY = "libortnorm.so"
+_LIBRARY = {"win32": "ortnorm.dll", "darwin": "libortnorm.dylib"}.get(sys.platform, "libortnorm.so")
 OPTIMIZE_KEY = "ortnorm.optimize"
 CONVOLUTIONS_KEY = "ortnorm.convolutions"
 STANDARD_KEY = "ortnorm.moves_standard_nodes"

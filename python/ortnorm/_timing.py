@@ -10,6 +10,7 @@ import contextlib
 import ctypes
 import os
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -78,7 +79,7 @@ def pinned(cpus: Sequence[int]) -> Iterator[None]:
 
 def keep_freed_memory() -> None:
     """Stops glibc from returning freed memory, for the life of the process, so that nobody is timed on page faults."""
-    if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         mallopt(_M_MMAP_MAX, 0)
         mallopt(_M_TRIM_THRESHOLD, -1)
 

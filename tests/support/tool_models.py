@@ -1,16 +1,20 @@
 """Small models for the tests of files, sessions and commands."""
 
+import os
 from pathlib import Path
 
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 
 CASES = Path(__file__).parents[1] / "cases"
 WIDTH = 160
 """A square float32 matrix this wide is too large to be read in from external data."""
 
 X = np.random.default_rng(1).standard_normal((3, WIDTH), dtype=np.float32)
+
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX's links, pipes or limits")
 
 
 def parse(text: str, *, opset: int = 18, ir_version: int = 8, **weights: np.ndarray) -> onnx.ModelProto:

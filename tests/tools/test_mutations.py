@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from support import mutations
+mutations = pytest.importorskip("support.mutations")  # It needs the module `resource`.
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="forks, and caps the address space")

@@ -1,10 +1,13 @@
 #include "cpu/norm_conv/workspace.h"
 
+#include <array>
 #include <memory>
 #include <new>
 
 #if defined(__linux__)
 #include <sys/mman.h>
+#elif defined(__MINGW32__)
+#include <windows.h>
 #endif
 
 namespace ortnorm::cpu::conv {
@@ -21,6 +24,24 @@ struct Buffer {
   std::size_t bytes = 0;
 };
 
+using Buffers = std::array<Buffer, 3>;
+
+Buffers& of_this_thread() {
+#if defined(__MINGW32__)
+  // MinGW frees the memory of a thread_local before it runs the destructor.
+  static const DWORD slot = FlsAlloc([](void* buffers) { delete static_cast<Buffers*>(buffers); });
+  if (FlsGetValue(slot) == nullptr) {
+    auto made = std::make_unique<Buffers>();
+    if (FlsSetValue(slot, made.get()) == FALSE) throw std::bad_alloc();
+    return *made.release();
+  }
+  return *static_cast<Buffers*>(FlsGetValue(slot));
+#else
+  thread_local Buffers buffers;
+  return buffers;
+#endif
+}
+
 }  // namespace
 
 void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] std::size_t bytes) {
@@ -32,8 +53,7 @@ void prefer_huge_pages([[maybe_unused]] void* memory, [[maybe_unused]] std::size
 }
 
 float* workspace(Room room, std::int64_t floats) {
-  thread_local Buffer buffers[3];
-  Buffer& buffer = buffers[static_cast<int>(room)];
+  Buffer& buffer = of_this_thread()[static_cast<int>(room)];
   if (const std::size_t needed = floats * sizeof(float); needed > buffer.bytes) {
     const std::size_t bytes = (needed + kHugePage - 1) / kHugePage * kHugePage;
     buffer = {};

@@ -1,8 +1,7 @@
 #include "cpu/runtime/dispatch.h"
 
-#include <strings.h>
-
-#include <cstdlib>
+#include <algorithm>
+#include <cctype>
 #include <string>
 
 #if defined(__x86_64__)
@@ -10,6 +9,7 @@
 #endif
 
 #include "core/error.h"
+#include "core/system.h"
 
 namespace ortnorm::cpu {
 
@@ -21,19 +21,24 @@ constexpr Isa kBaseline{"baseline", IsaId::baseline};
 [[maybe_unused]] constexpr Isa kAvx2{"avx2", IsaId::avx2};
 [[maybe_unused]] constexpr Isa kAvx512{"avx512", IsaId::avx512};
 
-[[maybe_unused]] bool runs_avx2() {
+// Whether the processor has these features of cpuid's leaf 7, and the system saves these registers. The compilers' own
+// test needs a runtime library that clang-cl does not link.
+bool runs(unsigned features, unsigned registers) {
+  constexpr unsigned kBasics = bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C;
   unsigned eax = 0;
   unsigned ebx = 0;
   unsigned ecx = 0;
   unsigned edx = 0;
-  const bool f16c = __get_cpuid(1, &eax, &ebx, &ecx, &edx) != 0 && (ecx & bit_F16C) != 0;
-  __builtin_cpu_init();
-  return f16c && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+  if (__get_cpuid(1, &eax, &ebx, &ecx, &edx) == 0 || (ecx & kBasics) != kBasics) return false;
+  if (__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) == 0 || (ebx & features) != features) return false;
+  asm volatile("xgetbv" : "=a"(eax), "=d"(edx) : "c"(0));
+  return (eax & registers) == registers;
 }
 
+[[maybe_unused]] bool runs_avx2() { return runs(bit_AVX2, 0x06); }
+
 [[maybe_unused]] bool runs_avx512() {
-  return runs_avx2() && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
-         __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl");
+  return runs(bit_AVX2 | bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL, 0xe6);
 }
 
 #endif
@@ -54,16 +59,18 @@ std::vector<const Isa*> available_isas() {
 
 const Isa& select_isa() {
   static const auto& isas = *new std::vector<const Isa*>(available_isas());
-  const char* wanted = std::getenv("ORTNORM_ISA");
-  if (wanted == nullptr || *wanted == '\0') return *isas.front();
+  const std::string wanted = environment_variable("ORTNORM_ISA");
+  if (wanted.empty()) return *isas.front();
+  std::string name = wanted;
+  std::transform(name.begin(), name.end(), name.begin(), [](unsigned char letter) { return std::tolower(letter); });
 #if defined(__x86_64__)
-  if (strcasecmp(wanted, "sse2") == 0) return kBaseline;
+  if (name == "sse2") return kBaseline;
 #elif defined(__aarch64__)
-  if (strcasecmp(wanted, "neon") == 0) return kBaseline;
+  if (name == "neon") return kBaseline;
 #endif
   std::string names;
   for (const Isa* isa : isas) {
-    if (strcasecmp(wanted, isa->name) == 0) return *isa;
+    if (name == isa->name) return *isa;
     names += (names.empty() ? "" : ", ") + std::string(isa->name);
   }
   fail("ortnorm", "ORTNORM_ISA is '", wanted, "', but it must be one that this processor runs: ", names);

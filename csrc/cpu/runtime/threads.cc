@@ -1,8 +1,12 @@
 #include "cpu/runtime/threads.h"
 
+#ifndef _WIN32
 #include <pthread.h>
 #include <sched.h>
+#endif
 
+#include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
@@ -104,7 +108,9 @@ class Workers {
 // Never destroyed, because its threads outlive main. A forked child has none of them, so it starts afresh.
 Workers& workers() {
   static Workers* current = [] {
+#ifndef _WIN32
     pthread_atfork(nullptr, nullptr, [] { new (&workers()) Workers; });
+#endif
     return new Workers;
   }();
   return *current;

@@ -1,23 +1,24 @@
 """Files that are being written, and the renames that turn them into an output.
 
-A draft is locked for as long as its writer lives, so one that is not locked was left by a killed process. Drafts are
-made, published and swept under a lock on their folder. These are `flock` locks: they hold between threads as between
-processes, end with their owner, and leave no file behind.
+A draft is claimed for as long as its writer lives, so one that is not was left by a killed process. Drafts are made,
+published and swept under a lock on their folder.
 """
 
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import filecmp
 import os
 import re
 import secrets
 import shutil
+import sys
 import time
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import BinaryIO
+
+from ortnorm._files import _locks
 
 _DRAFT = re.compile(r"\.ortnorm-[0-9a-f]{16}\.tmp|(?P<model>.+)\.draft-[0-9a-f]{8}\.data", re.DOTALL)
 
@@ -33,6 +34,8 @@ class Drafts(contextlib.ExitStack):
         """`spare` names files that are in use, whatever they are called."""
         super().__init__()
         self._folder, self._spare = folder, spare
+        self._open: dict[Path, tuple[BinaryIO, BinaryIO]] = {}
+        """Each draft's file and claim."""
 
     @contextlib.contextmanager
     def write(self, target: Path | None = None, *, weights_of: Path | None = None) -> Iterator[BinaryIO]:
@@ -42,7 +45,7 @@ class Drafts(contextlib.ExitStack):
         else:
             path = self._folder / f"{weights_of.name}.draft-{secrets.token_hex(4)}.data"
             self.callback(_discard, path)
-        with self._exclusive():
+        with _locks.exclusive(self._folder):
             self._sweep()
             file = self._create(path, target)
         yield file
@@ -50,28 +53,33 @@ class Drafts(contextlib.ExitStack):
 
     def open(self) -> BinaryIO:
         """A new draft that is never published, and so need not reach the disk."""
-        with self._exclusive():
+        with _locks.exclusive(self._folder):
             self._sweep()
             return self._create(self._hidden(), None)
+
+    def finish(self) -> None:
+        """Ends the writing of every draft. On Windows, onnxruntime cannot read a file that is open for that."""
+        for file, _ in self._open.values():
+            file.close()
 
     def publish(self, target: Path, content: bytes, check: Callable[[], None]) -> None:
         """Replaces one file, unless `check` raises. No other writer comes between the two."""
         with self.write(target) as file:
             file.write(content)
-        with self._exclusive():
+        with _locks.exclusive(self._folder):
             check()
-            os.replace(file.name, target)
+            self._move(Path(file.name), target)
             self._sweep()
 
     def publish_pair(self, model: Path, graph: Callable[[str], bytes], weights: Path, data: Path) -> None:
         """Puts the draft `weights` at `data`, and `graph(data.name)` at `model`. That call is the last."""
-        with self._exclusive():
+        with _locks.exclusive(self._folder):
             same = data.is_file() and filecmp.cmp(weights, data, shallow=False)
             bridge = self._holding(graph(weights.name), model) if os.path.lexists(model) and not same else None
             final = self._holding(graph(data.name), model)
             if same:
-                os.replace(weights, data)
-                os.replace(final, model)
+                self._move(weights, data)
+                self._move(final, model)
             else:
                 self._replace_both(model, final, data, weights, bridge)
             self._sweep()
@@ -86,25 +94,25 @@ class Drafts(contextlib.ExitStack):
         try:
             if bridge is not None:
                 shutil.copy2(model, old_model, follow_symlinks=False)
-                os.replace(bridge, model)
+                self._move(bridge, model)
                 with open(weights, "rb") as original:  # A hard link would be quicker, but onnx.load refuses one.
                     shutil.copyfileobj(original, copy := self._create(self._hidden(), data))
                 _flush(copy)
                 weights = Path(copy.name)
                 time.sleep(_GRACE_SECONDS)
             if os.path.lexists(data):
-                os.replace(data, old_data)
-            os.replace(weights, data)
-            os.replace(final, model)
+                self._move(data, old_data)
+            self._move(weights, data)
+            self._move(final, model)
         finally:
             # An interrupt can come between any two lines, so the files themselves say how far this got.
             if final.exists():
                 if os.path.lexists(old_data):
-                    os.replace(old_data, data)
+                    self._move(old_data, data)
                 elif not weights.exists():
                     data.unlink()
                 if bridge is not None and not bridge.exists():
-                    os.replace(old_model, model)
+                    self._move(old_model, model)
 
     def _hidden(self) -> Path:
         path = self._folder / f".ortnorm-{secrets.token_hex(8)}.tmp"
@@ -113,8 +121,7 @@ class Drafts(contextlib.ExitStack):
 
     def _create(self, path: Path, target: Path | None) -> BinaryIO:
         file = self.enter_context(open(path, "xb"))  # noqa: SIM115
-        with contextlib.suppress(OSError):  # Some network file systems lock no files. Nothing is swept there.
-            fcntl.flock(file, fcntl.LOCK_EX)
+        self._open[path] = file, self.enter_context(_locks.claim(file))
         if target is not None and target.exists():
             shutil.copymode(target, path)
         return file
@@ -125,23 +132,21 @@ class Drafts(contextlib.ExitStack):
         _flush(file)
         return Path(file.name)
 
-    @contextlib.contextmanager
-    def _exclusive(self) -> Iterator[None]:
-        descriptor = os.open(self._folder, os.O_RDONLY)
+    def _move(self, source: Path, target: Path) -> None:
+        for file in self._open.pop(source, ()):  # Windows renames no open file.
+            file.close()
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield
-        finally:
-            fcntl.flock(descriptor, fcntl.LOCK_UN)  # Closing would not do: a forked child shares the lock.
-            os.close(descriptor)
+            os.replace(source, target)
+        except PermissionError as error:
+            if sys.platform == "win32":
+                error.strerror = f"{error.strerror}; Windows replaces no file that a program or a session has open"
+            raise
 
     def _sweep(self) -> None:
         for name in filter(_DRAFT.fullmatch, os.listdir(self._folder)):
             path = self._folder / name
-            if path not in self._spare and path.is_file():
-                with contextlib.suppress(OSError), open(path, "rb") as file:
-                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)  # Fails while the writer lives.
-                    _discard(path)
+            if path not in self._spare and path.is_file() and not _locks.is_claimed(path):
+                _discard(path)
 
 
 def _discard(draft: Path) -> None:

@@ -126,6 +126,8 @@ def _to_proto(source: Source) -> onnx.ModelProto:
     if isinstance(source, str | os.PathLike):
         if "\0" in os.fspath(source):
             raise ModelError("a path cannot hold a null character")
+        if os.path.isdir(source):  # Windows would say that permission is denied.
+            raise ModelError("is a directory; a model is a file")
         with open(source, "rb") as file:
             if (size := os.fstat(file.fileno()).st_size) > MAX_FILE:
                 _refuse_other_formats(file.read(_HEAD))

@@ -2,7 +2,8 @@
 
 onnxruntime maps external data into memory. So weights that were inside the model's file go to a private copy: a
 reference into that file would let whoever overwrites it change a live session. Weights that were external stay where
-they are, as in any session. A mapping outlives its file, so nothing is kept once the session has started.
+they are, as in any session. A mapping outlives its file, so nothing is kept once the session has started, except on
+Windows.
 """
 
 from __future__ import annotations
@@ -12,7 +13,6 @@ import dataclasses
 import functools
 import io
 import os
-import tempfile
 from collections.abc import Collection
 from pathlib import Path
 from typing import BinaryIO
@@ -24,6 +24,7 @@ from ortnorm._errors import ModelError, about
 from ortnorm._files import _external, _protos, _save, _skim
 from ortnorm._files._drafts import Drafts
 from ortnorm._files._load import MAX_FILE, Loaded, Source, load
+from ortnorm._files._temporary import private_folder
 
 _ALIGNMENT = 4096  # A page. A kernel that has packed a weight can then have all of it unmapped.
 
@@ -40,12 +41,11 @@ class Stage(contextlib.ExitStack):
         super().__init__()
         self._data_folder, self._is_saved = data_folder, is_saved
         self._may_add_data = data_folder is None and not is_saved
+        self._drafts: list[Drafts] = []
 
     @functools.cached_property
     def folder(self) -> Path:
-        """A private folder. onnxruntime refuses data that it reaches through a symbolic link, so the path has none."""
-        made = self.enter_context(tempfile.TemporaryDirectory(prefix="ortnorm-", ignore_cleanup_errors=True))
-        return Path(os.path.realpath(made))
+        return self.enter_context(private_folder())
 
     def load(self, source: Source) -> Loaded:
         """As `load`, but the large weights inside a file or bytes become external tensors."""
@@ -83,7 +83,11 @@ class Stage(contextlib.ExitStack):
         for value in source.model.graph.initializers.values():
             value.const_value = None  # The graph has cycles, so it would keep them until the next collection.
         with about(source.label):
-            return self._hand_over(proto, source)
+            model = self._hand_over(proto, source)
+        for drafts in self._drafts:
+            with contextlib.suppress(OSError):  # Those that filled the disk are not part of the model.
+                drafts.finish()
+        return model
 
     def _hand_over(self, proto: onnx.ModelProto, source: Loaded) -> str | bytes:
         external = [tensor for tensor in _protos.tensors(proto) if _protos.is_external(tensor)]
@@ -128,6 +132,7 @@ class Stage(contextlib.ExitStack):
 
     def _drafts_in(self, folder: Path, spare: Collection[Path] = ()) -> Drafts:
         self.callback(_discard, drafts := Drafts(folder, spare))
+        self._drafts.append(drafts)
         return drafts
 
 

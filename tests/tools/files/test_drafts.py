@@ -3,7 +3,6 @@
 import multiprocessing
 import os
 import shutil
-import signal
 import subprocess
 import sys
 import threading
@@ -74,7 +73,7 @@ replace, count = os.replace, itertools.count()
 os.replace = lambda *paths: os.kill(os.getpid(), 9) if next(count) == {renames} else replace(*paths)
 ortnorm.optimize(*sys.argv[1:])"""
     killed = subprocess.run([sys.executable, "-c", script, sources[1], output], timeout=300)
-    assert killed.returncode == -signal.SIGKILL
+    assert abs(killed.returncode) == 9
     assert seed_of(output) == min(renames, 1)
     assert len(contents(output.parent)) > 2
     ortnorm.optimize(sources[2], output)

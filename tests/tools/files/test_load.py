@@ -12,7 +12,7 @@ import pytest
 from onnx import helper
 
 import ortnorm
-from support.tool_models import X, assert_is_norm_model, norm_model, our_ops, parse, run_stock, save
+from support.tool_models import X, assert_is_norm_model, norm_model, our_ops, parse, posix_only, run_stock, save
 
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 90387606\n"
 
@@ -193,7 +193,7 @@ def test_bad_external_entries(key, value, cause, external):
     assert cause in refusal(external)
 
 
-@pytest.mark.parametrize("route", ["parent", "absolute", "symlink"])
+@pytest.mark.parametrize("route", ["parent", "absolute", pytest.param("symlink", marks=posix_only)])
 def test_data_outside_the_folder_is_refused(route, external, tmp_path):
     outside = tmp_path / "outside"
     outside.write_bytes(external.with_name("weights").read_bytes())
@@ -222,6 +222,7 @@ def test_bytes_have_no_folder(external):
     assert "pass the model's path" in refusal(external.read_bytes())
 
 
+@posix_only
 def test_a_cache_of_links_to_blobs(external, tmp_path):
     (tmp_path / "blobs").mkdir()
     for name, blob in (("m.onnx", "1a"), ("weights", "2b")):

@@ -10,7 +10,17 @@ import pytest
 
 import ortnorm
 from ortnorm._files import _save
-from support.tool_models import X, assert_is_norm_model, contents, norm_model, our_ops, parse, run_stock, save
+from support.tool_models import (
+    X,
+    assert_is_norm_model,
+    contents,
+    norm_model,
+    our_ops,
+    parse,
+    posix_only,
+    run_stock,
+    save,
+)
 
 
 def test_an_output_in_another_folder_stands_alone(tmp_path):
@@ -29,13 +39,13 @@ def test_an_output_in_another_folder_stands_alone(tmp_path):
 def test_in_place(data, tmp_path):
     path = save(norm_model(), tmp_path / "m.onnx", data)
     path.chmod(0o640)
-    before = contents(tmp_path)
+    before, mode = contents(tmp_path), path.stat().st_mode
     for _ in range(2):
         ortnorm.optimize(path, path)
     assert our_ops(path) == ["LayerNorm"]
     assert_is_norm_model(run_stock(path))
     assert contents(tmp_path) == {**before, "m.onnx": path.read_bytes()}
-    assert path.stat().st_mode & 0o777 == 0o640
+    assert path.stat().st_mode == mode
 
 
 def test_the_inputs_data_is_never_the_outputs(tmp_path):
@@ -100,6 +110,16 @@ def test_an_interrupt_just_after_a_rename_leaves_a_whole_model(output, steps, tm
     assert_is_norm_model(run_stock(tmp_path / output))
 
 
+@pytest.mark.skipif(os.name != "nt", reason="other systems replace an open file")
+def test_an_output_that_is_open_is_kept_and_the_cause_named(tmp_path):
+    path = save(norm_model(), tmp_path / "m.onnx")
+    before = contents(tmp_path)
+    with open(path, "rb"), pytest.raises(ValueError, match=r"m\.onnx: .*Windows replaces no file that"):
+        ortnorm.optimize(norm_model(), path)
+    assert contents(tmp_path) == before
+
+
+@posix_only
 def test_outputs_that_are_no_files(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     for output in (tmp_path, tmp_path / "pipe"):

@@ -1,7 +1,9 @@
 """Where a session's weights are while it loads, and afterwards."""
 
 import errno
-import resource
+import gc
+import os
+import re
 import signal
 import tracemalloc
 import warnings
@@ -14,7 +16,7 @@ from onnx import helper, numpy_helper
 
 import ortnorm
 from ortnorm import fusion
-from ortnorm._files import _save
+from ortnorm._files import _save, _temporary
 from ortnorm._files._drafts import Drafts
 from support.tool_models import WIDTH, X, contents, norm_model, parse, run_stock, save
 
@@ -25,9 +27,13 @@ pytestmark = pytest.mark.filterwarnings("error")
 def temporary(tmp_path_factory, monkeypatch):
     """The temporary folder, which is reached through a link and must be empty at the end."""
     real, link = tmp_path_factory.mktemp("real"), tmp_path_factory.mktemp("link") / "tmp"
-    link.symlink_to(real)
-    monkeypatch.setattr("tempfile.tempdir", str(link))
+    if os.name == "posix":
+        link.symlink_to(real)
+    monkeypatch.setattr("tempfile.tempdir", str(link if os.name == "posix" else real))
     yield real
+    if os.name == "nt":  # A file stays for as long as a session maps it.
+        gc.collect()
+        _temporary._sweep()
     assert not list(real.iterdir())
 
 
@@ -134,6 +140,7 @@ def test_without_a_temporary_folder(tmp_path, monkeypatch):
 
 
 def test_on_a_full_disk():
+    resource = pytest.importorskip("resource")
     content, limits = table_model().SerializeToString(), resource.getrlimit(resource.RLIMIT_FSIZE)
     assert signal.getsignal(signal.SIGXFSZ) == signal.SIG_IGN  # So a write past the limit is an OSError.
     resource.setrlimit(resource.RLIMIT_FSIZE, (110_000, limits[1]))
@@ -148,7 +155,7 @@ def test_failures_leave_nothing_and_name_the_users_file(tmp_path, monkeypatch):
     model = table_model()
     model.graph.node[-1].domain = "local"
     path = save(model, tmp_path / "m.onnx")
-    with pytest.raises(Exception, match=f"from {path} failed.*local:Add"):
+    with pytest.raises(Exception, match=rf"from {re.escape(str(path))} failed.*local:Add"):
         ortnorm.InferenceSession(path)
 
     def interrupt(*_, **__):
