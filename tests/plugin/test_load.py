@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import resource
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -89,6 +88,7 @@ def failed_allocation():
     options.enable_cpu_mem_arena = False
     session = load(make_model([node], {"x": (np.float16, ["n"])}, ["y"]), options=options)
     x = np.ones(1 << 26, np.float16)
+    resource = pytest.importorskip("resource")
     resource.setrlimit(resource.RLIMIT_AS, (memory("VmSize") + 3 * x.nbytes // 2, -1))
     with pytest.raises(Exception, match="ortnorm: out of memory"):
         session.run(None, {"x": x})

@@ -40,6 +40,8 @@ def check_limits(model: ir.Model) -> int:
         count, height = len(graph), 0
         own += count
         for node in graph if level <= MAX_NESTING else ():
+            if not (node.attributes.data or model.functions):
+                continue
             inner = [measure(body, level + 1) for _, body in subgraphs(node)]
             if (function := called_function(model, node)) is not None:
                 inner.append(measure_call(function, level + 1))

@@ -40,7 +40,7 @@ def walk(graph: ir.Graph, path: str = "") -> Iterator[tuple[ir.Node, str]]:
     """Every node, each before those of its subgraphs, with the path of the subgraph that holds it."""
     for node in graph:
         yield node, path
-        for name, body in subgraphs(node):
+        for name, body in subgraphs(node) if node.attributes.data else ():
             yield from walk(body, f"{path}/{node.name or node.op_type}.{name}".removeprefix("/"))
 
 
@@ -48,7 +48,7 @@ def nested(scope: Scope) -> list[Scope]:
     """`scope` and all its subgraphs. It takes a fraction of the time of onnx-ir's own."""
     found = [scope]
     for graph in found:
-        found += [body for node in graph for _, body in subgraphs(node)]
+        found += [body for node in graph if node.attributes.data for _, body in subgraphs(node)]
     return found
 
 
@@ -83,7 +83,8 @@ def sort_nodes(model: ir.Model) -> None:
 def _is_sorted(graph: ir.Graph) -> bool:
     seen: set[ir.Node | None] = {None}
     for node, _ in walk(graph):
-        if any(value is not None and value.producer() not in seen for value in node.inputs):
-            return False
+        for value in node.inputs:
+            if value is not None and value.producer() not in seen:
+                return False
         seen.add(node)
     return True

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Collection
 from typing import Any, NoReturn, Protocol
 
@@ -123,7 +124,12 @@ def _attributes(node: ir.Node, op: str) -> dict[str, Any]:
 
 def _as_stored(value: Any) -> Any:
     """As a file holds it, and hashable."""
-    if isinstance(value, float):
-        with np.errstate(over="ignore"):
-            return float(np.float32(value))
+    if isinstance(value, float) and value:  # The cache would take -0.0 for 0.0.
+        return _as_float32(value)
     return tuple(value) if isinstance(value, list) else value
+
+
+@functools.lru_cache(256)
+def _as_float32(value: float) -> float:
+    with np.errstate(over="ignore"):
+        return float(np.float32(value))
