@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[1]
 
 
 def snippets(page):
-    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+    return re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
 
 
 def test_the_readme_s_python(tmp_path, monkeypatch):
@@ -36,5 +36,5 @@ def test_the_array_functions_example():
 
 @pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda page: page.name)
 def test_links(page):
-    targets = re.findall(r"\]\((?!https:|#)([^)#]+)", page.read_text())
+    targets = re.findall(r"\]\((?!https:|#)([^)#]+)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cfenv>
 #include <chrono>
 #include <condition_variable>
 #include <mutex>
@@ -63,8 +64,12 @@ class Workers {
   };
 
   void grow(int wanted) {
+    if (started_ >= wanted) return;
+    // Windows does not pass it on to a new thread, and the last bit of MinGW's exp depends on it.
+    std::fenv_t environment;
+    std::fegetenv(&environment);
     try {
-      for (; started_ < wanted; ++started_) std::thread(&Workers::serve, this, started_ + 1).detach();
+      for (; started_ < wanted; ++started_) std::thread(&Workers::serve, this, started_ + 1, environment).detach();
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the threads there are take over its share
     }
   }
@@ -76,7 +81,8 @@ class Workers {
     }
   }
 
-  [[noreturn]] void serve(int self) {
+  [[noreturn]] void serve(int self, std::fenv_t environment) {
+    std::fesetenv(&environment);
     for (std::uint64_t seen = 0;;) {
       spin([&] { return round_ != seen; });
       std::unique_lock<std::mutex> lock(mutex_);
