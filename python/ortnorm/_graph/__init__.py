@@ -5,6 +5,7 @@ from ortnorm._graph._constants import CHECKED, constant_tensor, read_tensor, ten
 from ortnorm._graph._functions import drop_our_functions, inline
 from ortnorm._graph._limits import MAX_CONSTANT_ELEMENTS, MAX_NESTING, MAX_RANK, check_limits
 from ortnorm._graph._names import Names, dimension_names
+from ortnorm._graph._origin import GROUP_NODE, NODE, POW, PRIMITIVES, Origin, origin_in, without_origin
 from ortnorm._graph._versions import OLDEST_OPSET, default_opset, raise_ir_version, standard_opset
 from ortnorm._graph._walk import (
     Scope,
@@ -22,11 +23,16 @@ from ortnorm._graph._walk import (
 
 __all__ = [
     "CHECKED",
+    "GROUP_NODE",
     "MAX_CONSTANT_ELEMENTS",
     "MAX_NESTING",
     "MAX_RANK",
+    "NODE",
     "OLDEST_OPSET",
+    "POW",
+    "PRIMITIVES",
     "Names",
+    "Origin",
     "Scope",
     "attribute",
     "called_function",
@@ -40,6 +46,7 @@ __all__ = [
     "inline",
     "is_standard",
     "nested",
+    "origin_in",
     "qualified_name",
     "raise_ir_version",
     "read_tensor",
@@ -50,4 +57,5 @@ __all__ = [
     "tensor_array",
     "tensor_dims",
     "walk",
+    "without_origin",
 ]

@@ -188,6 +188,8 @@ def _slice_length(call: Call, size: Size, start: Size | None, end: Size | None, 
         end = size
     if (start, end, step) == (0, size, 1):
         return size
+    if step == 1 and (start, end) in ((0, 1), (-1, size)) and not isinstance(size, int):
+        return call.symbols.at_most_one(size)
     return call.symbols.opaque("slice", size, start, end, step)
 
 

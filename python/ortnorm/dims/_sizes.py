@@ -80,6 +80,7 @@ class Symbols:
         self._interned: dict[Hashable, Product] = {}
         self._sums: dict[int, _Terms] = {}
         self._broadcasts: dict[Size, frozenset[Size]] = {}
+        self._firsts: dict[Size, Size] = {}
         self._signed: set[int] = set()
         self._bound: dict[int, Size] = {}
 
@@ -153,6 +154,12 @@ class Symbols:
             return whole
         return self.add(whole, self.opaque("floor", rest, b, signed=not self.is_nonnegative(rest)))
 
+    def at_most_one(self, size: Size) -> Size:
+        """min(size, 1), which broadcasts to `size` whatever that is."""
+        result = self.opaque("at most one", size)
+        self._firsts[result] = size
+        return result
+
     def broadcast(self, a: Size, b: Size) -> Size:
         """Either of two unknown sizes may be 1, so their broadcast equals neither."""
         if a == b or b == 1:
@@ -161,6 +168,9 @@ class Symbols:
             return b
         if isinstance(a, int):
             return a
+        for part, whole in ((a, b), (b, a)):
+            if part in self._firsts and self.resolve(self._firsts[part]) == whole:
+                return whole
         members = frozenset(self.resolve(m) for size in (a, b) for m in self._broadcasts.get(size, (size,)))
         if len(members) > _MAX_TERMS:
             members = frozenset((a, b))

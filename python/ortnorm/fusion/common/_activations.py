@@ -77,6 +77,7 @@ _FORMULAS = (
     ("silu", _gated(0, 1, "Reciprocal", _add(_number(1), _apply("Exp", _in_v(0, -1))))),
     ("gelu", _gated(0.5, 0.5, "Erf", _in_v(0, math.sqrt(0.5)))),
     ("gelu_tanh", _gated(0.5, 0.5, "Tanh", _in_v(0, *_CUBIC))),
+    ("gelu_tanh", _gated(0, 1, "Sigmoid", _in_v(0, *(2 * c for c in _CUBIC)))),
     ("mish", _gated(0, 1, "Tanh", _apply("Softplus", _V))),
 )
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import onnx_ir as ir
 
-from ortnorm._graph import MAX_CONSTANT_ELEMENTS
+from ortnorm._graph import MAX_CONSTANT_ELEMENTS, Origin
 from ortnorm.dims import Shape, pad
 from ortnorm.fusion.common import Editor, Replacement, View, evaluate
 from ortnorm.fusion.norm.absorb import Plan, absorb_prologue
@@ -56,7 +56,25 @@ def emit(view: View, editor: Editor, plan: Plan) -> tuple[ir.Node, tuple[str, ..
         new, before = wider
         editor.hoist([*new.inputs.values(), *new.more], before)
         node = editor.replace(new, before, heir_of=node)
+    if core.spelling is not None and not _may_be_misdeclared(view, [*new.inputs.values(), *new.more]):
+        is_widened = view.dtype(x) == ir.DataType.FLOAT16 and not core.types <= {view.dtype(x), None}
+        Origin(core.spelling, is_widened).note(node.metadata_props)
     return node, _absorbed(view, plan, new)
+
+
+def _may_be_misdeclared(view: View, inputs: list[ir.Value]) -> bool:
+    """Whether the model's interface says more of their sizes than is proved.
+
+    onnxruntime would believe it of standard nodes. The full decomposition holds whatever is declared.
+    """
+    computed = [value for value in inputs if not view.is_constant(value)]
+    for value in computed:
+        if value.is_graph_input() and len(computed) > 1 and view.named is not view.strict:
+            return True
+        pairs = zip(value.shape or (), view.strict.shape(value) or (), strict=False)
+        if value.is_graph_output() and any(isinstance(said, int) and said != proved for said, proved in pairs):
+            return True
+    return False
 
 
 def _absorbed(view: View, plan: Plan, new: Replacement) -> tuple[str, ...]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortnorm._graph import attribute
+from ortnorm._graph import attribute, origin_in
 from ortnorm._ops import OPS
 from ortnorm._report import Fused
 from ortnorm.fusion.common import RefusalError, Replacement, Rewrite, View, evaluate
@@ -51,6 +51,8 @@ def emit(rewrite: Rewrite, conv: Convolution, taken: Container[ir.Node], scope: 
     op = _op(plan)
     count = len(editor.removed)
     node = editor.replace(Replacement(op, inputs, outputs, _attributes(plan, op), before.data), place, conv.node)
+    if before.norm is not None and (origin := origin_in(before.norm.metadata_props)) is not None:
+        origin.note(node.metadata_props)
     _record(rewrite, plan, node, len(editor.removed) - count, scope)
 
 

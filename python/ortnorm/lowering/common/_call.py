@@ -12,6 +12,7 @@ import onnx_ir as ir
 
 from ortnorm import _core
 from ortnorm._errors import ModelError
+from ortnorm._graph import Origin
 from ortnorm._ops import OPS
 
 FLOATS = frozenset({ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.DOUBLE})
@@ -30,6 +31,8 @@ class Call:
     """The attributes, and whatever else its family has read from the node."""
     rank: int | None = None
     """Of the data."""
+    origin: Origin | None = None
+    """If set, the decomposition need only be as accurate as that was."""
 
     def __getitem__(self, name: str) -> Any:
         return dict(self.settings)[name]

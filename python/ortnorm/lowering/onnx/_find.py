@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Callable
 
 import onnx_ir as ir
 
 from ortnorm._errors import ModelError
-from ortnorm._graph import OLDEST_OPSET, Scope, default_opset, inline, nested, scopes
+from ortnorm._graph import OLDEST_OPSET, Scope, default_opset, inline, nested, origin_in, scopes
 from ortnorm._ops import DOMAIN, VERSION
 from ortnorm.lowering.common import Call, refuse
+from ortnorm.lowering.onnx._standard import has_full_parameters
 from ortnorm.lowering.onnx._types import Types
 from ortnorm.lowering.ops import describe
 
@@ -39,7 +41,10 @@ def find_calls(model: ir.Model, select: Callable[[ir.Node], bool]) -> list[tuple
             refuse(node, f"the model's opset is {opset}; lowering needs {OLDEST_OPSET} or later")
         if opset < 13 and ir.DataType.BFLOAT16 in call.dtypes:
             refuse(node, f"the model's opset is {opset}; bfloat16 needs 13 or later")
-        calls.append((scope, node, call))
+        if call.op in ("LayerNorm", "RMSNorm"):
+            inputs = dict(zip(call.input_names, node.inputs, strict=True))
+            call = call.having(has_full_parameters=has_full_parameters(call, inputs))
+        calls.append((scope, node, dataclasses.replace(call, origin=origin_in(node.metadata_props))))
     return calls
 
 

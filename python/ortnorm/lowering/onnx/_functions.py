@@ -12,10 +12,12 @@ from ortnorm._graph import Names, Scope, default_opset, drop_our_functions, inli
 from ortnorm._ops import DOMAIN, OPS, VERSION
 from ortnorm.lowering.common import Call
 from ortnorm.lowering.onnx._find import find_calls
+from ortnorm.lowering.onnx._standard import StandardWriter
 from ortnorm.lowering.onnx._writer import OnnxWriter
 from ortnorm.lowering.ops import decompose
 
 _IR_WITH_OVERLOADS = 10
+_OPSET_WITH_CAST_LIKE = 15
 
 
 def attach_functions(model: ir.Model) -> None:
@@ -32,14 +34,16 @@ def attach_functions(model: ir.Model) -> None:
     model.opset_imports[DOMAIN] = VERSION
     raise_ir_version(model, _IR_WITH_OVERLOADS)
 
+    # Many tools drop overloads, so an op's only function has none.
+    counts = collections.Counter(call.op for call in {call for _, _, call in calls})
     functions: dict[Call, ir.Function] = {}
     for scope, node, call in calls:
         if call not in functions:
-            overload = "" if call in nested else hashlib.sha256(repr((call, opset)).encode()).hexdigest()[:12]
+            is_plain = call in nested or counts[call.op] == 1
+            overload = "" if is_plain else hashlib.sha256(repr((call, opset)).encode()).hexdigest()[:12]
             functions[call] = _function(call, overload, opset)
         node.overload = functions[call].overload
         scope.opset_imports[DOMAIN] = VERSION
-    counts = collections.Counter(call.op for call in functions)
     guards = [_guard(op, [call for call in functions if call.op == op], opset) for op in counts if counts[op] > 1]
     model.functions.update((function.identifier(), function) for function in (*functions.values(), *guards))
 
@@ -66,8 +70,15 @@ def _find_calls(model: ir.Model) -> tuple[list[tuple[Scope, ir.Node, Call]], set
 def _function(call: Call, overload: str, opset: int) -> ir.Function:
     inputs = [ir.Value(name=name) for name in call.input_names]
     present = {value: dtype for value, dtype in zip(inputs, call.dtypes, strict=True) if dtype is not None}
-    w = OnnxWriter(opset, present)
-    results = decompose(w, call, [value if value in present else None for value in inputs])
+    w = (StandardWriter if call.origin or call.op.endswith("Conv") else OnnxWriter)(opset, present)
+    # A conversion to float16 retypes the nodes of a graph but not these. With casts at both ends the body fits either.
+    is_float = set(present.values()) == {ir.DataType.FLOAT}
+    adapts = opset >= _OPSET_WITH_CAST_LIKE and is_float and (call.origin is not None or call.op in ("Conv", "Pow"))
+    given = {value: w.cast_anyway(value) if adapts else value for value in present}
+    results = decompose(w, call, [given.get(value) for value in inputs])
+    for index, (name, value) in enumerate(zip(call.output_names, results, strict=True)):
+        if adapts and value is not None and name not in ("Mean", "InvStdDev"):
+            results[index] = w.op("CastLike", value, next(iter(present)))
     # A function cannot leave a gap among its outputs, so a slot that the node skips gets a placeholder.
     results = w.fresh([w.constant(0.0, ir.DataType.FLOAT) if value is None else value for value in results])
     outputs = [value for value in results if value is not None]
@@ -88,7 +99,10 @@ def _guard(op: str, calls: Sequence[Call], opset: int) -> ir.Function:
     outputs = [ir.Value(name=name) for name in OPS[op].outputs]
     copies = [ir.node("Identity", failing.outputs, outputs=[value]) for value in outputs]
     function = _assemble(op, "guard", inputs, [vector, failing, *copies], outputs, opset)
-    failing.name = "register ortnorm, or run `ortnorm lower`, or use onnxruntime 1.27 or later"
+    failing.name = (
+        "register ortnorm, or run `ortnorm lower`, or use onnxruntime 1.27 or later; "
+        "if another tool has rewritten this file, run `ortnorm optimize` on it again"
+    )
     return function
 
 

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 
 import onnx_ir as ir
 
-from ortnorm._graph import Names, Scope, default_opset, drop_our_functions, is_standard, scopes
+from ortnorm._graph import Names, Scope, default_opset, drop_our_functions, is_standard, scopes, without_origin
 from ortnorm._ops import DOMAIN
 from ortnorm.lowering.common import Call
 from ortnorm.lowering.onnx._find import find_calls
 from ortnorm.lowering.onnx._functions import attach_functions
+from ortnorm.lowering.onnx._standard import StandardWriter
 from ortnorm.lowering.onnx._writer import OnnxWriter
 from ortnorm.lowering.ops import decompose
 
@@ -30,7 +32,9 @@ def to_onnx(model: ir.Model, *, expand: bool = False) -> None:
 
     calls = find_calls(model, select)
     drop_our_functions(model)
-    _replace_all(model, calls, functools.partial(OnnxWriter, native=not expand))
+    if expand:
+        calls = [(scope, node, dataclasses.replace(call, origin=None)) for scope, node, call in calls]
+    _replace_all(model, calls, functools.partial(OnnxWriter if expand else StandardWriter, sees_the_model=True))
     for scope in scopes(model):
         scope.opset_imports.pop(DOMAIN, None)
 
@@ -43,7 +47,7 @@ def split_convolutions(model: ir.Model) -> bool:
     nodes = (node for scope in scopes(model) for node in scope.all_nodes())
     if not any(map(_is_our_convolution, nodes)):
         return False
-    _replace_all(model, find_calls(model, _is_our_convolution), functools.partial(OnnxWriter, keep_ours=True))
+    _replace_all(model, find_calls(model, _is_our_convolution), functools.partial(StandardWriter, keep_ours=True))
     attach_functions(model)
     return True
 
@@ -56,14 +60,35 @@ def _replace_all(model: ir.Model, calls: list[tuple[Scope, ir.Node, Call]], writ
     if calls:
         model.opset_imports[""] = default_opset(*scopes(model))
     names: dict[Scope, Names] = {}
+    made: list[ir.Node] = []
     for scope, node, call in calls:
         if scope not in names:
             names[scope] = Names(scope)
             scope.opset_imports[""] = default_opset(scope, model.graph)
-        _replace(node, call, scope.opset_imports[""], names[scope], writer)
+        nodes = _replace(node, call, scope.opset_imports[""], names[scope], writer)
+        made += nodes if isinstance(scope, ir.Graph) and model.ir_version >= 4 else ()
+    _store_constants(made)
 
 
-def _replace(node: ir.Node, call: Call, opset: int, names: Names, writer: _MakeWriter) -> None:
+def _store_constants(nodes: list[ir.Node]) -> None:
+    """Makes initializers of the Constant nodes, one for each content in each graph, as exporters do."""
+    stored: dict[object, ir.Value] = {}
+    for node in nodes:
+        if node.op_type != "Constant" or (graph := node.graph) is None or node.outputs[0].is_graph_output():
+            continue
+        tensor, name = node.attributes["value"].as_tensor(), node.outputs[0].name
+        sizes = tensor.shape.numpy()
+        if (key := (graph, tensor.dtype, sizes, tensor.tobytes())) not in stored:
+            tensor.name = name
+            stored[key] = ir.Value(
+                name=name, type=ir.TensorType(tensor.dtype), shape=ir.Shape(sizes), const_value=tensor
+            )
+            graph.register_initializer(stored[key])
+        node.outputs[0].replace_all_uses_with(stored[key])
+        graph.remove(node, safe=True)
+
+
+def _replace(node: ir.Node, call: Call, opset: int, names: Names, writer: _MakeWriter) -> list[ir.Node]:
     graph = node.graph
     assert graph is not None
     dtypes = {
@@ -79,8 +104,9 @@ def _replace(node: ir.Node, call: Call, opset: int, names: Names, writer: _MakeW
         new.metadata_props.update(old.metadata_props)
     names.give(w.nodes, f"{node.outputs[0].name or node.op_type}/")
     if w.nodes:
-        w.nodes[-1].metadata_props.update(node.metadata_props)
+        w.nodes[-1].metadata_props.update(without_origin(node.metadata_props))
     graph.insert_before(node, w.nodes)
     for old, new in pairs:
         old.replace_all_uses_with(new, replace_graph_outputs=True)
     graph.remove(node, safe=True)
+    return w.nodes

@@ -8,53 +8,31 @@ from typing import Any
 import numpy as np
 import onnx_ir as ir
 
-from ortnorm._graph import is_standard
 from ortnorm._ops import DOMAIN
 from ortnorm.lowering.common import Call, Window
 
 _END = np.iinfo(np.int64).max
 _PREDICATES = ("Less", "And", "Not")
-_STANDARD_SINCE = {"LayerNorm": 17, "RMSNorm": 23}
-
-
-def _has_standard_node(call: Call, opset: int, inputs: Mapping[str, ir.Value]) -> bool:
-    """Whether LayerNormalization or RMSNormalization means the same, and runs in onnxruntime.
-
-    The other norms never qualify: onnxruntime's lose their digits on flat or offset data.
-    """
-    if call.op not in _STANDARD_SINCE or opset < _STANDARD_SINCE[call.op] or call.rank is None:
-        return False
-    count = call.rank - call["axis"] % call.rank
-    if "scale" not in inputs or (call["single_axis"] and count > 1) or (call.op == "RMSNorm" and "bias" in inputs):
-        return False
-    if not all(isinstance(size, int) and size > 1 for size in (inputs["X"].shape or ())[-count:]):
-        return False  # The scale may be longer than the data, which the standard node refuses.
-    dtype = call.dtypes[0]
-    rounded_twice = call["activation"] != "none" or "mod_scale" in inputs or "mod_bias" in inputs
-    if dtype != ir.DataType.FLOAT and (dtype != ir.DataType.FLOAT16 or rounded_twice):
-        return False
-    return set(call.dtypes[1:3]) <= {dtype, None} and all(
-        value.shape is not None
-        and len(value.shape) == count
-        and all(isinstance(size, int) and size > 1 for size in value.shape)
-        for name, value in inputs.items()
-        if name in ("scale", "bias")
-    )
 
 
 class OnnxWriter:
     """A `Writer` that collects unnamed nodes in `nodes`. It relies on no size, so one result serves every shape.
 
-    With `native`, a standard norm node is written where there is a sound one. With `keep_ours`, a norm within a larger
-    op stays one of our nodes.
+    It writes primitives alone. With `keep_ours`, a norm within a larger op stays one of our nodes. With
+    `sees_the_model`, the inputs are the model's own values and not a function's, so their shapes and producers count.
     """
 
     def __init__(
-        self, opset: int, inputs: Mapping[ir.Value, ir.DataType], *, native: bool = False, keep_ours: bool = False
+        self,
+        opset: int,
+        inputs: Mapping[ir.Value, ir.DataType],
+        *,
+        sees_the_model: bool = False,
+        keep_ours: bool = False,
     ) -> None:
         self.nodes: list[ir.Node] = []
+        self.sees_the_model = sees_the_model
         self._opset = opset
-        self._native = native
         self._keep_ours = keep_ours
         self._inputs = inputs
         self._dtypes = dict(inputs)
@@ -67,7 +45,12 @@ class OnnxWriter:
         return self.constant(value, self.dtype(like))
 
     def constant(self, value: float | Sequence[int], dtype: ir.DataType = ir.DataType.INT64) -> ir.Value:
-        array = np.array(value, dtype.numpy())
+        return self._stored(np.array(value, dtype.numpy()), dtype)
+
+    def filled(self, value: float, sizes: Sequence[int], dtype: ir.DataType) -> ir.Value:
+        return self._stored(np.full(sizes, value, dtype.numpy()), dtype)
+
+    def _stored(self, array: np.ndarray[Any, Any], dtype: ir.DataType) -> ir.Value:
         key = (dtype, array.shape, array.tobytes())
         if key not in self._constants:
             stored = ir.DataType.DOUBLE if self._opset < 9 and dtype.is_integer() else dtype  # Constant-1: floats
@@ -77,6 +60,10 @@ class OnnxWriter:
 
     def cast(self, x: ir.Value, dtype: ir.DataType) -> ir.Value:
         return x if self.dtype(x) == dtype else self._node("Cast", [x], dtype, to=int(dtype))
+
+    def cast_anyway(self, x: ir.Value) -> ir.Value:
+        """A Cast to the type that x has."""
+        return self._node("Cast", [x], to=int(self.dtype(x)))
 
     def op(self, name: str, *operands: ir.Value) -> ir.Value:
         return self._node(name, operands, ir.DataType.BOOL if name in _PREDICATES else None)
@@ -145,18 +132,7 @@ class OnnxWriter:
         return self._reshape(x, self.concat([before, self._fill(middle, self.constant(1)), after], 0))
 
     def native(self, call: Call, x: ir.Value, inputs: Mapping[str, ir.Value]) -> ir.Value | None:
-        if not self._native or not _has_standard_node(call, self._opset, inputs):
-            return None
-        # onnxruntime merges an Add into the norm after it, with a one-pass variance and whatever the axis.
-        source = x.producer()
-        while source is not None and is_standard(source, "Cast", "Dropout", "Identity") and source.inputs[0]:
-            source = source.inputs[0].producer()
-        if source is not None and is_standard(source, "Add"):
-            if source.graph is not None:
-                return None
-            source.op_type = "Sum"  # the fused skip, which this writer has just made
-        operands = [x, *(inputs[name] for name in ("scale", "bias") if name in inputs)]
-        return self._node(f"{call.op}alization", operands, axis=call["axis"], epsilon=call["epsilon"])
+        return None
 
     def native_activation(self, x: ir.Value, activation: str, alpha: float) -> ir.Value | None:
         if activation == "leaky_relu":
@@ -173,6 +149,8 @@ class OnnxWriter:
         last = max(index for index, value in enumerate(inputs) if value is not None)
         attributes = ir.convenience.convert_attributes(dict(call.settings))
         self.nodes.append(ir.Node(DOMAIN, call.op, inputs[: last + 1], attributes, outputs=outputs))
+        if call.origin is not None:
+            call.origin.note(self.nodes[-1].metadata_props)
         self._dtypes.update(dict.fromkeys(outputs, dtype))
         return dict(zip(slots, outputs, strict=True))
 

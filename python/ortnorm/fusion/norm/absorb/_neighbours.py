@@ -78,6 +78,14 @@ def _undoes(perm: Sequence[int], earlier: Sequence[int]) -> bool:
     return len(perm) == len(earlier) and all(earlier[axis] == index for index, axis in enumerate(perm))
 
 
+def _drops_an_axis(view: View, node: ir.Node) -> bool:
+    """A Gather of the only element along an axis, which is how our own function bodies squeeze."""
+    if view.op(node) != "Gather" or view.shape(operand(node, 1)) != () or view.entries(operand(node, 1)) != (0,):
+        return False
+    shape, axis = view.strict.shape(operand(node)) or (), attribute(node, "axis", 0)
+    return bool(-len(shape) <= axis < len(shape) and shape[axis] == 1)
+
+
 def _step(view: View, core: Core, before: Sources, value: ir.Value, frame: Shape | None) -> Step | None:
     node = view.sole_reader(value)
     op = view.op(node)
@@ -99,7 +107,7 @@ def _step(view: View, core: Core, before: Sources, value: ir.Value, frame: Shape
             return Step(value, output, frame, parameter=broadcast_parameter(view, other, op == "Mul", frame))
     if frame is ANY_RANK or core.is_pinned or core.groups is None or view.shape(output) is None:
         return None
-    if op in RESHAPES and operand(node) is value:
+    if operand(node) is value and (op in RESHAPES or _drops_an_axis(view, node)):
         return Step(value, output, view.shape(output), reshape=node)
     perm = _perm(view, node) if op == "Transpose" else None
     if perm and _undoes(perm, before.perm) and view.same_shape(value, before.plain[-1]):

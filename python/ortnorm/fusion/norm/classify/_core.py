@@ -8,6 +8,7 @@ from typing import Literal
 
 import onnx_ir as ir
 
+from ortnorm._graph import NODE
 from ortnorm.dims import Shape, pad, ratio
 from ortnorm.fusion.common import ANY_RANK, View, broadcasts_to, operand
 from ortnorm.fusion.norm.classify import runs
@@ -62,6 +63,8 @@ class Core:
     """Further inputs by slot: mean, var, skip, skip_bias."""
     outputs: dict[str, ir.Value] = field(default_factory=dict)
     """Further outputs that are in use, by slot."""
+    spelling: str | None = NODE
+    """The kind of its `Origin`. None for the inlined body of one of our nodes that had none."""
 
     @property
     def is_pinned(self) -> bool:

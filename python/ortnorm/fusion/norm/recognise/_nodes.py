@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import onnx_ir as ir
 
-from ortnorm._graph import attribute
+from ortnorm._graph import GROUP_NODE, attribute
 from ortnorm.dims import Shape
 from ortnorm.fusion.common import ANY_RANK, RefusalError, View, fill, is_used, operand, optional_operand
 from ortnorm.fusion.norm.classify import (
@@ -155,6 +155,7 @@ def _grouped(view: View, node: ir.Node, groups: int, last: bool) -> Core:
 def _group_norm(view: View, node: ir.Node) -> Core:
     groups = _setting(node, "num_groups", int)
     core = _grouped(view, node, groups, last=False)
+    core.spelling = GROUP_NODE if view.opset >= 21 else core.spelling
     if view.opset < 21:
         if any(view.shape(parameter.value) not in ((groups,), None) for parameter in core.parameters):
             raise RefusalError(f"before opset 21, scale and bias must have one element for each of {groups} groups")

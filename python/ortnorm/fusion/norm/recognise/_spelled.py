@@ -8,6 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 import onnx_ir as ir
 
+from ortnorm._graph import POW, PRIMITIVES, attribute
 from ortnorm.dims import pad
 from ortnorm.fusion.common import CASTS, MAX_STEPS, RESHAPES, RefusalError, View, either_order, operand, scalar
 from ortnorm.fusion.norm.classify import Core, Family, Parameter, broadcast_parameter, runs
@@ -16,6 +17,7 @@ from ortnorm.fusion.norm.recognise._statistics import REDUCTIONS, Moment, Statis
 
 SOURCE = "primitives"
 _CARRIERS = (*CASTS, *RESHAPES, "Expand", "Reciprocal", "Pow", "Mul", "Div")
+_BOUNDS = ("starts", "ends", "axes")
 _MAX_DISTANCE = 8  # Nodes from the root to the product with the data: an inverse, a scale, casts and reshapes.
 
 
@@ -101,8 +103,41 @@ def match_spelled(view: View, node: ir.Node, carried: set[ir.Value]) -> Core:
         parameters = [broadcast_parameter(view, value, kind, frame) for value, kind in terms if value is not None]
         family: Family = "rms" if statistic.moment == Moment.MEAN_SQUARE else "layer"
         epsilon = _epsilon(statistic.epsilon)
-        return Core(node, SOURCE, family, x, y, frame, statistic.groups, {"epsilon": epsilon}, types, parameters)
+        core = Core(node, SOURCE, family, x, y, frame, statistic.groups, {"epsilon": epsilon}, types, parameters)
+        core.spelling = POW if statistic.squares_by_pow else PRIMITIVES
+        if family == "layer" and (data_itself := _before_pivot(view, x, statistic.groups)) is not None:
+            core.x, core.spelling = data_itself, None
+        return core
     raise RefusalError("what is divided is not the tensor whose statistics were taken, centred on the same axes")
+
+
+def _before_pivot(view: View, shifted: ir.Value, groups: runs.Runs) -> ir.Value | None:
+    """The x of x - pivot, where the pivot is picked from the ends of each set of x, as in our own function bodies.
+
+    Centring takes out whatever is constant within a set.
+    """
+    node = view.made_by(shifted, "Sub")
+    if node is None or not view.same_shape(x := operand(node), shifted):
+        return None
+    values = [operand(node, 1)]
+    for value in values:
+        if (pick := view.made_by(value, "Min", "Max", "Sub")) is not None and len(values) < MAX_STEPS:
+            values += [source for source in pick.inputs if source is not None and source not in values]
+        elif (axes := _ends_taken(view, value, x)) is None or runs.pooled_over(view.frame(x), axes) != groups:
+            return None
+    return x
+
+
+def _ends_taken(view: View, value: ir.Value, x: ir.Value) -> list[int] | None:
+    """The axes along which `value` is the first or the last element of x."""
+    node = view.made_by(value, "Slice")
+    if node is None or operand(node) is not x or len(node.inputs) not in (1, 4):
+        return None
+    starts, ends, axes = [view.entries(v) for v in node.inputs[1:] if v] or [attribute(node, n) for n in _BOUNDS]
+    if not (starts and ends and axes) or not all(isinstance(axis, int) and axis >= 0 for axis in axes):
+        return None
+    is_end = set(zip(starts, ends, strict=False)) <= {(0, 1), (-1, 2**63 - 1)} and len(starts) == len(ends) == len(axes)
+    return [axis for axis in axes if isinstance(axis, int)] if is_end else None
 
 
 def _epsilon(epsilon: float) -> float:
@@ -208,5 +243,6 @@ def _with_given_statistics(
                 frozenset((view.dtype(data), view.dtype(var))),
                 [] if scale is None else [broadcast_parameter(view, scale, True, frame)],
                 inputs={"mean": Parameter(mean, False, flat), "var": Parameter(var, False, flat)},
+                spelling=PRIMITIVES,
             )
     return None

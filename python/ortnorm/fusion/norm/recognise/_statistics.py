@@ -55,6 +55,7 @@ class Statistic(NamedTuple):
     """What a sum has yet to be divided by, when that is not a number."""
     epsilon: float = 0.0
     power: float = 1.0
+    squares_by_pow: bool = False
 
     def lines_up_with(self, shape: Shape) -> bool:
         """Whether broadcasting it to `shape` gives each element the statistic of its own group."""
@@ -197,6 +198,8 @@ def _reduction(view: View, node: ir.Node, depth: int) -> Statistic:
     moment = Moment.MEAN_SQUARE if square else Moment.MEAN
     groups, layout = runs.pooled_over(frame, pooled), runs.pooled_over(shape, ())
     result = Statistic(moment, view.origin(base), groups, shape, layout, frozenset(types), frame is ANY_RANK)
+    if square and view.made_by(data, "Pow"):
+        result = result._replace(squares_by_pow=True)
     if count != 1:
         result = _scaled(result, count)
     return _as_variance(view, result, base, depth) if square else result

@@ -25,9 +25,11 @@ def norm(w: Writer[T], call: Call, inputs: Mapping[str, T]) -> dict[str, T]:
     if y is None:
         core = _over_axes if call.op in ("LayerNorm", "RMSNorm") else _over_channels
         y = core(w, call, total, inputs, results)
-    if call["activation"] != "none" or "mod_scale" in inputs or "mod_bias" in inputs:
-        y = _affine(w, w.cast(y, work), inputs.get("mod_scale"), inputs.get("mod_bias"))
-        y = activate(w, y, call["activation"], call["alpha"])
+    if "mod_scale" in inputs or "mod_bias" in inputs:
+        y = _affine(w, y if call.origin else w.cast(y, work), inputs.get("mod_scale"), inputs.get("mod_bias"))
+    if (activation := call["activation"]) != "none":
+        native = w.native_activation(y, activation, call["alpha"]) if call.origin else None
+        y = native or activate(w, w.cast(y, work), activation, call["alpha"])
     typed_like = inputs.get("scale", total) if call.op == "RMSNorm" else total
     results["Y"] = w.cast(y, w.dtype(typed_like))
     return results
@@ -40,8 +42,11 @@ def _sum(w: Writer[T], call: Call, inputs: Mapping[str, T]) -> T:
         last = -1 if call.rank is None else call.rank - 1
         x = w.concat([x, *more], last if call.get("channels_last") else 1)
     dtype = w.dtype(x)
-    work = dtype if dtype == ir.DataType.DOUBLE else ir.DataType.FLOAT
-    for name in ("skip", "skip_bias"):
+    work: ir.DataType = dtype if dtype == ir.DataType.DOUBLE else ir.DataType.FLOAT
+    order = ("skip", "skip_bias")
+    if call.origin and dtype != ir.DataType.BFLOAT16:  # As models have it: a product, its bias, the residual.
+        work, order = dtype, ("skip_bias", "skip")
+    for name in order:
         if name in inputs:
             x = w.op("Add", w.cast(x, work), w.cast(inputs[name], work))
     return w.cast(x, dtype)

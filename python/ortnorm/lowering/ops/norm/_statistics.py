@@ -32,19 +32,19 @@ class Sets(Generic[T]):
         # Mul rather than Pow: onnxruntime's LayerNorm fusions, which are wrong for some shapes, look for Pow.
         return self.mean(self.w.op("Mul", x, x))
 
-    def centre(self, x: T) -> tuple[T, tuple[T, T]]:
+    def centre(self, x: T) -> tuple[T, tuple[T | None, T]]:
         """x - mean, and the mean in two parts for `join`: a pivot and the mean distance from it.
 
         Differences of nearby floats are exact. So a constant set centres to exact zeros, and a mean far above the
-        standard deviation is never rounded to one float.
+        standard deviation is never rounded to one float. No model's own norm has such a pivot.
         """
-        pivot = self._pivot(x)
-        shifted = self.w.op("Sub", x, pivot)
+        pivot = None if self.call.origin else self._pivot(x)
+        shifted = x if pivot is None else self.w.op("Sub", x, pivot)
         rest = self.mean(shifted)
         return self.w.op("Sub", shifted, rest), (pivot, rest)
 
-    def join(self, pivot: T, rest: T) -> T:
-        return self.w.op("Add", self.w.fill_empty(pivot, self.rank, self.axes), rest)
+    def join(self, pivot: T | None, rest: T) -> T:
+        return rest if pivot is None else self.w.op("Add", self.w.fill_empty(pivot, self.rank, self.axes), rest)
 
     def _pivot(self, x: T) -> T:
         """The median of a set's first element, its last and zero: no worse than zero if one is an outlier."""

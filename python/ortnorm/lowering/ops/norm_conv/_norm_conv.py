@@ -63,5 +63,6 @@ def _normalized(w: Writer[T], call: Call, inputs: Mapping[str, T], parts: list[T
         tuple(name == "Y" or (name == "Sum" and call.wants("Sum")) for name in schema.outputs),
         tuple((name, call.get(name, default)) for name, default in schema.attributes.items()),
         call.rank,
+        call.origin,
     )
     return w.own_node(inner, listed) or norm(w, inner, given)
