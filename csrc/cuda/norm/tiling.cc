@@ -17,6 +17,7 @@ constexpr std::int64_t kBusyThreads = kBusyBlocks * 512;
 constexpr int kLargestTileBytes = 96 * 1024;  // two to a multiprocessor: one loads while the other computes
 constexpr int kSmallTileBytes = 32 * 1024;    // done sooner by one block than a second launch would start
 constexpr int kPieceThreads = 256;
+constexpr int kTeamThreads = 512;  // at most
 constexpr int kSharedBlockThreads = 128;  // of a block whose teams are no larger than a warp
 
 constexpr int kCacheLineBytes = 128;
@@ -132,7 +133,7 @@ class Planner {
   void choose_walk() {
     const int across = tiling_.width / tiling_.pack;
     const int height = tiling_.height;
-    const int most = tiling_.side_by_side ? kMaxSideBySideThreads : most_threads_;
+    const int most = tiling_.side_by_side ? kMaxSideBySideThreads : kTeamThreads;
     const int segment =
         std::min(across, (height == 1 ? kCacheLineBytes : kCacheLineBytes / 2) / (tiling_.pack * bytes_));
     const bool keeps_line = tiling_.strip_width == view_.width && height * whole_lanes(segment) <= most;
@@ -188,7 +189,6 @@ class Planner {
   std::int64_t largest_tile_ = 0;  // in elements
   std::int64_t piece_ = 0;         // elements in a tile of a set that is cut
   std::int64_t packs_per_thread_ = 0;
-  int most_threads_ = 512;
   Tiling tiling_{};
 };
 
