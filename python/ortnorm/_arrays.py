@@ -1,5 +1,6 @@
 """The kernels on arrays. docs/operators.md gives each one's formula.
 
+PyTorch tensors on the CPU, parameters included, are read in place and give NumPy arrays.
 With `x` a PyTorch or CuPy array on a CUDA device they run there, and give arrays of that kind: see docs/gpu.md.
 
 Arguments that they share:
@@ -11,6 +12,7 @@ Arguments that they share:
 from __future__ import annotations
 
 import operator
+import sys
 from collections.abc import Sequence
 from typing import Any, Literal, overload
 
@@ -254,7 +256,19 @@ def _run(
     values = {name: _attribute(op, name, value) for name, value in attributes.items()}
     if _cuda_arrays.on_cuda(inputs[0]):
         return _cuda_arrays.run(op, inputs, values, range(outputs), out)
-    return _core.run(op, inputs, values, range(outputs), out, min(count, 1 << 16))
+    return _core.run(op, [*map(_on_host, inputs)], values, range(outputs), out, min(count, 1 << 16))
+
+
+def _on_host(value: Any) -> Any:
+    """NumPy converts neither a PyTorch tensor that requires a gradient, nor one of bfloat16. This copies neither."""
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(value, torch.Tensor):
+        return value
+    if value.dtype != torch.bfloat16:
+        return value.detach()
+    import ml_dtypes
+
+    return np.asarray(value.detach().view(torch.int16)).view(ml_dtypes.bfloat16)
 
 
 def _attribute(op: str, name: str, value: Any) -> int | float | str:

@@ -129,3 +129,13 @@ def test_other_threads_run_meanwhile():
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_pytorch_parameters_and_bfloat16_tensors():
+    torch = pytest.importorskip("torch")
+    module, x = torch.nn.LayerNorm(16), torch.randn(16, 3).T
+    np.testing.assert_allclose(ortnorm.layer_norm(x, module.weight, module.bias), module(x).detach(), atol=1e-5)
+    x, module = x.bfloat16(), module.bfloat16()
+    y = ortnorm.layer_norm(x, module.weight, module.bias)
+    assert y.dtype.name == "bfloat16"
+    np.testing.assert_allclose(y.astype(np.float32), module(x).detach().float(), atol=2e-2)

@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Iterator, Sequence
+
+import onnx_ir as ir
 
 from ortnorm import _files, dims
 from ortnorm._api import rewrite_for_file
-from ortnorm._cli._tables import show_report
+from ortnorm._cli._tables import rows_of, show_tables, summary
 from ortnorm._cli._terminal import Terminal, count
 from ortnorm._errors import about
+from ortnorm._graph import scopes, walk
+from ortnorm._ops import DOMAIN
 
 _CLASSES_SHOWN = 20
 _MEMBERS_SHOWN = 4
@@ -21,15 +26,43 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
         with about(source.label):
             progress("analyzing", 0, 1)
             found = dims.analyze(source.model).classes()
+            ours = [(node.op_type, node.outputs[0].name or "", scope) for node, scope in _our_nodes(source.model)]
             report = rewrite_for_file(source.model, arguments.convolutions, progress)
     for warning in report.warnings:
         terminal.warn(warning)
 
     classes = sorted(found.items(), key=lambda entry: -len(entry[1]))
     as_data = {label: [{"value": name, "axis": axis} for name, axis in members] for label, members in classes}
-    terminal.data({"model": str(arguments.model), **report.to_dict(), "dimensions": as_data})
+    present = [{"op": op, "name": name, "scope": scope} for op, name, scope in ours]
+    terminal.data({"model": str(arguments.model), **report.to_dict(), "already_fused": present, "dimensions": as_data})
 
-    shown = classes if arguments.all else classes[:_CLASSES_SHOWN]
+    if ours:
+        norms, convolutions = (sum(word in op for op, _, _ in ours) for word in ("Norm", "Conv"))
+        terminal.line(
+            f"Already optimized: {count(len(ours), 'ortnorm node')}, "
+            f"with {count(norms, 'norm')} and {count(convolutions, 'convolution')}."
+        )
+    if report.changed or not ours:
+        terminal.line(f"{'Optimizing again' if ours else 'Optimizing'} would give: {summary(report)}")
+    terminal.line()
+    places = (((op,), f"{name} in {scope}" if scope else name) for op, name, scope in ours)
+    terminal.table("Already fused", (">count", "op", "at"), rows_of(places, arguments.all))
+    show_tables(report, terminal, every_node=arguments.all)
+    if arguments.dimensions or arguments.all:
+        _show_dimensions(classes, terminal, every_class=arguments.all)
+    return 0
+
+
+def _our_nodes(model: ir.Model) -> Iterator[tuple[ir.Node, str]]:
+    for scope in scopes(model):
+        nodes = walk(scope.graph, scope.name) if isinstance(scope, ir.Function) else walk(scope)
+        yield from ((node, path) for node, path in nodes if node.domain == DOMAIN)
+
+
+def _show_dimensions(
+    classes: Sequence[tuple[str, Sequence[tuple[str, int]]]], terminal: Terminal, *, every_class: bool
+) -> None:
+    shown = classes if every_class else classes[:_CLASSES_SHOWN]
     rows = []
     for label, members in shown:
         examples = [f"{name}[{axis}]" for name, axis in members[:_MEMBERS_SHOWN]]
@@ -39,6 +72,3 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
         terminal.line("No dynamic dimensions.")
     elif hidden := len(classes) - len(shown):
         terminal.line(f"--all shows {count(hidden, 'more size')}.")
-        terminal.line()
-    show_report(report, terminal, every_node=arguments.all)
-    return 0

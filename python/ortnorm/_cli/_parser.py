@@ -34,7 +34,8 @@ def make_parser() -> argparse.ArgumentParser:
     optimize = command("optimize", "fuse a model's norms and convolutions, and write the result")
     _add_model_and_output(optimize, "MODEL's name, ending in .opt.onnx")
 
-    inspect = command("inspect", "show what would be fused, and which dynamic sizes are equal")
+    inspect = command("inspect", "show what is fused already, and what would be")
+    inspect.add_argument("--dimensions", action="store_true", help="also show which dynamic sizes are equal")
     inspect.add_argument("model", type=Path, metavar="MODEL")
 
     for sub in (optimize, inspect):
@@ -100,7 +101,7 @@ def output_path(arguments: argparse.Namespace, default_suffix: str) -> Path:
     if arguments.target and arguments.output:
         raise ValueError("the output is given twice, with and without --output")
     model: Path = arguments.model
-    stem = model.stem if model.suffix == ".onnx" else model.name
+    stem = model.stem if model.suffix.lower() == ".onnx" else model.name
     return arguments.target or arguments.output or model.parent / (stem + default_suffix)
 
 

@@ -9,13 +9,17 @@ from ortnorm._report import Fused, Report, Skipped
 
 
 def show_report(report: Report, terminal: Terminal, *, every_node: bool) -> None:
+    show_tables(report, terminal, every_node=every_node)
+    terminal.line(summary(report))
+
+
+def show_tables(report: Report, terminal: Terminal, *, every_node: bool) -> None:
     fused = (((f.op, f.source, ", ".join(f.absorbed) or "-"), _place(f)) for f in report.fused)
     skipped = (((s.op, s.reason), _place(s)) for s in report.skipped)
-    terminal.table("Fused", (">count", "op", "from", "absorbed", "at"), _rows(fused, every_node))
-    terminal.table("Skipped", (">count", "op", "reason", "at"), _rows(skipped, every_node))
+    terminal.table("Fused", (">count", "op", "from", "absorbed", "at"), rows_of(fused, every_node))
+    terminal.table("Skipped", (">count", "op", "reason", "at"), rows_of(skipped, every_node))
     left = (((s.op, s.reason), _place(s)) for s in report.skipped_convolutions)
-    terminal.table("Convolutions left to onnxruntime", (">count", "op", "reason", "at"), _rows(left, every_node))
-    terminal.line(summary(report))
+    terminal.table("Convolutions left to onnxruntime", (">count", "op", "reason", "at"), rows_of(left, every_node))
 
 
 def summary(report: Report) -> str:
@@ -38,7 +42,7 @@ def group(entries: Iterable[tuple[tuple[str, ...], str]]) -> list[tuple[object, 
     return [(len(at), *kind, at[0] + (", ..." if len(at) > 1 else "")) for kind, at in places.items()]
 
 
-def _rows(entries: Iterable[tuple[tuple[str, ...], str]], every_node: bool) -> list[tuple[object, ...]]:
+def rows_of(entries: Iterable[tuple[tuple[str, ...], str]], every_node: bool) -> list[tuple[object, ...]]:
     return [(1, *kind, place) for kind, place in entries] if every_node else group(entries)
 
 

@@ -15,10 +15,12 @@ from google.protobuf.message import DecodeError
 from ortnorm._errors import ModelError, about
 from ortnorm._files import _check, _external, _protos, _sparse
 from ortnorm._graph import CHECKED, check_limits, sort_nodes
+from ortnorm._ops import DOMAIN, VERSION
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto | ir.Model
 
 _HEAD = 64
+_STAMPED_VERSION = 1000  # What onnxruntime writes for each domain that its process knows and the model did not import.
 MAX_FILE = 2**31 - 1
 _PYTORCH = "is a PyTorch checkpoint or another {}, not an ONNX model; export it with torch.onnx.export"
 _SIGNATURES = (  # Offset, bytes, cause.
@@ -84,6 +86,8 @@ def load(source: Source, *, data_folder: Path | None = None) -> Loaded:
             for opset in owner.opset_import:
                 if opset.domain == "ai.onnx":  # onnx_ir drops this spelling from nodes, but not from imports.
                     opset.domain = ""
+                if (opset.domain, opset.version) == (DOMAIN, _STAMPED_VERSION):
+                    opset.version = VERSION
 
         data = None
         if external := [tensor for tensor in _protos.tensors(proto) if _protos.is_external(tensor)]:

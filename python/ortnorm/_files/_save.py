@@ -33,18 +33,23 @@ def read_weights(proto: onnx.ModelProto, source: Loaded) -> None:
 
 
 def save(
-    proto: onnx.ModelProto, output: Path, source: Loaded, progress: Callable[[int, int], None] | None = None
+    proto: onnx.ModelProto,
+    output: Path,
+    source: Loaded,
+    progress: Callable[[int, int], None] | None = None,
+    *,
+    outside: bool = False,
 ) -> None:
     """Writes `proto`, which came from `source`, and leaves it pointing at the data that the file points at.
 
-    The weights go to OUTPUT.data if the source had external data, or if they pass protobuf's limit. A model that
-    replaces its own file keeps the data files that it has.
+    The weights go to OUTPUT.data with `outside`, if the source had external data, or if they pass protobuf's limit.
+    A model that replaces its own file keeps the data files that it has.
     """
     with about(output):
         output = _prepare(output, source)
         in_place = source.path is not None and output == _external.entry_of(source.path)
         keeps_data = in_place and source.data is not None and source.data.folder == output.parent
-        has_data = not keeps_data and (source.data is not None or not fits_in_one_file(proto))
+        has_data = not keeps_data and (outside or source.data is not None or not fits_in_one_file(proto))
         tensors = [tensor for tensor in _protos.tensors(proto) if _goes_outside(tensor)] if has_data else []
 
         def graph(location: str) -> bytes:
@@ -75,6 +80,11 @@ def save_text(text: str, output: Path, source: Loaded) -> None:
 def _prepare(output: Path, source: Loaded) -> Path:
     if "\0" in str(output):
         raise ModelError("a path cannot hold a null character")
+    if output.suffix.lower() == ".ort":
+        raise ModelError(
+            "onnxruntime would read that name as its .ort format, but the output is ONNX; end it in .onnx, and "
+            "convert it with onnxruntime's convert_onnx_models_to_ort --custom_op_library"
+        )
     if output.exists() and not output.is_file():
         raise ModelError("is a folder or a device; the output is a file")
     output.parent.mkdir(parents=True, exist_ok=True)

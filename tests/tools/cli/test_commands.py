@@ -55,6 +55,21 @@ def test_convolutions_are_counted_apart_from_norms_and_can_be_turned_off(cli, tm
     assert "it has several groups" in cli("inspect", path, "--convolutions")
 
 
+def test_output_names(cli, model, tmp_path):
+    cli("optimize", model.rename(tmp_path / "m.ONNX"))
+    assert ".ort format" in cli("optimize", tmp_path / "m.ONNX", tmp_path / "m.ORT", status=2)
+    assert sorted(contents(tmp_path)) == ["m.ONNX", "m.opt.onnx"]
+
+
+def test_inspect_lists_what_is_already_ours(cli, model, tmp_path):
+    cli("optimize", model, optimized := tmp_path / "o.onnx")
+    out = cli("inspect", optimized)
+    assert out.startswith("Already optimized: 1 ortnorm node, with 1 norm and 0 convolutions.")
+    assert "LayerNorm" in out
+    assert "0 norms" not in out
+    assert [node["op"] for node in cli("inspect", optimized, "--json")["already_fused"]] == ["LayerNorm"]
+
+
 def test_optimize_prints_each_warning_once(cli, tmp_path):
     out = cli("optimize", CASES / "reports/fuse_ln_pow4.onnx", tmp_path / "out.onnx")
     assert out.count("ortnorm: warning:") == 1
@@ -62,7 +77,9 @@ def test_optimize_prints_each_warning_once(cli, tmp_path):
 
 def test_inspect_writes_nothing_and_shows_dimensions(cli, model):
     before = contents(model.parent)
-    assert "batch" in cli("inspect", model)
+    assert cli("inspect", model).startswith("Optimizing would give: 1 norm fused")
+    assert "batch" not in cli("inspect", model)
+    assert "batch" in cli("inspect", model, "--dimensions")
     result = cli("inspect", model, "--json")
     assert len(result["fused"]) == 1
     assert {"value": "centred", "axis": 0} in result["dimensions"]["batch"]

@@ -56,19 +56,19 @@ def emit(view: View, editor: Editor, plan: Plan) -> tuple[ir.Node, tuple[str, ..
         new, before = wider
         editor.hoist([*new.inputs.values(), *new.more], before)
         node = editor.replace(new, before, heir_of=node)
-    if core.spelling is not None and not _may_be_misdeclared(view, [*new.inputs.values(), *new.more]):
+    if core.spelling is not None and not _may_be_misdeclared(view, new):
         is_widened = view.dtype(x) == ir.DataType.FLOAT16 and not core.types <= {view.dtype(x), None}
         Origin(core.spelling, is_widened).note(node.metadata_props)
     return node, _absorbed(view, plan, new)
 
 
-def _may_be_misdeclared(view: View, inputs: list[ir.Value]) -> bool:
-    """Whether the model's interface says more of their sizes than is proved.
+def _may_be_misdeclared(view: View, new: Replacement) -> bool:
+    """Whether the model's interface says more of its inputs' sizes than is proved.
 
     onnxruntime would believe it of standard nodes. The full decomposition holds whatever is declared.
     """
-    computed = [value for value in inputs if not view.is_constant(value)]
-    for value in computed:
+    computed = [value for value in new.inputs.values() if not view.is_constant(value)]
+    for value in (*computed, *new.more):
         if value.is_graph_input() and len(computed) > 1 and view.named is not view.strict:
             return True
         pairs = zip(value.shape or (), view.strict.shape(value) or (), strict=False)

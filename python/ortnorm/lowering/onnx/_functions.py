@@ -37,15 +37,23 @@ def attach_functions(model: ir.Model) -> None:
     # Many tools drop overloads, so an op's only function has none.
     counts = collections.Counter(call.op for call in {call for _, _, call in calls})
     functions: dict[Call, ir.Function] = {}
+    prefix = _prefix_apart_from_inlined(model.graph)
     for scope, node, call in calls:
         if call not in functions:
             is_plain = call in nested or counts[call.op] == 1
             overload = "" if is_plain else hashlib.sha256(repr((call, opset)).encode()).hexdigest()[:12]
-            functions[call] = _function(call, overload, opset)
+            functions[call] = _function(call, overload, opset, prefix)
         node.overload = functions[call].overload
         scope.opset_imports[DOMAIN] = VERSION
     guards = [_guard(op, [call for call in functions if call.op == op], opset) for op in counts if counts[op] > 1]
     model.functions.update((function.identifier(), function) for function in (*functions.values(), *guards))
+
+
+def _prefix_apart_from_inlined(graph: ir.Graph) -> str:
+    """onnxruntime names an inlined value after the one in the body, without looking for those that it made earlier."""
+    names = (*graph.initializers, *(value.name or "" for node in graph for value in node.outputs))
+    inlined = sorted(name for name in names if name.startswith("_inlfunc_"))
+    return f"{hashlib.sha256(repr(inlined).encode()).hexdigest()[:6]}_" if inlined else ""
 
 
 def _find_calls(model: ir.Model) -> tuple[list[tuple[Scope, ir.Node, Call]], set[Call]]:
@@ -67,7 +75,7 @@ def _find_calls(model: ir.Model) -> tuple[list[tuple[Scope, ir.Node, Call]], set
         inline(model, clashing, everywhere=True)
 
 
-def _function(call: Call, overload: str, opset: int) -> ir.Function:
+def _function(call: Call, overload: str, opset: int, prefix: str) -> ir.Function:
     inputs = [ir.Value(name=name) for name in call.input_names]
     present = {value: dtype for value, dtype in zip(inputs, call.dtypes, strict=True) if dtype is not None}
     w = (StandardWriter if call.origin or call.op.endswith("Conv") else OnnxWriter)(opset, present)
@@ -84,33 +92,42 @@ def _function(call: Call, overload: str, opset: int) -> ir.Function:
     outputs = [value for value in results if value is not None]
     for value, name in zip(outputs, call.output_names, strict=True):
         value.name = name
-    return _assemble(call.op, overload, inputs, w.nodes, outputs, opset)
+    return _assemble(call.op, overload, inputs, w.nodes, outputs, opset, prefix)
 
 
 def _guard(op: str, calls: Sequence[Call], opset: int) -> ir.Function:
     """A function that no node calls, and that fails shape inference.
 
     onnxruntime before 1.27 ignores overloads and runs the last function of a name for all its nodes. With this one
-    last, it refuses the model and shows the failing node's name, instead of computing something else.
+    last, it refuses the model and shows the failing node's name, instead of computing something else. So it does after
+    a tool that keeps only the last function of a name, as onnxslim does.
     """
     inputs = [ir.Value(name=name) for name in max((call.input_names for call in calls), key=len)]
     vector = ir.node("Constant", [], {"value": ir.tensor([0.0])})
-    failing = ir.node("Transpose", vector.outputs, {"perm": [1]})
+    failing = ir.node("Concat", [*vector.outputs, *inputs], {"axis": 1})  # A tool may drop inputs that nothing reads.
     outputs = [ir.Value(name=name) for name in OPS[op].outputs]
-    copies = [ir.node("Identity", failing.outputs, outputs=[value]) for value in outputs]
+    # To no type: ONNX's inference stops at a typed output that the node lacks.
+    copies = [ir.node("Cast", failing.outputs, {"to": -1}, outputs=[value]) for value in outputs]
     function = _assemble(op, "guard", inputs, [vector, failing, *copies], outputs, opset)
     failing.name = (
         "register ortnorm, or run `ortnorm lower`, or use onnxruntime 1.27 or later; "
         "if another tool has rewritten this file, run `ortnorm optimize` on it again"
     )
+    copies[0].name = f"{failing.name}."
     return function
 
 
 def _assemble(
-    op: str, overload: str, inputs: list[ir.Value], nodes: list[ir.Node], outputs: list[ir.Value], opset: int
+    op: str,
+    overload: str,
+    inputs: list[ir.Value],
+    nodes: list[ir.Node],
+    outputs: list[ir.Value],
+    opset: int,
+    prefix: str = "",
 ) -> ir.Function:
     body = ir.Graph(inputs, [], nodes=[], opset_imports={"": opset})
-    Names(body).give(nodes, "")
+    Names(body).give(nodes, prefix)
     body.extend(nodes)
     body.outputs.extend(outputs)
     attributes = [ir.Attr(name, ir.AttributeType.UNDEFINED, None) for name in OPS[op].attributes]

@@ -1,0 +1,56 @@
+"""`verify` on converted files, and node by node."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from onnxruntime.transformers.float16 import convert_float_to_float16
+
+import ortnorm
+from ortnorm._cli import main
+from support.fusion import parse
+from support.tool_models import CASES, norm_model, save
+
+# The remainder of a million times the norm: any change in its last bit gives another number.
+MAGNIFYING = """(float[4,64] x) => (float[4,64] y) {
+    a = LayerNormalization(x, s)  r = Sin(a)  n = LayerNormalization(r, t)  big = Mul(n, far)  y = Sin(big) }"""
+
+
+def verify(capfd, *arguments):
+    status = main(["verify", *map(str, arguments), "--json"])
+    result = json.loads(capfd.readouterr().out)
+    assert status == (not result["ok"])
+    return result
+
+
+@pytest.mark.parametrize("keep_io_types", [True, False])
+def test_the_looser_of_two_files_sets_the_tolerance(keep_io_types, capfd, tmp_path):
+    converted = convert_float_to_float16(norm_model(), keep_io_types=keep_io_types)
+    result = verify(capfd, save(norm_model(), tmp_path / "a.onnx"), save(converted, tmp_path / "a.fp16.onnx"))
+    assert (result["ok"], result["tolerance"]) == (True, 1e-2)
+    assert result["outputs"][0]["error"] > 1e-4
+
+
+@pytest.mark.parametrize("name", ["resnet_conv__ts17d", "adaln__dy18d", "skipcat_gn__ts14d", "ln_postnorm__ts17d"])
+def test_every_fused_node_is_compared(name, capfd):
+    path = CASES / f"exports/{name}.onnx"
+    result = verify(capfd, path)
+    assert result["nodes"]
+    assert result["unchecked_nodes"] == 0
+    assert all(node["ok"] for node in result["nodes"])
+
+
+def test_a_model_that_magnifies_rounding_is_judged_by_its_nodes(capfd, tmp_path):
+    original = save(parse(MAGNIFYING, s=(64,), t=(64,), far=1e6), tmp_path / "m.onnx")
+    model = ortnorm.optimize(original, optimized := tmp_path / "o.onnx").model
+    result = verify(capfd, original, optimized)
+    assert (result["ok"], result["outputs"][0]["ok"], len(result["nodes"])) == (True, False, 2)
+
+    scale = next(weight for weight in model.graph.initializer if weight.name == "s")
+    scale.CopyFrom(onnx.numpy_helper.from_array(np.ones(64, np.float32), "s"))
+    result = verify(capfd, original, save(model, optimized))
+    assert not result["ok"]
+    assert [(node["name"], node["ok"]) for node in result["nodes"]] == [("a", False), ("big", True)]
+    main(["verify", str(original), str(optimized)])
+    assert "The worst is LayerNorm at a" in capfd.readouterr().out
