@@ -3,13 +3,17 @@
 #include <utility>
 
 #include "core/error.h"
+#include "cpu/general_norm/run.h"
 #include "cpu/norm/run.h"
 #include "cpu/norm_conv/run.h"
 #include "cpu/pow/run.h"
 #include "cpu/shape/run.h"
+#include "cpu/tail/run.h"
+#include "cuda/general_norm/run.h"
 #include "cuda/norm/run.h"
 #include "cuda/pow/run.h"
 #include "cuda/shape/run.h"
+#include "cuda/tail/run.h"
 
 namespace ortnorm {
 namespace {
@@ -57,6 +61,8 @@ void add(std::vector<Operator>& all) {
 std::vector<Operator> make_operators() {
   std::vector<Operator> all;
   add<kNormFamily, Entry<cpu::run_norm>, Entry<cuda::run_norm>>(all);
+  add<kGeneralNormFamily, Entry<cpu::run_general_norm>, Entry<cuda::run_general_norm>>(all);
+  add<kTailFamily, Entry<cpu::run_tail>, Entry<cuda::run_tail>>(all);
   add<kNormConvFamily, Entry<cpu::run_norm_conv, cpu::ConvState>>(all);
   add<kPowFamily, Entry<cpu::run_pow>, Entry<cuda::run_pow>>(all);
   add<kShapeFamily, Entry<cpu::run_shape>, Entry<cuda::run_shape>>(all);

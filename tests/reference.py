@@ -28,7 +28,7 @@ def activate(y, name, alpha=0.01):
     return y
 
 
-def _moments(x, axes, centered=True):
+def moments(x, axes, centered=True):
     count = math.prod(x.shape[axis] for axis in axes)
     mean = (x if centered else np.zeros_like(x)).sum(axes, keepdims=True) / count
     if centered:  # A second pass makes the mean of a constant set exact.
@@ -55,13 +55,13 @@ def norm(op, inputs, **attributes):
     scale, bias = v.get("scale", 1.0), v.get("bias", 0.0)
     if op in ("LayerNorm", "RMSNorm"):
         first = a["axis"] % x.ndim
-        mean, var = _moments(x, (first,) if a["single_axis"] else tuple(range(first, x.ndim)), op == "LayerNorm")
+        mean, var = moments(x, (first,) if a["single_axis"] else tuple(range(first, x.ndim)), op == "LayerNorm")
         results.update(Mean=mean, InvStdDev=1 / np.sqrt(var + a["epsilon"]))
         y = (x - mean) * results["InvStdDev"]
     elif op.endswith("BatchNorm"):
         mean, var = along_channels(v["mean"]), along_channels(v["var"])
         if a["training_mode"]:
-            mean, var = _moments(x, tuple(k for k in range(x.ndim) if x.ndim == 1 or k != axis % x.ndim))
+            mean, var = moments(x, tuple(k for k in range(x.ndim) if x.ndim == 1 or k != axis % x.ndim))
             results["running_mean"] = v["mean"] * a["momentum"] + mean.ravel() * (1 - a["momentum"])
             results["running_var"] = v["var"] * a["momentum"] + var.ravel() * (1 - a["momentum"])
         y = (x - mean) / np.sqrt(var + a["epsilon"])
@@ -70,7 +70,7 @@ def norm(op, inputs, **attributes):
         first = np.moveaxis(x, axis, 1)
         groups = a.get("num_groups", first.shape[1])
         grouped = first.reshape(len(x), groups, math.prod(first.shape[1:]) // max(groups, 1))
-        mean, var = _moments(grouped, (2,))
+        mean, var = moments(grouped, (2,))
         y = np.moveaxis(((grouped - mean) / np.sqrt(var + a["epsilon"])).reshape(first.shape), 1, axis)
         scale, bias = along_channels(scale), along_channels(bias)
     y = (y * scale + bias) * v.get("mod_scale", 1.0) + v.get("mod_bias", 0.0)

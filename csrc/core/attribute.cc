@@ -15,6 +15,11 @@ AttributeValue positive_integer(const Given& given) {
   return given.value;
 }
 
+AttributeValue non_negative_integer(const Given& given) {
+  if (given.integer() < 0) given.refuse("it must not be negative");
+  return given.value;
+}
+
 AttributeValue flag(const Given& given) {
   if (given.integer() != 0 && given.integer() != 1) given.refuse("it must be 0 or 1");
   return given.value;
@@ -38,6 +43,7 @@ AttributeValue non_negative_real(const Given& given) {
 
 const Rule kAnyInteger{AttributeType::kInt, any_integer};
 const Rule kPositiveInteger{AttributeType::kInt, positive_integer};
+const Rule kNonNegativeInteger{AttributeType::kInt, non_negative_integer};
 const Rule kFlag{AttributeType::kInt, flag};
 const Rule kFloatType{AttributeType::kInt, float_type};
 const Rule kAnyReal{AttributeType::kFloat, any_real};

@@ -49,6 +49,7 @@ struct Rule {
 
 extern const Rule kAnyInteger;
 extern const Rule kPositiveInteger;
+extern const Rule kNonNegativeInteger;
 extern const Rule kFlag;  // 0 or 1
 extern const Rule kFloatType;
 extern const Rule kAnyReal;

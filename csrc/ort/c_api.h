@@ -30,7 +30,7 @@ enum class ErrorCode : int { kFail = 1, kInvalidArgument = 2 };
 enum class ElementType : int { kUndefined = 0 };  // the others are numbered as DType
 enum class Characteristic : int { kRequired = 0, kOptional = 1, kVariadic = 2 };
 enum class MemoryType : int { kDefault = 0 };
-enum class AttributeType : int { kInt = 1, kInts = 2 };
+enum class AttributeType : int { kInt = 1, kInts = 2, kString = 5 };
 // NOLINTEND(performance-enum-size)
 
 using Status = OrtStatus*;

@@ -1,6 +1,8 @@
 #include "ort/shapes.h"
 
+#include <algorithm>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "ort/api.h"
@@ -8,7 +10,7 @@
 namespace ortnorm::ort {
 namespace {
 
-// Integers and lists of them, which is all that a shape depends on.
+// Integers, lists of them and names, which is all that a shape depends on.
 std::optional<AttributeValue> read_attribute(OrtShapeInferContext* context, const char* name) {
   const OrtOpAttr* attribute = nullptr;
   if (!succeeded(api().ShapeInferContext_GetAttribute(context, name, &attribute)) || attribute == nullptr) return {};
@@ -18,9 +20,15 @@ std::optional<AttributeValue> read_attribute(OrtShapeInferContext* context, cons
     return succeeded(api().ReadOpAttr(attribute, type, values.data(), values.size() * sizeof(values[0]), &bytes));
   };
   if (read(AttributeType::kInt)) return values[0];
-  if (!read(AttributeType::kInts) || bytes == 0) return {};
-  values.resize(bytes / sizeof(values[0]));
-  return values;
+  if (read(AttributeType::kInts) && bytes != 0) {
+    values.resize(bytes / sizeof(values[0]));
+    return values;
+  }
+  if (!read(AttributeType::kString)) return {};
+  // Older versions end it with a zero, and give an empty one for an attribute of any other type.
+  const auto* text = reinterpret_cast<const char*>(values.data());
+  const std::string word(text, std::find(text, text + bytes, '\0'));
+  return word.empty() ? std::nullopt : std::optional<AttributeValue>(word);
 }
 
 Sizes sizes_of(const Info* info) {

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from ortnorm._arrays import batch_norm, group_norm, instance_norm, layer_norm, pow, rms_norm
     from ortnorm._session import InferenceSession, patch
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "InferenceSession",

@@ -6,7 +6,7 @@ import dataclasses
 from dataclasses import dataclass, field
 from typing import Any
 
-__all__ = ["Fused", "Report", "Skipped"]
+__all__ = ["Fused", "Repaired", "Report", "Skipped"]
 
 
 @dataclass(frozen=True)
@@ -48,6 +48,17 @@ class Skipped:
     scope: str = ""
 
 
+@dataclass(frozen=True)
+class Repaired:
+    """A node that onnxruntime would have failed on."""
+
+    op: str
+    name: str
+    """The name of its first output."""
+    change: str
+    scope: str = ""
+
+
 @dataclass
 class Report:
     fused: list[Fused] = field(default_factory=list)
@@ -60,10 +71,11 @@ class Report:
     """How many sliced Shape nodes became constants."""
     skipped_convolutions: list[Skipped] = field(default_factory=list)
     """The convolutions that are left to onnxruntime. Empty if convolutions were turned off."""
+    repaired: list[Repaired] = field(default_factory=list)
 
     @property
     def changed(self) -> bool:
-        return bool(self.fused or self.folded_shapes)
+        return bool(self.fused or self.folded_shapes or self.repaired)
 
     def to_dict(self) -> dict[str, Any]:
         """The report as plain data, ready for `json.dumps`."""

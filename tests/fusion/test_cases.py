@@ -9,13 +9,13 @@ import pytest
 from ortnorm._ops import DOMAIN
 from ortnorm.fusion import fuse
 from ortnorm.lowering import to_onnx
-from support.cases import CASES, EXPORTS, REPORTS, assert_gives_stored_outputs
+from support.cases import CASES, EXPORTS, REPORTS, VARIANTS, assert_gives_stored_outputs
 from support.fusion import rewrite, session
 
 
-@pytest.mark.parametrize("name", EXPORTS)
+@pytest.mark.parametrize("name", EXPORTS | VARIANTS)
 def test_export(name):
-    case, path = EXPORTS[name], CASES / f"exports/{name}.onnx"
+    case, path = (EXPORTS | VARIANTS)[name], CASES / f"{'exports' if name in EXPORTS else 'variants'}/{name}.onnx"
     original = onnx.load(path)
     result = rewrite(original, convolutions=True)
     if "near_miss" in case:

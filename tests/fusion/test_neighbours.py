@@ -55,17 +55,19 @@ def test_add_stays_if_onnxruntime_fuses_it_upstream(shape, producer, stays):
     assert ("Add" in check(model, 1e-4).ops) == stays
 
 
-@pytest.mark.parametrize(("shape", "absorbed"), [("B,1,8", True), ("1,1,8", True), ("B,T,8", False), ("B,T,1", False)])
-def test_modulation_is_absorbed_only_per_sample(shape, absorbed):
+@pytest.mark.parametrize(
+    ("shape", "op"), [("B,1,8", "Layer"), ("1,1,8", "Layer"), ("B,T,8", "General"), ("B,T,1", "General")]
+)
+def test_modulation_for_each_token_goes_into_the_tail(shape, op):
     text = f"(float[B,T,8] x, float[{shape}] m) => (float[B,T,8] y) {{ n = LayerNormalization(x, s)  y = Mul(n, m) }}"
-    assert ("Mul" not in check(parse(text, **NORM)).ops) == absorbed
+    assert check(parse(text, **NORM)).ops == [f"{op}Norm"]
 
 
-@pytest.mark.parametrize("content", ["1", "N"])
-def test_modulation_that_may_enlarge_the_batch_stays(content):
+@pytest.mark.parametrize(("content", "ops"), [("1", ["InstanceNorm", "Mul"]), ("N", ["GeneralNorm"])])
+def test_modulation_that_enlarges_the_batch(content, ops):
     text = f"""(float[{content},8,T] x, float[B,8,1] m) => (float[B,8,T] y) {{
         n = InstanceNormalization(x, s, b)  y = Mul(n, m) }}"""
-    assert check(parse(text, **NORM), x=(1, 8, 5)).ops == ["InstanceNorm", "Mul"]
+    assert check(parse(text, **NORM), x=(1, 8, 5)).ops == ops
 
 
 @pytest.mark.parametrize(("axis", "ops"), [(1, ["ConcatGroupNorm"]), (2, ["Concat", "InstanceNorm"])])

@@ -82,7 +82,7 @@ def test_batch_norm_stays_only_if_its_conv_can_take_it():
     body = "c = Conv(x, w)  n = BatchNormalization(c, s, b, m, v)"
     weights = {**BATCH, "w": (4, 4, 1, 1)}
     assert "folds it into the Conv" in check(parse(f"{IMAGE} {{ {body} y = Relu(n) }}", **weights)).reasons
-    assert "BatchNorm" in check(parse(f"{IMAGE} {{ {body} y = Add(n, c) }}", **weights)).ops
+    assert "GeneralNorm" in check(parse(f"{IMAGE} {{ {body} y = Add(n, c) }}", **weights)).ops
 
 
 @pytest.mark.parametrize(("last", "stays"), [("Conv(r, w)", True), ("Neg(r)", False)])
@@ -90,12 +90,6 @@ def test_batch_norm_stays_in_the_blocked_layout_between_convolutions(last, stays
     text = f"""(float[B,16,H,W] x) => (float[B,16,H,W] y) {{
         c = Conv(x, w)  total = Add(c, x)  n = BatchNormalization(total, s, s, s, s)  r = Relu(n)  y = {last} }}"""
     assert ("blocked layout" in check(parse(text, w=(16, 16, 1, 1), s=(16,))).reasons) == stays
-
-
-def test_quantized_region_stays():
-    text = f"""{IMAGE} {{ q = QuantizeLinear(x, step)  d = DequantizeLinear(q, step)
-        n = InstanceNormalization(d, s, b)  r = QuantizeLinear(n, step)  y = DequantizeLinear(r, step) }}"""
-    assert rewrite(parse(text, step=0.1, **BATCH)).reasons == "it lies in a quantized region"
 
 
 @pytest.mark.parametrize(
@@ -107,10 +101,13 @@ def test_quantized_region_stays():
         ("y = LayerNormalization<axis=1>(x, flat)", 17, "does not broadcast"),
         ("y = LayerNormalization<axis=7>(x, s)", 17, "axis 7 is out of range"),
         ("y = LayerNormalization<epsilon=-1.0>(x, s)", 17, "epsilon is -1"),
-        ("y = BatchNormalization<spatial=0>(x, s, b, m, v)", 7, "spatial=0"),
+        ("y = BatchNormalization<spatial=0>(x, flat, flat, flat, flat)", 7, "spatial=0"),
         ("y, p, q, r, t = BatchNormalization(x, s, b, m, v)", 9, "training outputs"),
         ("y = com.microsoft.GroupNorm<activation=0>(x, s, b)", 17, "groups is missing"),
-        ("y = MeanVarianceNormalization(x)", 17, "outside the root"),
+        ("y = MeanVarianceNormalization<axes=[0, 2]>(x)", 17, "axes that no norm takes"),
+        ("y = LpNormalization<p=1>(x)", 17, "an L1 norm"),
+        ("y = LpNormalization<axis=4>(x)", 17, "out of range"),
+        ("y = LRN<size=3>(x)", 17, "a window of channels"),
     ],
 )
 def test_refusal_gives_its_reason(node, opset, reason):

@@ -25,7 +25,7 @@ def test_if(condition):
     ]
 
 
-@pytest.mark.parametrize("step", ["next = Add(n, x)", "next = Concat<axis=2>(n, x)"])
+@pytest.mark.parametrize("step", ["next = Sub(n, x)", "next = Concat<axis=2>(n, x)"])
 def test_loop_state_may_change_shape(step):
     text = f"""(float[B,4,T] first) => (float[] y) {{ y = Loop(three, , first) <
         body = b (int64 count, bool go, float[] x) => (bool more, float[] next) {{

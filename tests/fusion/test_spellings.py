@@ -6,7 +6,7 @@ from support.fusion import check
 from support.spellings import FLAWS, Spelling
 
 
-@pytest.mark.parametrize("seed", range(200))
+@pytest.mark.parametrize("seed", range(300))
 def test_any_spelling_fuses(seed):
     spelling = Spelling(seed)
     result = check(spelling.model, spelling.tolerance, **spelling.feeds)

@@ -184,3 +184,13 @@ def test_one_sample_with_two_modulations(op, with_sum):
     if with_sum:
         inputs["skip"] = inputs["mod_scale"][:1]
     check_on_any_threads(op, inputs, attributes, ("Y", "Sum") if with_sum else ("Y",))
+
+
+@pytest.mark.parametrize("kernel", [(3, 3), (1, 1)])
+@pytest.mark.parametrize("statistic", ["centered", "square"])
+@pytest.mark.parametrize("channels", [6, 1100])
+def test_places_at_the_ends_of_the_range(isa, kernel, statistic, channels):
+    attributes = {"epsilon": 0.0, "statistic": statistic, "keep_zero": 1}
+    inputs, attributes = plain_call("ChannelNormConv", (2, channels, 5, 8), 4, kernel, **attributes)
+    inputs["X"][0] *= np.float32([3e37, 1, 2**-140, 0, 1])[:, None]
+    check_conv("ChannelNormConv", inputs, run_conv("ChannelNormConv", inputs, **attributes), attributes)

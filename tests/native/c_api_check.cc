@@ -96,6 +96,7 @@ SAME_VALUE(INPUT_OUTPUT_VARIADIC, ours::Characteristic::kVariadic);
 SAME_VALUE(OrtMemTypeDefault, ours::MemoryType::kDefault);
 SAME_VALUE(ORT_OP_ATTR_INT, ours::AttributeType::kInt);
 SAME_VALUE(ORT_OP_ATTR_INTS, ours::AttributeType::kInts);
+SAME_VALUE(ORT_OP_ATTR_STRING, ours::AttributeType::kString);
 SAME_VALUE(ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED, ours::ElementType::kUndefined);
 SAME_VALUE(ONNX_TENSOR_ELEMENT_DATA_TYPE_UNDEFINED, DType::kUndefined);
 SAME_VALUE(ONNX_TENSOR_ELEMENT_DATA_TYPE_FLOAT, DType::kFloat32);

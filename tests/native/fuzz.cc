@@ -59,6 +59,10 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
       test::try_pow(trial);
     } else if (name.find("Conv") != std::string_view::npos) {
       test::try_norm_conv(trial);
+    } else if (name == "Activation") {
+      test::try_tail(trial);
+    } else if (name == "GeneralNorm" || name == "QuantizedNorm" || name == "GlobalResponseNorm") {
+      test::try_general_norm(trial);
     } else {
       test::try_norm(trial);
     }

@@ -14,8 +14,9 @@ bool by_channel(const Config& config, const Dims& shape) {
 Dims parameter_shape(Trial& trial, const Config& config, In role, Dims shape) {
   if (!by_channel(config, shape)) return thinned(trial, shape);
   const int channel = channel_axis(config, shape);
-  if (role <= In::kVar) return config.spatial ? Dims{shape[channel]} : shape.slice(1, shape.rank());
-  for (int axis = 1; axis < shape.rank() && role >= In::kModScale; ++axis) {
+  const bool is_vector = role <= In::kVar && config.kind() != Kind::kPixel;
+  if (is_vector) return config.spatial ? Dims{shape[channel]} : shape.slice(1, shape.rank());
+  for (int axis = 1; axis < shape.rank(); ++axis) {
     if (axis != channel) shape[axis] = 1;
   }
   return thinned(trial, shape);
@@ -27,8 +28,9 @@ void choose_norm_inputs(Trial& trial, const Config& config, const Dims& shape, D
   const Schema& schema = *config.schema;
   const DType statistics_type = trial.any_float();
   // Sometimes at the end of float32's range, where its arithmetic overflows.
-  const bool extreme =
-      schema.inputs[0].role == In::kX && type != DType::kFloat16 && config.kind() != Kind::kBatch && trial.one_in(12);
+  const bool shrinks = config.kind() != Kind::kBatch && config.kind() != Kind::kResponse &&
+                       config.deviation.statistic != Statistic::kUncentered;
+  const bool extreme = schema.inputs[0].role == In::kX && type != DType::kFloat16 && shrinks && trial.one_in(12);
   const double size = extreme ? 1e38 : 1;
   const auto data = [&](const Dims& its_shape) {
     const double offset = !extreme && trial.one_in(3) ? 300 : 0;

@@ -1,6 +1,8 @@
 #include "reference.h"
 
+#include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace ortnorm::test {
 namespace {
@@ -38,7 +40,28 @@ Place place_of(const NormPlan& plan, std::int64_t index) {
   if (!plan.by_channel()) return {outer * plan.inner + index % plan.inner, index};
   const std::int64_t channel = plan.channels_last ? index % plan.inner : index / plan.inner % plan.middle;
   const std::int64_t frame = outer * plan.channels() + channel;
+  if (plan.config.kind() == Kind::kPixel) return {outer * plan.inner + index % plan.inner, frame};
   return {plan.config.kind() == Kind::kBatch ? channel : frame / plan.frame[2], frame};
+}
+
+long double inverse_deviation(const Config& config, long double moment, long double size) {
+  const Deviation& rule = config.deviation;
+  if (rule.average != Average::kMean) moment *= rule.average == Average::kSum ? size : size / (size - 1);
+  const long double root = std::sqrt(moment + config.epsilon);
+  const long double deviation = (root < rule.floor ? rule.floor : root) + rule.outer_epsilon;
+  return deviation == 0 && rule.keeps_zero ? 1 : 1 / deviation;
+}
+
+// For each channel of each sample, from its mean square: its L2 norm over the mean of them all.
+std::vector<double> responses(const NormPlan& plan, const std::vector<long double>& moments) {
+  std::vector<double> all;
+  all.reserve(moments.size());
+  for (const long double moment : moments) all.push_back(static_cast<double>(std::sqrt(moment * plan.spatial())));
+  for (auto sample = all.begin(); sample != all.end(); sample += plan.channels()) {
+    const double mean = std::accumulate(sample, sample + plan.channels(), 0.0) / static_cast<double>(plan.channels());
+    std::for_each(sample, sample + plan.channels(), [&](double& norm) { norm /= mean + plan.config.epsilon; });
+  }
+  return all;
 }
 
 }  // namespace
@@ -83,10 +106,10 @@ double read_broadcast(const Tensor& tensor, const Dims& shape, std::int64_t inde
   return read(tensor.data, tensor.type, broadcast_index(tensor.shape, shape, index));
 }
 
-Expected reference_norm(const NormPlan& plan) {
+Expected reference_norm(const NormPlan& plan, const std::function<double(std::int64_t, double)>& head) {
   const Config& config = plan.config;
   const bool batch = config.kind() == Kind::kBatch;
-  std::int64_t sets = plan.outer * (plan.by_channel() ? plan.groups : plan.inner);
+  std::int64_t sets = plan.outer * (plan.by_channel() && config.kind() != Kind::kPixel ? plan.groups : plan.inner);
   if (batch) sets = plan.channels();
   const std::int64_t count = plan.shape.count();
   const long double size = sets == 0 ? 0 : static_cast<long double>(count) / sets;
@@ -95,8 +118,9 @@ Expected reference_norm(const NormPlan& plan) {
   std::vector<double>& x = want[Out::kSum];
   std::vector<long double> mean(sets);
   std::vector<long double> variance(sets);
-  for (std::int64_t i = 0; i < count; ++i) x.push_back(sum_element(plan, i));
-  for (std::int64_t i = 0; i < count && config.kind() != Kind::kRms; ++i) mean[place_of(plan, i).set] += x[i];
+  for (std::int64_t i = 0; i < count; ++i) x.push_back(head ? head(i, sum_element(plan, i)) : sum_element(plan, i));
+  for (std::int64_t i = 0; i < count && config.deviation.statistic != Statistic::kSquare; ++i)
+    mean[place_of(plan, i).set] += x[i];
   for (long double& value : mean) value /= size;
   for (std::int64_t i = 0; i < count; ++i) {
     const std::int64_t set = place_of(plan, i).set;
@@ -104,7 +128,7 @@ Expected reference_norm(const NormPlan& plan) {
   }
   for (std::int64_t set = 0; set < sets; ++set) {
     variance[set] /= size;
-    if (batch) {
+    if (plan.in.mean) {
       const double given_mean = read(plan.in.mean.data, plan.in.mean.type, set);
       const double given_variance = read(plan.in.var.data, plan.in.var.type, set);
       const double keep = config.momentum;
@@ -114,16 +138,19 @@ Expected reference_norm(const NormPlan& plan) {
       if (!config.training) variance[set] = given_variance;
     }
     want[Out::kMean].push_back(static_cast<double>(mean[set]));
-    want[Out::kInvStdDev].push_back(static_cast<double>(1 / std::sqrt(variance[set] + config.epsilon)));
+    want[Out::kInvStdDev].push_back(static_cast<double>(inverse_deviation(config, variance[set], size)));
+    if (config.deviation.statistic == Statistic::kUncentered) mean[set] = 0;
   }
+  const bool responds = config.kind() == Kind::kResponse;
+  if (responds) want[Out::kInvStdDev] = responses(plan, variance);
   for (std::int64_t i = 0; i < count; ++i) {
     const Place place = place_of(plan, i);
     const auto weight = [&](const Tensor& tensor, double absent) {
       return tensor ? read_broadcast(tensor, plan.frame, place.frame) : absent;
     };
     const double standardized = static_cast<double>(x[i] - mean[place.set]) * want[Out::kInvStdDev][place.set];
-    const double y =
-        (config.kind() == Kind::kNone ? x[i] : standardized) * weight(plan.in.scale, 1) + weight(plan.in.bias, 0);
+    const double y = (config.kind() == Kind::kNone ? x[i] : standardized) * weight(plan.in.scale, 1) +
+                     weight(plan.in.bias, 0) + (responds ? x[i] : 0);
     want[Out::kY].push_back(
         activate(config.activation, config.alpha, y * weight(plan.in.mod_scale, 1) + weight(plan.in.mod_bias, 0)));
   }

@@ -1,6 +1,7 @@
 // The norms in long double, one element at a time, sharing no arithmetic with the kernels.
 #pragma once
 
+#include <functional>
 #include <vector>
 
 #include "ops/norm/plan.h"
@@ -24,6 +25,7 @@ struct Expected {
   std::vector<double>& operator[](Code role) { return values[role.as<int>()]; }
 };
 
-Expected reference_norm(const NormPlan& plan);
+// `head` takes each element of Sum, with its index, to what is normalized.
+Expected reference_norm(const NormPlan& plan, const std::function<double(std::int64_t, double)>& head = nullptr);
 
 }  // namespace ortnorm::test

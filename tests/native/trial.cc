@@ -39,10 +39,18 @@ std::optional<AttributeValue> Trial::any_attribute(const Attribute& attribute) {
   }
   if (attribute.required) return one_in(2) ? 1 : 1 + below(4);
   if (one_in(3) || type == AttributeType::kInts || name == "pad_mode" || name == "transposed") return std::nullopt;
+  static const std::map<std::string, std::vector<std::string>> kChoices = {
+      {"sets", {"layer", "group", "instance", "batch"}},
+      {"statistic", {"centered", "uncentered", "square"}},
+      {"average", {"mean", "unbiased", "sum"}},
+      {"gate", {"none", "none", "none", "sigmoid", "identity", "gelu"}}};
+  if (const auto found = kChoices.find(name); found != kChoices.end())
+    return found->second[below(found->second.size())];
+  if (name == "num_groups") return 1 + below(2);
   if (type == AttributeType::kString) return std::string(kActivationNames[below(std::size(kActivationNames))]);
   if (type == AttributeType::kFloat) return 0.25;
   if (name == "stash_type") return static_cast<std::int64_t>(any_float());
-  return name == "axis" || name == "start" || name == "end" ? below(5) - 2 : below(2);
+  return name == "axis" || name == "gate_axis" || name == "start" || name == "end" ? below(5) - 2 : below(2);
 }
 
 void Trial::choose_attributes() {

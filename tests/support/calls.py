@@ -1,13 +1,13 @@
-"""Random calls of the norms, over every slot, attribute, type and layout."""
+"""Random calls of the textbook norms, over every slot, attribute, type and layout."""
 
 import math
 
 import numpy as np
 
-from ortnorm._ops import ACTIVATIONS, OPS
+from ortnorm._ops import ACTIVATIONS
 from reference import FLOATS
 
-NORMS = [op for op in OPS if op.endswith("Norm")]
+NORMS = ["GroupNorm", "ConcatGroupNorm", "InstanceNorm", "LayerNorm", "RMSNorm", "BatchNorm", "ConcatBatchNorm"]
 # Around the vector widths, and the sizes at which the walks change their ways.
 _SIZES = [1, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 49, 64, 100, 257, 600, 1100, 2100, 4500, 20000]
 

@@ -9,6 +9,7 @@ from support.fusion import assert_close
 
 CASES = Path(__file__).parents[1] / "cases"
 EXPORTS = json.loads((CASES / "exports/manifest.json").read_text())
+VARIANTS = json.loads((CASES / "variants/manifest.json").read_text())
 REPORTS = json.loads((CASES / "reports/manifest.json").read_text())
 
 

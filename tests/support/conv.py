@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 import reference
 from ortnorm import _core
 from ortnorm._ops import ACTIVATIONS, OPS
+from support import general
 
-CONVS = ["GroupNormConv", "InstanceNormConv", "BatchNormConv", "Conv"]
+CONVS = ["GroupNormConv", "InstanceNormConv", "BatchNormConv", "Conv", "ChannelNormConv"]
 BOUND = 1e-5  # on reference.error
 
 
@@ -19,6 +20,11 @@ def _normalized(op, inputs, a):
         x = np.concatenate(inputs["X"], 1).astype(np.float64)
         return {"Y": reference.activate(x, a["activation"], a["alpha"])}
     norm = op.removesuffix("Conv")
+    if norm == "ChannelNorm":
+        given = {name: inputs[name] for name in OPS["LayerNorm"].inputs if name in inputs}
+        given["X"] = np.concatenate(inputs["X"], 1)
+        attributes = {name: value for name, value in a.items() if not name.startswith("output")}
+        return general.oracle("GeneralNorm", given, **attributes, axis=1, axis_count=1)
     given = {name: inputs[name] for name in OPS[norm].inputs if name in inputs}
     given["X"], *given["more"] = inputs["X"]
     return reference.norm(norm, given, **{name: a[name] for name in OPS[norm].attributes if name in a})
@@ -100,6 +106,8 @@ def plain_call(op, shape, filters, kernel, dtype=np.float32, seed=0, **attribute
     }
     if op != "Conv":
         inputs.update({name: rng.standard_normal(channels).astype(np.float32) for name in ("scale", "bias")})
+    if op == "ChannelNormConv":
+        inputs.update({name: inputs[name].reshape(-1, *[1] * len(kernel)) for name in ("scale", "bias")})
     if op == "BatchNormConv":
         inputs.update(mean=rng.standard_normal(channels), var=rng.uniform(0.5, 2, channels))
     defaults = {"pads": [size // 2 for size in kernel] * 2, "activation": "silu"}
@@ -175,13 +183,15 @@ def conv_calls(draw, op):
         if chance():
             inputs[name] = np.asarray(rng.standard_normal(sizes)).astype(its_type)
 
+    if op == "ChannelNormConv":  # A set of one has no unbiased variance, and the NaN would spread over its tile.
+        attributes |= general.random_deviation(rng) | ({"average": "sum"} if shape[1] == 1 else {})
     if op != "Conv":
         attributes["epsilon"] = draw(st.sampled_from([2**-17, 0.5]))
         add("skip", shape if draw(st.booleans()) else thinned(shape))
         add("skip_bias", thinned(shape))
         for name in ("mod_scale", "mod_bias"):
             add(name, thinned([*shape[:2], *[1] * len(kernel)]), draw(st.sampled_from(reference.FLOATS)))
-    for name in ["B"] + ["scale", "bias"] * (op in ("GroupNormConv", "InstanceNormConv")):
+    for name in ["B"] + ["scale", "bias"] * (op not in ("BatchNormConv", "Conv")):
         if chance():
             del inputs[name]
     if chance():

@@ -13,6 +13,7 @@ import onnxruntime
 
 import reference
 from ortnorm._ops import DOMAIN, OPS
+from support.calls import NORMS
 
 BF16 = reference.BFLOAT16
 FLOATS = reference.FLOATS
@@ -126,8 +127,7 @@ def random_norm(seed: int, dtypes=FLOATS, empty: bool = False) -> Case:
         # Eighths add exactly in float32, so Sum is rounded once however the additions are ordered.
         return np.asarray(rng.integers(-40, 41, shape) / 8).astype(dtype or pick(*dtypes))
 
-    norms = [name for name in OPS if name.endswith("Norm")]
-    op, dtype = norms[seed % len(norms)], pick(*dtypes)
+    op, dtype = NORMS[seed % len(NORMS)], pick(*dtypes)
     slots, by_axis = OPS[op], "axis" in OPS[op].attributes
     rank = pick(*range(1 if by_axis or op == "BatchNorm" else 2, 6))
     shape = [pick(1, 2, 3, 5) for _ in range(rank)]

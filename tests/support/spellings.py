@@ -13,10 +13,11 @@ FLAWS = (
     "keepdims",
     "mean axes",
     "other data",
-    "epsilon outside",
-    "unbiased",
-    "uncentred",
-    "clamp",
+    "count",
+    "cap",
+    "epsilon after clamp",
+    "snake",
+    "gate",
     "inverted",
     "sign",
     "shape back",
@@ -42,7 +43,7 @@ class Spelling:
         # Equal sizes let a wrong axis still broadcast.
         rank = rng.randint(2, 4)
         self.shape = [4] * rank if flaw or rng.random() < 0.2 else [rng.choice((1, 2, 3)), 4, 6, 8][:rank]
-        self.kind = rng.choice(("layer", "rms") + ("group", "instance", "one axis") * (rank > 2))
+        self.kind = rng.choice(("layer", "rms", "l2") + ("group", "instance", "one axis") * (rank > 2))
         self.channel = rng.choice((1, rank - 1)) if self.kind in ("group", "instance") else 1
         self.is_dynamic = rng.random() < 0.6
         self._build()
@@ -89,7 +90,7 @@ class Spelling:
         self.outputs.append(helper.make_tensor_value_info(value, dtype, None))
 
     def with_axes(self, op: str, x: str, axes: list[int], **attributes) -> str:
-        if self.opset >= (18 if op in ("ReduceMean", "ReduceSumSquare") else 13):
+        if self.opset >= (18 if op in ("ReduceMean", "ReduceL2") else 13):
             return self.op(op, x, self.constant(axes, np.int64), **attributes)
         return self.op(op, x, axes=axes, **attributes)
 
@@ -127,10 +128,72 @@ class Spelling:
             return self.op("Reshape", self.constant(values.ravel()), self.constant(values.shape, np.int64))
         return self.constant(values)
 
+    def at_least(self, x: str, floor: float) -> str:
+        if self.flaw == "cap":
+            return self.op("Min", x, self.number(floor))
+        if self.opset >= 12 and self.maybe():
+            return self.op("Clip", x, self.constant(floor))
+        return self.op("Max", x, self.number(floor))
+
+    def unit_length(self, x: str, other: str, axes: list[int], scale: str | None) -> str:
+        if len(axes) == 1 and self.dtype == np.float32 and not self.flaw and self.maybe(0.2):
+            y = self.op("LpNormalization", x, axis=axes[0])
+            return self.op("Mul", y, scale) if scale else y
+        form = self.rng.randrange(4)
+        if form == 0 and self.dtype == np.float32 and self.flaw != "power":
+            length = self.with_axes("ReduceL2", other, axes)
+        else:
+            squares = self.with_axes("ReduceSum", self.square(other), axes)
+            squares = self.op("Mul", squares, self.number(1.1)) if self.flaw == "count" else squares
+            squares = [squares, self.at_least(squares, 4), self.op("Add", squares, self.number(0.1)), squares][form]
+            length = self.op("Sqrt", squares)
+        if self.maybe():
+            length = self.at_least(length, 2.5)
+        if self.maybe(0.3):
+            length = self.op("Add", length, self.number(0.1))
+        if self.maybe(0.3):
+            length = self.op("Expand", length, self.op("Shape", x))
+        y = self.op("Div", x, length) if self.maybe() else self.op("Mul", x, self.op("Reciprocal", length))
+        return self.op("Mul", y, scale) if scale else y
+
+    def unbiased(self, var: str, x: str, axes: list[int]) -> str:
+        """As PyTorch writes it, with one less than the count in either type."""
+        sizes = self.op("Gather", self.op("Shape", x), self.constant(axes, np.int64))
+        size = self.op("ReduceProd", sizes, keepdims=0)
+        count, less = self.cast(size, self.dtype), 2 if self.flaw == "count" else 1
+        if self.maybe():
+            fewer = self.op("Sub", count, self.number(less))
+        else:
+            fewer = self.cast(self.op("Sub", size, self.constant(less, np.int64)), self.dtype)
+        return self.op("Div", self.op("Mul", var, count), fewer)
+
+    def tail(self, v: str, dims: list[int]) -> str:
+        """Of the steps that only GeneralNorm takes. The result has v's shape unless it is gated."""
+        step = self.flaw if self.flaw in ("snake", "gate") else self.rng.choice(("prelu", "snake", "gate", "none"))
+        if step == "prelu" and self.dtype == np.float32:
+            v = self.op("PRelu", v, self.weight(dims))
+        elif step == "snake":
+            sine = self.op("Sin", self.op("Mul", v, alpha := self.weight(dims)))
+            square = self.op("Pow", sine, self.number(3)) if self.flaw == "snake" else self.square(sine)
+            v = self.op("Add", v, self.op("Div", square, alpha) if self.maybe() else self.op("Mul", square, alpha))
+        elif step == "gate" and self.channel == 1:
+            first, second = (f"v{len(self.nodes)}_{half}" for half in "ab")
+            count = {"num_outputs": 2} if self.opset >= 18 else {}
+            self.nodes.append(helper.make_node("Split", [v], [first, second], axis=1, **count))
+            halves = self.rng.sample([first, second], 2)
+            gate = self.op("Tanh" if self.flaw == "gate" else "Sigmoid", halves[1])
+            return self.op("Mul", halves[0], gate)
+        for op in ("Mul", "Add"):
+            if self.maybe():
+                v = self.op(op, v, self.cast(self.input(self.shape, {self.channel}), self.dtype))
+        return v
+
     def standardize(self, x: str, axes: list[int], rank: int, scale: str | None) -> str:
         other = x
         if self.flaw == "other data":
             other = self.op("Abs", x)
+        if self.kind == "l2":
+            return self.unit_length(x, other, axes, scale)
         if self.kind == "rms":
             mean, d, var = None, x, self.mean(self.square(other), axes, rank)
         else:
@@ -142,13 +205,15 @@ class Spelling:
             else:
                 var = self.op("Sub", self.mean(self.square(other), axes, rank), self.square(mean))
                 var = self.op("Max", var, self.number(0)) if self.maybe() and self.opset >= 12 else self.op("Abs", var)
-        if self.flaw == "unbiased":
-            var = self.op("Mul", var, self.number(4 / 3))
-        if self.flaw == "clamp":
-            var = self.op("Max", var, self.number(0.9))
-        if self.flaw == "uncentred":
+        if self.flaw == "count" or self.maybe(0.15):
+            var = self.unbiased(var, x, axes)
+        if self.flaw in ("cap", "epsilon after clamp"):
+            var = self.at_least(var, 0.9)
+        is_uncentred = self.maybe(0.1)
+        if is_uncentred:
             d = x
-        if self.flaw == "epsilon outside":
+        is_outside = self.flaw != "epsilon after clamp" and self.maybe(0.15)
+        if is_outside:
             std = self.op("Add", self.op("Sqrt", var), self.number(0.1))
         else:
             var = self.op("Add", var, self.number(self.rng.choice((0.01, 0.1))))
@@ -157,13 +222,13 @@ class Spelling:
             return self.op("Div", self.op("Mul", d, scale) if scale else d, std)
         if self.flaw == "inverted":
             inverse = std
-        elif self.maybe(0.2) and self.flaw != "epsilon outside":
+        elif self.maybe(0.2) and not is_outside:
             self.expose(std, self.dtype)
             inverse = self.op("Pow", var, self.number(-0.5))
         else:
             inverse = self.op("Reciprocal", std) if self.maybe() else self.op("Div", self.number(1), std)
         k = self.op("Mul", inverse, scale) if scale else inverse
-        if mean and self.flaw != "uncentred" and self.maybe(0.3):
+        if mean and not is_uncentred and self.maybe(0.3):
             self.expose(d, self.dtype)
             return self.op("Add" if self.flaw == "sign" else "Sub", self.op("Mul", x, k), self.op("Mul", mean, k))
         return self.op("Mul", d, k)
@@ -209,7 +274,9 @@ class Spelling:
 
     def _build(self) -> None:
         shape, rank, kind = self.shape, len(self.shape), self.kind
-        if kind in ("layer", "rms"):
+        if kind == "l2" and self.maybe():
+            axes = varying = [1]
+        elif kind in ("layer", "rms", "l2"):
             axes = varying = list(range(self.rng.randint(max(1, rank - 2), rank - 1), rank))
         elif kind == "one axis":
             axes = varying = [1]
@@ -247,4 +314,6 @@ class Spelling:
         if perm:
             y = self.op("Transpose", y, perm=[0, *undo[:0:-1]] if self.flaw == "perm" else undo)
         y = self.activate(y)
+        if not perm and (self.flaw in ("snake", "gate") or self.maybe(0.3)):
+            y = self.tail(y, dims)
         self.expose(self.cast(y, self.io_type), self.io_type)

@@ -67,7 +67,7 @@ def test_text_to_embedding(tmp_path):
     texts = ["A cat sleeps on the sofa.", "A kitten is napping on the couch.", "Interest rates rose in March."]
     first, *lines = run_example("embed_text.py", tmp_path / "embed.onnx", *texts).splitlines()
     same, near, far = (float(line.split()[0]) for line in lines)
-    assert first == "13 norms fused"
+    assert first == "14 norms fused"
     assert same == 1
     assert near > 0.6
     assert far < 0.2

@@ -7,6 +7,8 @@
 
 #include "cpu/norm/rescue.h"
 #include "cpu/norm/source.h"
+#include "cpu/norm/spread.h"
+#include "cpu/norm/step.h"
 #include "cpu/runtime/convert.h"
 #include "cpu/runtime/pool.h"
 #include "cpu/runtime/scratch.h"
@@ -57,67 +59,103 @@ class Coefficients {
 };
 
 template <class C>
-Statistics<C> operator+(Statistics<C> statistics, std::int64_t by) {
-  return {statistics.center + by, statistics.rest + by, statistics.inv_std + by};
+Affine<C> operator+(Affine<C> affine, std::int64_t by) {
+  return {affine.center + by, affine.gain + by, affine.offset + by};
 }
 
 template <class C>
 struct Job {
-  Job(const NormPlan& its_plan, const Outputs& its_outputs, const Isa& its_isa, const Pool& its_pool)
-      : plan(its_plan), outputs(its_outputs), isa(its_isa), pool(its_pool) {}
+  Job(const NormPlan& its_plan, Steps its_steps, const Outputs& its_outputs, const Isa& its_isa, const Pool& its_pool)
+      : plan(its_plan), steps(its_steps), outputs(its_outputs), isa(its_isa), pool(its_pool) {}
 
   const NormPlan& plan;
+  const Steps steps;
   const Outputs& outputs;
   const Isa& isa;
   const Pool& pool;
   const Kernels<C>& kernels = loops_for<Kernels, C>(isa, plan.in.x.type);
-  const Source source{plan, outputs, isa};
+  const Source source{plan, outputs, isa, steps.head};
   const Rescue rescue{plan, source};
-  const Spread spread{plan.config.kind() != Kind::kRms, plan.config.epsilon};
+  const Spread spread = spread_of(plan);
   const std::int64_t element = size_of(plan.in.x.type);
-  const bool stream = plan.shape.count() * element >= kStreamBytes;
+  const bool stream = plan.shape.count() * element >= kStreamBytes && steps.tail == nullptr;
+  // Whether the loops write Y themselves. A tail then goes over it again, which must not round twice.
+  const bool direct = plan.y_type == plan.in.x.type && (steps.tail == nullptr || plan.y_type == kTypeOf<C>);
 
   void put(Statistics<C> out, const Moments& moments) const {
-    *out.center = static_cast<C>(moments.mean);
-    *out.rest = static_cast<C>(moments.mean - *out.center);
-    *out.inv_std = static_cast<C>(1 / std::sqrt(moments.variance() + spread.epsilon));
+    put_moments(out, moments, spread);
+    forget_means(plan, out, 1);
   }
 
   // Has map(kernels, tile, target) write the tile's results to Y from index `begin` on.
   template <class Map>
   void write(const Tile& tile, std::int64_t begin, std::int64_t ahead, const Map& map) const {
     const Config& config = plan.config;
-    if (plan.y_type == plan.in.x.type) {
-      return map(kernels, tile,
-                 Target{advance(outputs[Out::kY], begin * element), config.activation, config.alpha, spread.centered,
-                        stream, ahead});
+    const bool dense = tile.width == tile.stride || tile.rows == 1;
+    const std::int64_t runs = dense ? 1 : tile.rows;
+    const std::int64_t length = dense ? tile.rows * tile.width : tile.width;
+    const auto y = [&](std::int64_t run) {
+      return advance(outputs[Out::kY], (begin + run * tile.stride) * (direct ? element : size_of(plan.y_type)));
+    };
+    if (direct) {
+      map(kernels, tile, Target{y(0), config.activation, config.alpha, spread.centered, stream, ahead});
+      for (std::int64_t run = 0; steps.tail != nullptr && run < runs; ++run) {
+        steps.tail->apply(y(run), begin + run * tile.stride, length, y(run));
+      }
+      return;
     }
-    Scratch<C> room(tile.rows * tile.width);
+    Scratch<C, kTileBytes> room(tile.rows * tile.width);
     C* wide = room.data();
-    for (std::int64_t row = 0; row < tile.rows; ++row) {
-      read_as(isa, advance(tile.x, row * tile.stride * element), plan.in.x.type, wide + row * tile.width, tile.width);
+    const bool converts = !dense || plan.in.x.type != kTypeOf<C>;
+    for (std::int64_t run = 0; converts && run < runs; ++run) {
+      read_as(isa, advance(tile.x, run * tile.stride * element), plan.in.x.type, wide + run * length, length);
     }
-    map(loops_for<Kernels, C>(isa, kTypeOf<C>), Tile{wide, tile.rows, tile.width, tile.width},
+    map(loops_for<Kernels, C>(isa, kTypeOf<C>), Tile{converts ? wide : tile.x, tile.rows, tile.width, tile.width},
         Target{wide, config.activation, config.alpha, spread.centered, false, 0});
-    for (std::int64_t row = 0; row < tile.rows; ++row) {
-      void* y = advance(outputs[Out::kY], (begin + row * tile.stride) * size_of(plan.y_type));
-      write_as(isa, wide + row * tile.width, y, plan.y_type, tile.width);
+    for (std::int64_t run = 0; run < runs; ++run) {
+      if (steps.tail == nullptr) {
+        write_as(isa, wide + run * length, y(run), plan.y_type, length);
+      } else {
+        steps.tail->apply(wide + run * length, begin + run * tile.stride, length, y(run));
+      }
+    }
+  }
+
+  // Calls f(part, its first row, its first column). Where results pass through more than one loop, the parts stay in
+  // the first-level cache.
+  template <class F>
+  void for_parts(const Tile& tile, const F& f) const {
+    if (direct && steps.tail == nullptr) return f(tile, 0, 0);
+    constexpr std::int64_t kMost = kTileBytes / 2 / sizeof(C);
+    const std::int64_t height = std::max<std::int64_t>(kMost / tile.width, 1);
+    const std::int64_t width = ceil_div(tile.width, ceil_div(tile.width, kMost));
+    for (std::int64_t row = 0; row < tile.rows; row += height) {
+      for (std::int64_t column = 0; column < tile.width; column += width) {
+        f(Tile{advance(tile.x, (row * tile.stride + column) * element), std::min(height, tile.rows - row),
+               std::min(width, tile.width - column), tile.stride},
+          row, column);
+      }
     }
   }
 
   void map_rows(const Tile& tile, std::int64_t begin, std::int64_t ahead, Affine<C> affine) const {
-    write(tile, begin, ahead,
-          [&](const Kernels<C>& k, const Tile& in, const Target& out) { k.map_rows(in, out, affine); });
+    for_parts(tile, [&](const Tile& part, std::int64_t row, std::int64_t column) {
+      write(part, begin + row * tile.stride + column, ahead,
+            [&](const Kernels<C>& k, const Tile& in, const Target& out) { k.map_rows(in, out, affine + row); });
+    });
   }
 
   void map_columns(const Tile& tile, std::int64_t begin, std::int64_t ahead, Affine<C> affine) const {
-    write(tile, begin, ahead,
-          [&](const Kernels<C>& k, const Tile& in, const Target& out) { k.map_columns(in, out, affine); });
+    for_parts(tile, [&](const Tile& part, std::int64_t row, std::int64_t column) {
+      write(part, begin + row * tile.stride + column, ahead,
+            [&](const Kernels<C>& k, const Tile& in, const Target& out) { k.map_columns(in, out, affine + column); });
+    });
   }
 
   // For the sets [first, first + count), between their statistics and their results: keeps those that need rescue, and
   // writes LayerNorm's Mean and InvStdDev.
   void report(Statistics<C> statistics, std::int64_t first, std::int64_t count) const {
+    forget_means(plan, statistics, count);
     int ordinary = 1;
     for (std::int64_t i = 0; i < count; ++i) ordinary &= static_cast<int>(is_ordinary(statistics.inv_std[i]));
     for (std::int64_t i = 0; ordinary == 0 && i < count; ++i) {
@@ -151,5 +189,8 @@ void walk_interleaved(const Job<C>& job);
 
 template <class C>
 void walk_batch(const Job<C>& job);
+
+template <class C>
+void walk_response(const Job<C>& job);
 
 }  // namespace ortnorm::cpu

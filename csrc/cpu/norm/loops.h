@@ -32,9 +32,15 @@ struct Target {
   std::int64_t ahead;  // bytes from each element read to one worth prefetching
 };
 
+// ops/norm/deviation.h, for sets of one size.
 struct Spread {
   bool centered;  // false: RMS statistics, whose mean is 0
+  bool exposed;   // no epsilon hides the float squares that underflow
+  bool keeps_zero;
   double epsilon;
+  double weight;
+  double floor;
+  double outer_epsilon;
 };
 
 // Arrays with one entry per set: standardized = ((x - center) - rest) * inv_std.
@@ -72,13 +78,13 @@ struct Addend {
 template <class C>
 struct Kernels {
   // Of `count` contiguous elements.
-  Moments (*moments)(const void* x, std::int64_t count, Spread spread);
+  Moments (*moments)(const void* x, std::int64_t count, const Spread& spread);
   // Of each row.
-  void (*row_statistics)(const Tile& tile, Spread spread, Statistics<C> out);
+  void (*row_statistics)(const Tile& tile, const Spread& spread, Statistics<C> out);
   // Of each column; at most kMaxColumn rows.
-  void (*column_statistics)(const Tile& tile, Spread spread, Statistics<C> out);
+  void (*column_statistics)(const Tile& tile, const Spread& spread, Statistics<C> out);
   // Merges each column into moments that hold `before` elements so far; at most kMaxColumn rows.
-  void (*merge_columns)(const Tile& tile, Spread spread, double before, double* mean, double* squares);
+  void (*merge_columns)(const Tile& tile, const Spread& spread, double before, double* mean, double* squares);
 
   // One set of coefficients for each row, or for each column.
   void (*map_rows)(const Tile& tile, const Target& target, Affine<C> affine);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "core/broadcast.h"
+#include "cpu/norm/spread.h"
 #include "cpu/runtime/convert.h"
 
 namespace ortnorm::cpu {
@@ -15,11 +16,6 @@ double read(const void* data, DType type, std::int64_t index = 0) {
 
 void store(void* data, DType type, std::int64_t index, double value) {
   visit_float(type, [&](auto tag) { static_cast<decltype(tag)*>(data)[index] = narrow<decltype(tag)>(value); });
-}
-
-std::int64_t set_size(const NormPlan& plan) {
-  if (!plan.by_channel()) return plan.middle;
-  return (plan.config.kind() == Kind::kBatch ? plan.outer : plan.frame[2]) * plan.spatial();
 }
 
 struct Place {
@@ -43,13 +39,14 @@ Place place_of(const NormPlan& plan, std::int64_t set, std::int64_t element) {
 }  // namespace
 
 std::optional<Moments> Rescue::keep_measured(std::int64_t set) const {
-  const std::int64_t size = set_size(plan_);
+  const std::int64_t size = plan_.set_size();
   Kept kept{set, {}, 0, 0};
   for (std::int64_t element = 0; element < size; ++element) {
     const Tile tile = source_.view(Region::dense(place_of(plan_, set, element).index, 1, 1));
     if (!std::isfinite(kept.values.emplace_back(read(tile.x, plan_.in.x.type)))) return std::nullopt;
   }
-  if (plan_.config.kind() != Kind::kRms) {
+  const Statistic statistic = plan_.config.deviation.statistic;
+  if (statistic != Statistic::kSquare) {
     const long double first = kept.values[0];
     for (const double value : kept.values) kept.mean += value - first;
     kept.mean = first + kept.mean / size;
@@ -57,6 +54,7 @@ std::optional<Moments> Rescue::keep_measured(std::int64_t set) const {
   for (const double value : kept.values) kept.variance += (value - kept.mean) * (value - kept.mean);
   kept.variance /= size;
   const Moments moments{1, static_cast<double>(kept.mean), static_cast<double>(kept.variance)};
+  if (statistic == Statistic::kUncentered) kept.mean = 0;
   add(std::move(kept));
   return moments;
 }
@@ -64,7 +62,7 @@ std::optional<Moments> Rescue::keep_measured(std::int64_t set) const {
 void Rescue::keep_given(std::int64_t channel) const {
   const Inputs& in = plan_.in;
   Kept kept{channel, {}, read(in.mean.data, in.mean.type, channel), read(in.var.data, in.var.type, channel)};
-  for (std::int64_t element = 0; element < set_size(plan_); ++element) {
+  for (std::int64_t element = 0; element < plan_.set_size(); ++element) {
     Scratch<char, 64> room;
     source_.make(place_of(plan_, channel, element).index, 1, room.data());
     kept.values.push_back(read(room.data(), in.x.type));
@@ -77,16 +75,18 @@ void Rescue::add(Kept kept) const {
   kept_.push_back(std::move(kept));
 }
 
-void Rescue::write(const Outputs& outputs, const Isa& isa) const {
+void Rescue::write(const Outputs& outputs, const Step* tail, const Isa& isa) const {
   if (kept_.empty()) return;
   const Config& config = plan_.config;
   const Inputs& in = plan_.in;
   const Tensor* const weights[] = {&in.scale, &in.bias, &in.mod_scale, &in.mod_bias};
   const auto map =
       Broadcast<4>::of(plan_.frame, {&in.scale.shape, &in.bias.shape, &in.mod_scale.shape, &in.mod_bias.shape});
-  const std::int64_t size = set_size(plan_);
+  const std::int64_t size = plan_.set_size();
+  Spread spread = spread_of(plan_);
+  spread.keeps_zero = config.deviation.keeps_zero;
   for (Kept& kept : kept_) {
-    const long double inv_std = 1 / std::sqrt(kept.variance + config.epsilon);
+    const long double inv_std = inverse_deviation(spread, kept.variance);
     double* values = kept.values.data();
     for (std::int64_t element = 0; element < size; ++element) {
       const std::int64_t frame = place_of(plan_, kept.set, element).frame;
@@ -102,7 +102,14 @@ void Rescue::write(const Outputs& outputs, const Isa& isa) const {
         .map_rows({values, 1, size, size}, {values, config.activation, config.alpha, false, false, 0},
                   {&zero, &one, &zero});
     for (std::int64_t element = 0; element < size; ++element) {
-      store(outputs[Out::kY], plan_.y_type, place_of(plan_, kept.set, element).index, values[element]);
+      const std::int64_t index = place_of(plan_, kept.set, element).index;
+      if (tail == nullptr) {
+        store(outputs[Out::kY], plan_.y_type, index, values[element]);
+        continue;
+      }
+      const auto single = static_cast<float>(values[element]);
+      const void* from = in.x.type == DType::kFloat64 ? static_cast<const void*>(values + element) : &single;
+      tail->apply(from, index, 1, advance(outputs[Out::kY], index * size_of(plan_.y_type)));
     }
     if (plan_.by_channel()) continue;
     if (void* out = outputs[Out::kMean]) store(out, config.stash_type, kept.set, static_cast<double>(kept.mean));

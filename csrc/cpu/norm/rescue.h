@@ -32,7 +32,7 @@ class Rescue {
   // For a channel with given statistics, before anything is staged.
   void keep_given(std::int64_t channel) const;
 
-  void write(const Outputs& outputs, const Isa& isa) const;
+  void write(const Outputs& outputs, const Step* tail, const Isa& isa) const;
 
  private:
   struct Kept {

@@ -14,6 +14,7 @@ namespace {
 void report_empty(const NormPlan& plan, const Outputs& outputs, const Isa& isa) {
   constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
   if (plan.config.training) {
+    if (!plan.in.mean) return;
     const std::vector<Moments> batch(plan.channels(), Moments{0, kNan, 0});
     return write_running_statistics(plan, outputs, isa, batch.data());
   }
@@ -27,10 +28,12 @@ void report_empty(const NormPlan& plan, const Outputs& outputs, const Isa& isa) 
 }
 
 template <class C>
-void walk(const NormPlan& plan, const Outputs& outputs, const Isa& isa, const Pool& pool) {
-  const Job<C> job(plan, outputs, isa, pool);
+void walk(const NormPlan& plan, Steps steps, const Outputs& outputs, const Isa& isa, const Pool& pool) {
+  const Job<C> job(plan, steps, outputs, isa, pool);
   if (plan.config.kind() == Kind::kBatch) {
     walk_batch(job);
+  } else if (plan.config.kind() == Kind::kResponse) {
+    walk_response(job);
   } else if (plan.channels_last) {
     walk_interleaved(job);
   } else if (!plan.by_channel() && plan.inner != 1) {
@@ -38,12 +41,12 @@ void walk(const NormPlan& plan, const Outputs& outputs, const Isa& isa, const Po
   } else {
     walk_contiguous(job);
   }
-  job.rescue.write(outputs, isa);
+  job.rescue.write(outputs, steps.tail, isa);
 }
 
-void run_sets(const NormPlan& plan, const Outputs& outputs, const Context& context) {
+void run_sets(const NormPlan& plan, Steps steps, const Outputs& outputs, const Context& context) {
   if (plan.shape.count() == 0) return report_empty(plan, outputs, context.isa);
-  (plan.in.x.type == DType::kFloat64 ? walk<double> : walk<float>)(plan, outputs, context.isa, context.pool);
+  (plan.in.x.type == DType::kFloat64 ? walk<double> : walk<float>)(plan, steps, outputs, context.isa, context.pool);
 }
 
 }  // namespace
@@ -52,11 +55,15 @@ Outputs write_narrow_outputs(const NormPlan& plan, const Outputs& outputs, const
   Scratch<std::byte> unused;
   return plan.leave_only_y(
       outputs, [&](std::int64_t bytes) { return unused.reserve(bytes); },
-      [&](const NormPlan& narrow, const Outputs& all) { run_sets(narrow, all, context); });
+      [&](const NormPlan& narrow, const Outputs& all) { run_sets(narrow, {}, all, context); });
+}
+
+void run_norm_with(const NormPlan& plan, Steps steps, const Outputs& outputs, const Context& context) {
+  run_sets(plan, steps, plan.narrow ? write_narrow_outputs(plan, outputs, context) : outputs, context);
 }
 
 void run_norm(const NormPlan& plan, const Outputs& outputs, const Context& context) {
-  run_sets(plan, plan.narrow ? write_narrow_outputs(plan, outputs, context) : outputs, context);
+  run_norm_with(plan, {}, outputs, context);
 }
 
 }  // namespace ortnorm::cpu

@@ -13,14 +13,15 @@ bool Source::always_stages(const NormPlan& plan) {
   return plan.adds_or_repeats() || (!plan.in.more.empty() && (plan.channels_last || plan.inner < kMinRun));
 }
 
-Source::Source(const NormPlan& plan, const Outputs& outputs, const Isa& isa)
+Source::Source(const NormPlan& plan, const Outputs& outputs, const Isa& isa, const Step* head)
     : element_(size_of(plan.in.x.type)),
       count_(plan.shape.count()),
       x_(plan.in.x.data),
       add_(plan.in.x.type == DType::kFloat64 ? loops_for<ByType<Kernels>>(isa).float64.add
                                              : loops_for<Kernels, float>(isa, plan.in.x.type).add),
+      head_(head),
       staged_(outputs[Out::kSum] != nullptr ? outputs[Out::kSum] : outputs[Out::kY]),
-      always_staged_(outputs[Out::kSum] != nullptr || always_stages(plan)) {
+      always_staged_(outputs[Out::kSum] != nullptr || head != nullptr || always_stages(plan)) {
   const auto join = [&](const Tensor& part) {
     const std::int64_t size = part.shape.count(plan.axis, part.shape.rank());
     if (size > 0) parts_.push_back({part.data, period_, size});
@@ -39,7 +40,9 @@ Source::Source(const NormPlan& plan, const Outputs& outputs, const Isa& isa)
     addends_[0] = first->data;
     addends_[1] = *second ? second->data : nullptr;
     map_ = Broadcast<3>::of(plan.shape, {&plan.joined, &first->shape, *second ? &second->shape : &first->shape});
-    if (outputs[Out::kSum] == nullptr && plan.y_type != plan.in.x.type) staged_ = spare_.reserve(count_ * element_);
+  }
+  if (always_staged_ && outputs[Out::kSum] == nullptr && plan.y_type != plan.in.x.type) {
+    staged_ = spare_.reserve(count_ * element_);
   }
 }
 
@@ -75,8 +78,9 @@ void Source::add(std::int64_t begin, std::int64_t count, void* to) const {
 }
 
 void Source::make(std::int64_t begin, std::int64_t count, void* to) const {
-  if (addends_[0] != nullptr) return add(begin, count, to);
-  copy_joined(begin, count, to);
+  if (addends_[0] != nullptr) add(begin, count, to);
+  if (head_ != nullptr) return head_->apply(addends_[0] != nullptr ? to : nullptr, begin, count, to);
+  if (addends_[0] == nullptr) copy_joined(begin, count, to);
 }
 
 const void* Source::in_place(std::int64_t begin, std::int64_t span) const {

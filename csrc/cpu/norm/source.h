@@ -1,4 +1,4 @@
-// The tensor that a norm reads: X itself, or the sum of joined inputs and addends, made piece by piece.
+// The tensor that a norm reads: X itself, or what joining, adding and a head make of it, piece by piece.
 #pragma once
 
 #include <cstdint>
@@ -6,6 +6,7 @@
 
 #include "core/broadcast.h"
 #include "cpu/norm/loops.h"
+#include "cpu/norm/step.h"
 #include "cpu/runtime/scratch.h"
 #include "ops/norm/plan.h"
 
@@ -29,7 +30,7 @@ struct Region {
 // piece is still in the cache.
 class Source {
  public:
-  Source(const NormPlan& plan, const Outputs& outputs, const Isa& isa);
+  Source(const NormPlan& plan, const Outputs& outputs, const Isa& isa, const Step* head = nullptr);
 
   // Whether it makes every piece, even if Sum is not wanted.
   static bool always_stages(const NormPlan& plan);
@@ -67,6 +68,7 @@ class Source {
   const void* addends_[2] = {};
   Broadcast<3> map_;  // from Sum to the joined tensor and the addends
   decltype(Kernels<float>::add) add_;
+  const Step* head_;
   void* staged_;
   bool always_staged_;
   Scratch<char, 64> spare_;

@@ -20,8 +20,7 @@ constexpr int kAttempts = 4;  // centers tried; the third is exact even for a co
 // Judges mean(d) and mean(d^2), as scalars or lane by lane.
 template <class C>
 struct Judge {
-  // Squares that underflow matter only beside an epsilon as small as they are.
-  explicit Judge(Spread spread) : floor(spread.epsilon < 1e-25 && sizeof(C) == 4 ? C{1e-25F} : C{-1}) {}
+  explicit Judge(const Spread& spread) : floor(spread.exposed && sizeof(C) == 4 ? C{1e-25F} : C{-1}) {}
 
   // The subtraction may triple the rounding error and no more. False for NaN.
   template <class V>
@@ -43,7 +42,7 @@ ORTNORM_INLINE double element(const T* p) {
 }
 
 template <class T>
-__attribute__((noinline)) Moments careful_moments(const T* x, Index count, Index stride, Spread spread) {
+__attribute__((noinline)) Moments careful_moments(const T* x, Index count, Index stride, const Spread& spread) {
   const auto n = static_cast<double>(count);
   double mean = 0;
   if (spread.centered) {
@@ -60,10 +59,13 @@ __attribute__((noinline)) Moments careful_moments(const T* x, Index count, Index
 }
 
 template <class C>
-ORTNORM_INLINE void put(Statistics<C> out, Index at, Moments moments, Spread spread) {
+ORTNORM_INLINE void put(Statistics<C> out, Index at, Moments moments, const Spread& spread) {
   out.center[at] = static_cast<C>(moments.mean);
   out.rest[at] = static_cast<C>(moments.mean - out.center[at]);
-  out.inv_std[at] = static_cast<C>(1 / __builtin_sqrt(moments.squares / moments.count + spread.epsilon));
+  // inverse_deviation, which this unit must not instantiate.
+  const double plain = __builtin_sqrt(moments.squares / moments.count * spread.weight + spread.epsilon);
+  const double deviation = (plain < spread.floor ? spread.floor : plain) + spread.outer_epsilon;
+  out.inv_std[at] = static_cast<C>(deviation == 0 && spread.keeps_zero ? 1 : 1 / deviation);
 }
 
 template <class V>
@@ -138,7 +140,7 @@ ORTNORM_INLINE Pair<C> sum_run(const T* x, Index count, C center) {
 
 // `center` is the one to try first, and is left at the one that served.
 template <class T, class C = Compute<T>>
-ORTNORM_INLINE Moments block_moments(const T* x, Index count, Spread spread, C& center) {
+ORTNORM_INLINE Moments block_moments(const T* x, Index count, const Spread& spread, C& center) {
   const Judge<C> judge(spread);
   const auto n = static_cast<double>(count);
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
@@ -154,7 +156,7 @@ ORTNORM_INLINE Moments block_moments(const T* x, Index count, Spread spread, C& 
 }
 
 template <class T>
-Moments moments(const void* data, Index count, Spread spread) {
+Moments moments(const void* data, Index count, const Spread& spread) {
   constexpr Index kBlock = 4096;
   const T* x = static_cast<const T*>(data);
   Compute<T> center = 0;
@@ -179,12 +181,17 @@ Moments moments(const void* data, Index count, Spread spread) {
 // Turns the variances in out.inv_std into what the name says. NaN there marks a set for careful_moments, whose
 // elements are `along` apart; sets are `across` apart.
 template <class T, class C = Compute<T>>
-void finish(const T* x, Index sets, Index across, Index count, Index along, Spread spread, Statistics<C> out) {
+void finish(const T* x, Index sets, Index across, Index count, Index along, const Spread& spread, Statistics<C> out) {
   decltype(Vec<T>{} < Vec<T>{}) failed{};
+  const auto weight = static_cast<C>(spread.weight);
+  const auto epsilon = static_cast<C>(spread.epsilon);
+  const auto outer_epsilon = static_cast<C>(spread.outer_epsilon);
+  const Vec<T> floor = splat(static_cast<C>(spread.floor));
   fill(out.inv_std, sets, [&](auto place) ORTNORM_LAMBDA {
     const Vec<T> variance = place(out.inv_std);
     failed |= variance != variance;  // NOLINT(misc-redundant-expression)
-    return C{1} / root(variance + static_cast<C>(spread.epsilon));
+    const Vec<T> plain = root(variance * weight + epsilon);
+    return C{1} / ((plain < floor ? floor : plain) + outer_epsilon);
   });
   if (!any(failed)) return;
   for (Index set = 0; set < sets; ++set) {
@@ -202,7 +209,7 @@ struct Estimate {
 
   // Takes in the sums around `center`. True if a lane's center moved, so that they must be taken again.
   template <class C>
-  ORTNORM_INLINE bool update(V first, V second, C count, Spread spread) {
+  ORTNORM_INLINE bool update(V first, V second, C count, const Spread& spread) {
     const Judge<C> judge(spread);
     const V square = second / count;
     rest = spread.centered ? first / count : V{};
@@ -216,7 +223,7 @@ struct Estimate {
 };
 
 template <class T, class C = Compute<T>>
-void row_statistics(const Tile& tile, Spread spread, Statistics<C> out) {
+void row_statistics(const Tile& tile, const Spread& spread, Statistics<C> out) {
   using V = Vec<T>;
   using Quad = Vector<C, kQuadBytes<C>>;
   constexpr int kRows = sizeof(Quad) / sizeof(C);
@@ -262,7 +269,7 @@ void row_statistics(const Tile& tile, Spread spread, Statistics<C> out) {
 
 // Leaves variances, or NaN, in out.inv_std. read(row pointer, column) loads a vector and save(p, vector) stores one.
 template <class T, class C, class Read, class Save>
-ORTNORM_INLINE void estimate_columns(const Tile& tile, Spread spread, Statistics<C> out, Read read, Save save) {
+ORTNORM_INLINE void estimate_columns(const Tile& tile, const Spread& spread, Statistics<C> out, Read read, Save save) {
   using V = Vec<T>;
   const T* x = static_cast<const T*>(tile.x);
   const Index last = tile.width < kLanes<T> ? 0 : tile.width - kLanes<T>;
@@ -293,7 +300,7 @@ ORTNORM_INLINE void estimate_columns(const Tile& tile, Spread spread, Statistics
 }
 
 template <class T, class C = Compute<T>>
-__attribute__((noinline)) void column_variances(const Tile& tile, Spread spread, Statistics<C> out) {
+__attribute__((noinline)) void column_variances(const Tile& tile, const Spread& spread, Statistics<C> out) {
   const Index width = tile.width;
   if (width >= kLanes<T>) {
     estimate_columns<T>(
@@ -307,13 +314,13 @@ __attribute__((noinline)) void column_variances(const Tile& tile, Spread spread,
 }
 
 template <class T, class C = Compute<T>>
-void column_statistics(const Tile& tile, Spread spread, Statistics<C> out) {
+void column_statistics(const Tile& tile, const Spread& spread, Statistics<C> out) {
   column_variances<T>(tile, spread, out);
   finish(static_cast<const T*>(tile.x), tile.width, 1, tile.rows, tile.stride, spread, out);
 }
 
 template <class T, class C = Compute<T>>
-void merge_columns(const Tile& tile, Spread spread, double before, double* mean, double* squares) {
+void merge_columns(const Tile& tile, const Spread& spread, double before, double* mean, double* squares) {
   constexpr Index kBatch = 512;
   const auto rows = static_cast<double>(tile.rows);
   const double share = rows / (before + rows);

@@ -1,4 +1,4 @@
-// Layer and RMS norms over one inner axis: in each [middle, inner] slab, every column is a set.
+// Layer and RMS norms over inner axes: in each [middle, inner] slab, every column is a set.
 #include <algorithm>
 
 #include "core/broadcast.h"
@@ -7,22 +7,6 @@
 
 namespace ortnorm::cpu {
 namespace {
-
-constexpr std::int64_t kMaxWidth = 512;
-
-template <class C>
-void tall_statistics(const Job<C>& job, const Tile& tile, Statistics<C> out) {
-  double mean[kMaxWidth] = {};
-  double squares[kMaxWidth] = {};
-  for (std::int64_t row = 0; row < tile.rows; row += kMaxColumn) {
-    const Tile part{advance(tile.x, row * tile.stride * job.element), std::min(kMaxColumn, tile.rows - row), tile.width,
-                    tile.stride};
-    job.kernels.merge_columns(part, job.spread, static_cast<double>(row), mean, squares);
-  }
-  for (std::int64_t column = 0; column < tile.width; ++column) {
-    job.put(out + column, {static_cast<double>(tile.rows), mean[column], squares[column]});
-  }
-}
 
 // For weights that vary from column to column as well.
 template <class C>
@@ -51,7 +35,8 @@ void walk_across(const Job<C>& job) {
   const std::int64_t step = by_column ? plan.inner : 1;
 
   // A tile stays in the second-level cache, with rows long enough to be worth fetching.
-  const std::int64_t widest = std::clamp<std::int64_t>((128 << 10) / (plan.middle * job.element), 64, kMaxWidth);
+  const std::int64_t widest =
+      std::clamp<std::int64_t>((128 << 10) / (plan.middle * job.element), 64, kMaxColumnsAtOnce);
   const std::int64_t width =
       std::min(ceil_div(ceil_div(plan.inner, ceil_div(plan.inner, widest)), 32) * 32, plan.inner);
   const std::int64_t tiles = ceil_div(plan.inner, width);
@@ -64,11 +49,7 @@ void walk_across(const Job<C>& job) {
           const std::int64_t column = index % tiles * width;
           const std::int64_t begin = slab * plan.middle * plan.inner + column;
           const Tile tile = job.source.stage({begin, plan.middle, std::min(width, plan.inner - column), plan.inner});
-          if (tile.rows <= kMaxColumn) {
-            job.kernels.column_statistics(tile, job.spread, statistics);
-          } else {
-            tall_statistics(job, tile, statistics);
-          }
+          measure_columns(job.kernels, job.spread, tile, job.element, statistics);
           job.report(statistics, slab * plan.inner + column, tile.width);
           const std::int64_t at = table_slab.offset(0, slab) * plan.middle * step + (by_column ? column : 0);
           const Weights<C> weights{table.scale() + at, table.bias() ? table.bias() + at : nullptr, step};

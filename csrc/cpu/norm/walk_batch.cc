@@ -113,7 +113,7 @@ class Walk {
     const Table<C> table(plan_, job_.isa, {variants_, channels_, 1});
     const std::int64_t channels = channels_;
     for (std::int64_t first = 0; first < variants_ * channels; first += channels) {
-      affine_.set(first, channels, statistics, table.scale() + first, table.bias() + first);
+      affine_.set(first, channels, statistics, table.scale() + first, table.bias() ? table.bias() + first : nullptr);
     }
   }
 

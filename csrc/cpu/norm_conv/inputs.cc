@@ -44,7 +44,7 @@ std::int64_t source_slice(const Job& job, const Block& block, std::int64_t slice
 // One group of channels of one sample.
 class Reader {
  public:
-  Reader(const Job& job, std::int64_t sample, std::int64_t group) : job_(job) {
+  Reader(const Job& job, std::int64_t sample, std::int64_t group) : job_(job), sample_(sample) {
     const Input& input = job.input;
     const std::int64_t first = group * job.loops.lanes;
     for (std::int64_t lane = 0; lane < job.loops.lanes; ++lane) {
@@ -65,11 +65,16 @@ class Reader {
         read(planes_, at + row * stride, width, pixels + row * width * job_.loops.lanes);
       }
     }
+    for (std::int64_t row = 0; row < rows && job_.input.places.inv_std != nullptr; ++row) {
+      job_.loops.standardize(pixels + row * width * job_.loops.lanes, width,
+                             job_.input.places_at(sample_, at + row * stride));
+    }
     if (map_.gain != nullptr) job_.loops.map(pixels, rows * width, map_);
   }
 
  private:
   const Job& job_;
+  std::int64_t sample_;
   const void* planes_[kMaxLanes];
   Map map_{};
 };

@@ -20,7 +20,7 @@ struct PerChannel {
   const float* at(std::int64_t sample, std::int64_t channel) const { return values + sample * sample_step + channel; }
 };
 
-// activation((x - center) * gain + offset), or x itself if there is no gain
+// activation((x - center) * gain + offset), or x itself if there is no gain. `places` may standardize x first.
 struct Input {
   struct Channel {
     const char* data;
@@ -32,6 +32,15 @@ struct Input {
   PerChannel center, gain, offset;
   Activation activation;
   double alpha;
+  Places places{};
+  std::int64_t plane = 0;  // places in a sample
+
+  // From that place on.
+  Places places_at(std::int64_t sample, std::int64_t place) const {
+    if (places.inv_std == nullptr) return {};
+    const std::int64_t at = sample * plane + place;
+    return {places.center + at, places.rest + at, places.inv_std + at};
+  }
 
   // From that channel on.
   Map map(std::int64_t sample, std::int64_t channel) const {

@@ -89,6 +89,13 @@ struct Map {
   double alpha;
 };
 
+// For each place, before the Map: (x - center - rest) * inv_std. There is no such step if inv_std is null.
+struct Places {
+  const float* center;
+  const float* rest;
+  const float* inv_std;
+};
+
 // For each channel of a group, `rows` runs of `width` elements: y = activation(x + offset + residual)
 struct Runs {
   void* y;
@@ -110,6 +117,7 @@ struct Copy {
   std::int64_t channels;
   std::int64_t count;
   Map map;  // none if it has no gain
+  Places places;
   float* to;
   std::int64_t stride;
 };
@@ -145,6 +153,7 @@ struct Loops {
   std::int64_t slice;  // the output channels that a planar product makes
   Planes float32;
   Planes float16;
+  void (*standardize)(float* pixels, std::int64_t count, const Places& places);
   void (*map)(float* pixels, std::int64_t count, const Map& map);
   // to[i] = from[columns[i]], in pixels
   void (*gather)(const float* from, const std::int64_t* columns, std::int64_t count, float* to);

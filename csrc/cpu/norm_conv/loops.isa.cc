@@ -17,17 +17,11 @@ constexpr conv::Transforms kRow = Nested<NoFilter, Filter<EightPoints, Taps>>::k
 template <class T>
 constexpr conv::Planes kPlanes = {read_planes<T>, write_planes<T>, copy_planes<T>, finish_planes<T>};
 
-constexpr conv::Loops kConvLoops = {kLanes<float>,
-                                    kBand,
-                                    kSlice,
-                                    kPlanes<float>,
-                                    kPlanes<Half>,
-                                    map_pixels,
-                                    gather_pixels,
-                                    scatter_pixels,
-                                    multiply,
-                                    multiply_planar,
-                                    {kSquare<SixPoints>, kSquare<FivePoints>, kRow<3>, kRow<5>, kRow<7>}};
+constexpr conv::Loops kConvLoops = {
+    kLanes<float>,  kBand,           kSlice,
+    kPlanes<float>, kPlanes<Half>,   standardize_pixels,
+    map_pixels,     gather_pixels,   scatter_pixels,
+    multiply,       multiply_planar, {kSquare<SixPoints>, kSquare<FivePoints>, kRow<3>, kRow<5>, kRow<7>}};
 
 }  // namespace
 }  // namespace ORTNORM_ISA

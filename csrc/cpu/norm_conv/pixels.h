@@ -26,6 +26,13 @@ void read_planes(const void* const* planes, Index at, Index count, float* pixels
   }
 }
 
+inline void standardize_pixels(float* pixels, Index count, const conv::Places& given) {
+  const conv::Places places = given;  // a copy, which the stores below cannot alias
+  for (Index i = 0; i < count; ++i, pixels += kSide) {
+    store(pixels, (load(pixels) - places.center[i] - places.rest[i]) * places.inv_std[i]);
+  }
+}
+
 inline void map_pixels(float* pixels, Index count, const conv::Map& map) {
   const Floats center = load(map.center);
   const Floats gain = load(map.gain);

@@ -103,7 +103,8 @@ class Planar {
         planes[channel] = source(sample, channel, run.first);
       }
       planes_of(loops_, input_.type)
-          .copy({planes.data(), geometry_.channels, run.count, input_.map(sample, 0), x + at, stride});
+          .copy({planes.data(), geometry_.channels, run.count, input_.map(sample, 0),
+                 input_.places_at(sample, run.first), x + at, stride});
     });
     std::fill_n(x + geometry_.channels * stride, (channels_ - geometry_.channels) * stride, 0.0F);
     // Stale numbers could be denormal, and slow.

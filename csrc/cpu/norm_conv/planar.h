@@ -18,7 +18,7 @@ void copy_planes(const conv::Copy& given) {
       const T* x = static_cast<const T*>(copy.planes[channel]);
       const T* next = static_cast<const T*>(copy.planes[least(channel + 2, copy.channels - 1)]);
       const auto map = affine(channel);
-      const auto read = [&](auto place) ORTNORM_LAMBDA { return map(place(x)); };
+      const auto read = [&](auto place) ORTNORM_LAMBDA { return map(place(x), place); };
       float* to = copy.to + channel * copy.stride;
       if (copy.count < kLanes<float>) {
         store(to, activate(read(Part{copy.count})));
@@ -29,11 +29,14 @@ void copy_planes(const conv::Copy& given) {
     }
   };
   const auto same = [](Floats x) ORTNORM_LAMBDA { return x; };
-  if (copy.map.gain == nullptr) return each([&](Index) ORTNORM_LAMBDA { return same; }, same, std::true_type{});
+  const auto unmapped = [](Index) ORTNORM_LAMBDA { return [](Floats x, auto) ORTNORM_LAMBDA { return x; }; };
+  if (copy.map.gain == nullptr) return each(unmapped, same, std::true_type{});
   const auto affine = [&](Index channel) ORTNORM_LAMBDA {
     return [center = splat(copy.map.center[channel]), gain = splat(copy.map.gain[channel]),
-            offset = splat(copy.map.offset[channel])](Floats x)
-               ORTNORM_LAMBDA { return mul_add(x - center, gain, offset); };
+            offset = splat(copy.map.offset[channel]), places = copy.places](Floats x, auto place) ORTNORM_LAMBDA {
+      if (places.inv_std != nullptr) x = (x - place(places.center) - place(places.rest)) * place(places.inv_std);
+      return mul_add(x - center, gain, offset);
+    };
   };
   with_activation<float>(copy.map.activation, copy.map.alpha,
                          [&](auto activate, auto cheap) ORTNORM_LAMBDA { each(affine, activate, cheap); });

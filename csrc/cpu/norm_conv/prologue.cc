@@ -6,6 +6,7 @@
 
 #include "cpu/norm/rescue.h"
 #include "cpu/norm/source.h"
+#include "cpu/norm/spread.h"
 #include "cpu/norm/table.h"
 #include "cpu/runtime/convert.h"
 
@@ -19,6 +20,7 @@ std::vector<Moments> measure(const NormPlan& plan, const Source& source, std::in
   const std::int64_t size = std::min(length, (std::int64_t{64} << 10) / element);
   const std::int64_t pieces = ceil_div(length, size);
   const auto moments = loops_for<Kernels, float>(context.isa, plan.in.x.type).moments;
+  const Spread spread = spread_of(plan);
   std::vector<Moments> all(std::max<std::int64_t>(sets, 1) * pieces);
   context.pool.for_ranges(
       std::max<std::int64_t>(sets, 1) * pieces, size * element, [&](std::int64_t first, std::int64_t count) {
@@ -27,7 +29,7 @@ std::vector<Moments> measure(const NormPlan& plan, const Source& source, std::in
           const std::int64_t end = set + std::min((piece % pieces + 1) * size, length);
           for (std::int64_t at = set + piece % pieces * size; at < end;) {
             const Tile run = source.stage(Region::dense(at, 1, std::min(end - at, source.extent(at))));
-            if (sets > 0) all[piece].merge(moments(run.x, run.width, {true, plan.config.epsilon}));
+            if (sets > 0) all[piece].merge(moments(run.x, run.width, spread));
             at += run.width;
           }
         }
@@ -59,14 +61,22 @@ Prologue::Prologue(const NormPlan& plan, void* sum, const Context& context)
   const bool measured = kind == Kind::kGroup || kind == Kind::kInstance;
   const bool empty = plan.shape.count() == 0;
   std::vector<Moments> sets;
-  if (!empty && (measured || sum != nullptr || plan.adds_or_repeats())) {
-    if (sum == nullptr && Source::always_stages(plan)) sum = spare_.reserve(plan.shape.count() * size_of(input_.type));
+  // The statistics of a place are taken down a column of one tensor.
+  const bool reads_sum = plan.adds_or_repeats() || (kind == Kind::kPixel && !plan.in.more.empty());
+  if (!empty && (measured || sum != nullptr || reads_sum)) {
+    if (sum == nullptr && (reads_sum || Source::always_stages(plan)))
+      sum = spare_.reserve(plan.shape.count() * size_of(input_.type));
     Outputs outputs;
     outputs[Out::kSum] = sum;
     sets = measure(plan, Source(plan, outputs, context.isa), measured ? plan.outer * plan.groups : 0, context);
   }
   input_.channels.reserve(plan.channels());
-  if (plan.adds_or_repeats()) {
+  if (kind == Kind::kPixel && !empty) {
+    places_.emplace(plan, reads_sum ? sum : plan.in.x.data, context);
+    input_.places = places_->places();
+    input_.plane = plan.spatial();
+    add_channels(places_->data(), plan.channels());
+  } else if (reads_sum) {
     add_channels(sum, plan.channels());
   } else {
     add_channels(plan.in.x.data, plan.in.x.shape[1]);

@@ -1,9 +1,11 @@
 // What comes before the convolution: Sum, the norm's statistics, and from them one affine map for each channel.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "cpu/norm_conv/job.h"
+#include "cpu/norm_conv/places.h"
 #include "cpu/runtime/context.h"
 #include "cpu/runtime/scratch.h"
 #include "ops/norm/moments.h"
@@ -32,6 +34,7 @@ class Prologue {
   const NormPlan& plan_;
   Scratch<char, 64> spare_;
   Scratch<float, 64> rescued_;
+  std::optional<PlaceStatistics> places_;
   std::vector<float> maps_;
   Input input_;
 };

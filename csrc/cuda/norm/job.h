@@ -137,6 +137,11 @@ struct Job {
   int part_count;
   double set_size, set_share;  // elements in a set, and the reciprocal
   double epsilon, alpha, momentum;
+  // deviation = max(sqrt(moment + epsilon) * root_weight, floor) + outer_epsilon, so epsilon is divided by the weight.
+  double root_weight, floor, outer_epsilon;
+  bool plain_root;  // none of those three counts, nor keeps_zero
+  bool keeps_zero;
+  bool subtracts;  // the mean
   Partials partials;
 
   Operand y, sum;  // without y, the launch stores partials instead

@@ -1,5 +1,6 @@
 // From a plan to launches: one when the sets fit in tiles or their statistics are given, else two or three.
 #include <algorithm>
+#include <cmath>
 
 #include "core/error.h"
 #include "cuda/norm/kernels.h"
@@ -83,11 +84,19 @@ Job describe(const NormPlan& plan, const Outputs& outputs, const Context& contex
   job.running_mean = {outputs[Out::kRunningMean], in.mean.type};
   job.running_var = {outputs[Out::kRunningVar], in.var.type};
 
-  job.centered = config.kind() != Kind::kRms;
+  const Deviation& deviation = config.deviation;
+  const double weight = deviation.weight(view.set_size());
+  job.centered = deviation.statistic != Statistic::kSquare;
+  job.subtracts = deviation.statistic != Statistic::kUncentered;
+  job.root_weight = std::sqrt(weight);
+  job.floor = deviation.floor;
+  job.outer_epsilon = deviation.outer_epsilon;
+  job.keeps_zero = deviation.keeps_zero;
+  job.plain_root = weight == 1 && job.floor == 0 && job.outer_epsilon == 0 && !job.keeps_zero;
   job.activation = config.activation;
   job.set_size = static_cast<double>(view.set_size());
   job.set_share = 1 / job.set_size;
-  job.epsilon = config.epsilon;
+  job.epsilon = config.epsilon / weight;
   job.alpha = config.alpha;
   job.momentum = config.momentum;
   job.tiling =

@@ -54,6 +54,15 @@ ORTNORM_DEVICE void report(const Job& job, std::int64_t set, double mean, double
   run(job.running_var, job.given_var, variance);
 }
 
+// 1 / deviation, for data that has been multiplied by `power`.
+ORTNORM_DEVICE double inverse_deviation(const Job& job, double moment, double power = 1) {
+  const double inverse_root = ::rsqrt(moment + job.epsilon * power * power);
+  if (job.plain_root) return inverse_root;
+  const double root = __drcp_rn(inverse_root) * job.root_weight;
+  const double deviation = (root < job.floor * power ? job.floor * power : root) + job.outer_epsilon * power;
+  return deviation == 0 && job.keeps_zero ? __drcp_rn(power) : __drcp_rn(deviation);
+}
+
 // The scaling of a set. One thread for each set `reports`: it writes the outputs that hold statistics.
 template <class T, std::enable_if_t<std::is_same_v<T, double>, int> = 0>
 ORTNORM_DEVICE Scaling<double, 1> scaling_of(const Job& job, std::int64_t set, const Moments& moments, bool reports) {
@@ -66,7 +75,8 @@ ORTNORM_DEVICE Scaling<double, 1> scaling_of(const Job& job, std::int64_t set, c
     power = 1;
   }
   const double inverse = power == 1 ? 1 : (power < 1 ? kForTiny : kForHuge);
-  const double factor = ::rsqrt(variance + job.epsilon * power * power);
+  const double factor = inverse_deviation(job, variance, power);
+  if (!job.subtracts) mean = 0;
   if (reports) report(job, set, mean * inverse, variance * inverse * inverse, factor * power);
   if (given && ::fabs(mean) > 0x1p900) return {{{mean / 2}}, {{factor * 2}}, {{0.5}}};  // x - mean could overflow
   return {{{mean}}, {{factor}}, {{power}}};
@@ -77,7 +87,8 @@ ORTNORM_DEVICE Scaling<R, 1> scaling_of(const Job& job, std::int64_t set, const 
   const bool given = job.statistics == Statistics::kGiven;
   double mean = given ? read_set(job.given_mean, set) : moments.mean;
   const double variance = given ? read_set(job.given_var, set) : moments.squares * job.set_share;
-  double factor = ::rsqrt(variance + job.epsilon);
+  double factor = inverse_deviation(job, variance);
+  if (!job.subtracts) mean = 0;
   if (reports) report(job, set, mean, variance, factor);
   const double power = kMayLeaveRange<T> ? prescale_for(mean, factor) : 1;
   if (power != 1) {
@@ -94,8 +105,14 @@ ORTNORM_DEVICE Scaling<R, 1> scaling_of(const Job& job, std::int64_t set, const 
 
 // The same in float alone. The sums must be trusted, which rules out the ends of the range.
 ORTNORM_DEVICE Scaling<float, 1> scaling_of(const Job& job, std::int64_t set, const Spread& spread, bool reports) {
-  const float factor = ::rsqrtf(spread.variance + static_cast<float>(job.epsilon));
+  const float square = spread.variance + static_cast<float>(job.epsilon);
+  float factor = ::rsqrtf(square);
+  if (!job.plain_root) {
+    const float root = square * factor * static_cast<float>(job.root_weight);
+    factor = 1 / (::fmaxf(root, static_cast<float>(job.floor)) + static_cast<float>(job.outer_epsilon));
+  }
   if (reports) report(job, set, static_cast<double>(spread.shift) + spread.rest, spread.variance, factor);
+  if (!job.subtracts) return {{{0}}, {{factor}}, {{0}}};
   const float center = spread.mean();
   return {{{center}}, {{factor}}, {{(center - spread.shift - spread.rest) * factor}}};
 }

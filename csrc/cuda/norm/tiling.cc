@@ -17,7 +17,7 @@ constexpr std::int64_t kBusyThreads = kBusyBlocks * 512;
 constexpr int kLargestTileBytes = 96 * 1024;  // two to a multiprocessor: one loads while the other computes
 constexpr int kSmallTileBytes = 32 * 1024;    // done sooner by one block than a second launch would start
 constexpr int kPieceThreads = 256;
-constexpr int kTeamThreads = 512;  // at most
+constexpr int kTeamThreads = 512;         // at most
 constexpr int kSharedBlockThreads = 128;  // of a block whose teams are no larger than a warp
 
 constexpr int kCacheLineBytes = 128;

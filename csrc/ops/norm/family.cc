@@ -109,7 +109,7 @@ void infer_statistics(const Config& config, const Inference& node, Sizes shape) 
   const auto rank = static_cast<std::int64_t>(shape.size());
   if (config.kind() != Kind::kLayer || config.axis < -rank || config.axis >= rank) return;
   const std::int64_t first = config.axis < 0 ? config.axis + rank : config.axis;
-  std::fill(shape.begin() + first, config.single_axis ? shape.begin() + first + 1 : shape.end(), Size{1});
+  std::fill(shape.begin() + first, config.axis_count == 1 ? shape.begin() + first + 1 : shape.end(), Size{1});
   node.set(Out::kMean, config.stash_type, shape);
   node.set(Out::kInvStdDev, config.stash_type, shape);
 }

@@ -122,7 +122,11 @@ void plan_axes(NormPlan& plan) {
          rank - 1, "]");
   }
   plan.axis = static_cast<int>(config.axis < 0 ? config.axis + rank : config.axis);
-  plan.axis_end = config.single_axis ? plan.axis + 1 : rank;
+  if (config.axis_count > rank - plan.axis) {
+    fail(config.op(), "axis_count is ", config.axis_count, ", but X of shape ", plan.shape, " has only ",
+         rank - plan.axis, " axes from axis ", config.axis, " on");
+  }
+  plan.axis_end = config.axis_count == 0 ? rank : plan.axis + static_cast<int>(config.axis_count);
   plan.outer = plan.shape.count(0, plan.axis);
   plan.middle = plan.shape.count(plan.axis, plan.axis_end);
   plan.inner = plan.shape.count(plan.axis_end, rank);
@@ -193,7 +197,7 @@ void plan_channels(NormPlan& plan) {
   Inputs& in = plan.in;
   for (const Named& parameter :
        {Named{"scale", in.scale}, Named{"bias", in.bias}, Named{"mean", in.mean}, Named{"var", in.var}}) {
-    frame_vector(plan, parameter);
+    (config.kind() == Kind::kPixel ? frame_modulation : frame_vector)(plan, parameter);
   }
   frame_modulation(plan, {"mod_scale", in.mod_scale});
   frame_modulation(plan, {"mod_bias", in.mod_bias});

@@ -22,7 +22,7 @@ struct Inputs {
 
 // Sum is seen as [outer, middle, inner]:
 //
-//   layer and RMS norms     [axes before, normalized axes, axes after (1 unless single_axis)]
+//   layer and RMS norms     [axes before, normalized axes, axes after (1 unless those are counted)]
 //   channels first          [samples, channels, spatial]
 //   channels last           [samples, spatial, channels]
 //
@@ -50,6 +50,11 @@ struct NormPlan {
   bool by_channel() const { return config.kind() != Kind::kLayer && config.kind() != Kind::kRms; }
   std::int64_t channels() const { return channels_last ? inner : middle; }
   std::int64_t spatial() const { return channels_last ? middle : inner; }
+  // The elements that share one deviation.
+  std::int64_t set_size() const {
+    if (!by_channel() || config.kind() == Kind::kPixel) return middle;
+    return (config.kind() == Kind::kBatch ? outer : frame[2]) * spatial();
+  }
   bool has_addend() const { return in.skip || in.skip_bias; }
   bool adds_or_repeats() const { return has_addend() || narrow; }
 

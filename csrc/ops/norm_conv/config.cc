@@ -1,26 +1,17 @@
 #include "ops/norm_conv/config.h"
 
 #include <algorithm>
-#include <iterator>
 #include <string>
 #include <string_view>
 
+#include "core/choice.h"
 #include "ops/activation_rule.h"
 
 namespace ortnorm {
 namespace {
 
 // In the order of PadMode's enumerators.
-constexpr std::string_view kPadModes[] = {"constant", "reflect", "edge", "wrap"};
-
-std::size_t pad_mode_index(const std::string& name) {
-  return std::find(std::begin(kPadModes), std::end(kPadModes), name) - std::begin(kPadModes);
-}
-
-AttributeValue pad_mode(const Given& given) {
-  if (pad_mode_index(given.text()) == std::size(kPadModes)) given.refuse("it must be constant, reflect, edge or wrap");
-  return given.value;
-}
+constexpr const char* kPadModes[] = {"constant", "reflect", "edge", "wrap"};
 
 template <std::int64_t kLeast, std::size_t kPerAxis = 1>
 AttributeValue for_each_axis(const Given& given) {
@@ -49,7 +40,7 @@ void assign(ConvConfig& config, const Given& given) {
   const auto length = [&] { return static_cast<int>(given.integers().size()); };
   if (name == "output_activation") config.output_activation = activation_named(given.value);
   if (name == "output_alpha") config.output_alpha = given.real();
-  if (name == "pad_mode") config.pad_mode = static_cast<PadMode>(pad_mode_index(given.text()));
+  if (name == "pad_mode") config.pad_mode = Choice<kPadModes>::value<PadMode>(given.value);
   if (name == "transposed") config.transposed = given.integer() != 0;
   if (name == "pads") spread(config, given, &Window::before, length() / 2);
   if (name == "pads") spread(config, given, &Window::after, length() / 2, length() / 2);
@@ -90,7 +81,7 @@ std::vector<Attribute> conv_attributes() {
           {"output_activation", kActivationRule, std::string("none")},
           {"output_alpha", kAnyReal, 0.01},
           {"pads", {AttributeType::kInts, for_each_axis<0, 2>}},
-          {"pad_mode", {AttributeType::kString, pad_mode}, std::string("constant")},
+          Choice<kPadModes>::attribute("pad_mode"),
           {"strides", positive},
           {"dilations", positive},
           {"upsample", positive},

@@ -1,4 +1,4 @@
-// Convolutions that apply a norm as they load their input: GroupNormConv, InstanceNormConv, BatchNormConv and Conv.
+// Convolutions that apply a norm as they load their input, and Conv, which has none.
 #pragma once
 
 #include "core/family.h"

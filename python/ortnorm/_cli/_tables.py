@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 
 from ortnorm._cli._terminal import Terminal, count
-from ortnorm._report import Fused, Report, Skipped
+from ortnorm._report import Fused, Repaired, Report, Skipped
 
 
 def show_report(report: Report, terminal: Terminal, *, every_node: bool) -> None:
@@ -17,6 +17,8 @@ def show_tables(report: Report, terminal: Terminal, *, every_node: bool) -> None
     fused = (((f.op, f.source, ", ".join(f.absorbed) or "-"), _place(f)) for f in report.fused)
     skipped = (((s.op, s.reason), _place(s)) for s in report.skipped)
     terminal.table("Fused", (">count", "op", "from", "absorbed", "at"), rows_of(fused, every_node))
+    repaired = (((r.op, r.change), _place(r)) for r in report.repaired)
+    terminal.table("Repaired", (">count", "op", "change", "at"), rows_of(repaired, every_node))
     terminal.table("Skipped", (">count", "op", "reason", "at"), rows_of(skipped, every_node))
     left = (((s.op, s.reason), _place(s)) for s in report.skipped_convolutions)
     terminal.table("Convolutions left to onnxruntime", (">count", "op", "reason", "at"), rows_of(left, every_node))
@@ -27,6 +29,8 @@ def summary(report: Report) -> str:
     parts = [f"{count(norms, 'norm')} fused"]
     if others := sum(not (fused.is_norm or fused.is_convolution) for fused in report.fused):
         parts.append(f"{count(others, 'other op')} replaced")
+    if report.repaired:
+        parts.append(f"{count(len(report.repaired), 'node')} repaired")
     if report.folded_shapes:
         parts.append(f"{count(report.folded_shapes, 'shape')} folded")
     text = f"{', '.join(parts)}, {len(report.skipped):,} skipped."
@@ -46,5 +50,5 @@ def rows_of(entries: Iterable[tuple[tuple[str, ...], str]], every_node: bool) ->
     return [(1, *kind, place) for kind, place in entries] if every_node else group(entries)
 
 
-def _place(entry: Fused | Skipped) -> str:
+def _place(entry: Fused | Repaired | Skipped) -> str:
     return f"{entry.name} in {entry.scope}" if entry.scope else entry.name

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from ortnorm._ops import OPS
 from ortnorm.dims._facts import UNKNOWN, Call, Fact, NotKnownError, contrib, normalize_axis, rule
 from ortnorm.dims._sizes import Shape, Size, Symbols, product
 
@@ -75,6 +74,12 @@ def _reduce(call: Call) -> Fact:
     if call.op == "ReduceProd" and (entries := call.fact(0).entries) is not None and None not in entries:
         return Fact(result, (product(entry for entry in entries if entry is not None),))
     return Fact(result)
+
+
+@rule(contrib("NhwcConv BiasSplitGelu"))
+def _same_rank(call: Call) -> Fact:
+    """The rewriter replaces these before it needs their sizes."""
+    return Fact(call.unknown(len(call.shape())))
 
 
 @rule("GlobalAveragePool GlobalLpPool GlobalMaxPool")
@@ -156,7 +161,7 @@ def _channel_norm(call: Call) -> list[Fact]:
     return [Fact(x.shape, dtype=x.dtype or (None if call.has(3) else scale.dtype)), running, running]
 
 
-def _statistics(call: Call, shape: Shape | None) -> list[Fact]:
+def statistics(call: Call, shape: Shape | None) -> list[Fact]:
     """Mean and InvStdDev."""
     if shape is not None:
         first = normalize_axis(call.attr("axis", -1), len(shape))
@@ -168,7 +173,7 @@ def _statistics(call: Call, shape: Shape | None) -> list[Fact]:
 @rule("LayerNormalization RMSNormalization SimplifiedLayerNormalization")
 def _layer_norm(call: Call) -> list[Fact]:
     shape = call.fact(0).shape
-    return [Fact(shape, dtype=call.fact(1).dtype), *_statistics(call, shape)]
+    return [Fact(shape, dtype=call.fact(1).dtype), *statistics(call, shape)]
 
 
 @rule(contrib("SkipLayerNormalization SkipSimplifiedLayerNormalization SkipGroupNorm"))
@@ -176,40 +181,3 @@ def _skip_norm(call: Call) -> list[Fact]:
     grouped = call.op.endswith("GroupNorm")
     result = Fact(call.fact(0).shape, dtype=call.fact(0).dtype or call.fact(3 if grouped else 2).dtype)
     return [result, result] if grouped else [result, UNKNOWN, UNKNOWN, result]
-
-
-def widened(call: Call, slots: tuple[str, ...], shape: Shape) -> Shape:
-    """The shape of a norm of ours, whose parameters may widen an axis of size 1 in its data."""
-    by_axis = call.op.endswith(("LayerNorm", "RMSNorm"))
-    axes = range(len(shape)) if by_axis else (0, len(shape) - 1 if call.attr("channels_last", 0) else 1)
-    for slot in ("scale", "bias", "mod_scale", "mod_bias") if by_axis else ("mod_scale", "mod_bias"):
-        if slot in slots and call.has(index := slots.index(slot)):
-            own = call.unknown(len(shape)) if call.fact(index).shape is None else call.shape(index)
-            joint = call.broadcast((shape, own))[-len(shape) :]
-            shape = tuple(joint[axis] if axis in axes else size for axis, size in enumerate(shape))
-    return shape
-
-
-@rule(" ".join(f"ai.ortnorm.{op}" for op in OPS if op.endswith("Norm")))
-def _own_norm(call: Call) -> list[Fact]:
-    name = call.op.rpartition(".")[2]
-    op, dtype = OPS[name], call.fact(0).dtype
-    shape: Shape | None
-    try:
-        shape = call.shape()
-        if op.variadic:
-            axis = len(shape) - 1 if call.attr("channels_last", 0) else 1
-            more = [call.shape(index)[axis] for index in range(len(op.inputs) - 1, len(call.inputs))]
-            shape = (*shape[:axis], call.symbols.add(shape[axis], *more), *shape[axis + 1 :])
-        addends = [op.inputs.index(slot) for slot in ("skip", "skip_bias")]
-        shape = call.broadcast((shape, *(call.shape(index) for index in addends if call.has(index))))
-    except NotKnownError:
-        shape = None
-    y_type = call.fact(1).dtype if name == "RMSNorm" and call.has(1) else dtype
-    y = Fact(shape and widened(call, op.fixed_inputs, shape), dtype=y_type)
-    middle = []
-    if name == "LayerNorm":
-        middle = _statistics(call, shape)
-    elif name.endswith("BatchNorm"):
-        middle = [Fact(call.fact(3).shape, dtype=call.fact(3).dtype)] * 2
-    return [y, *middle, Fact(shape, dtype=dtype)]

@@ -13,7 +13,7 @@ import onnx_ir as ir
 
 from ortnorm._ops import DOMAIN, OPS
 from ortnorm.dims._facts import Call, Fact, NotKnownError, contrib, normalize_axis, rule
-from ortnorm.dims._math_rules import widened
+from ortnorm.dims._own_rules import widened
 from ortnorm.dims._sizes import Shape, Size, product
 
 

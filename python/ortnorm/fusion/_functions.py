@@ -13,12 +13,15 @@ from ortnorm._graph import function_calls, qualified_name, subgraphs
 from ortnorm._ops import DOMAIN
 from ortnorm.fusion.common import ACTIVATION_OPS, CASTS, RESHAPES
 from ortnorm.fusion.norm import READERS, REDUCTIONS
+from ortnorm.fusion.repair import NEEDS_REPAIR
 
-_ANCHORS = frozenset((*READERS, *REDUCTIONS, "Sqrt", "Pow"))
+_ANCHORS = frozenset((*READERS, *REDUCTIONS, *NEEDS_REPAIR, "ReduceL1", "ReduceL2", "Sqrt", "Pow"))
 
 
 # A function of nothing but these may be a piece of a norm or of a convolution's input, or an activation.
-_PIECES = frozenset((*CASTS, *RESHAPES, *ACTIVATION_OPS, "Constant", "Shape", "Expand", "Concat", "Pad", "Resize"))
+_PIECES = frozenset(
+    (*CASTS, *RESHAPES, *ACTIVATION_OPS, "Constant", "Shape", "Expand", "Concat", "Pad", "Resize", "Sin", "Split")
+)
 
 
 def _means_the_same(node: ir.Node, opset: int, other: int) -> bool:

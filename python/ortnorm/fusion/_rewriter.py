@@ -1,4 +1,4 @@
-"""The passes over a model, in order: norms, convolutions, then the Pow and Shape nodes that they left."""
+"""The passes, in order: repairs, norms, convolutions, tails, then the Pow and Shape nodes that are left."""
 
 from __future__ import annotations
 
@@ -13,10 +13,13 @@ from ortnorm.fusion.common import Editor, Rewrite, View
 from ortnorm.fusion.norm import find_hazards, fuse_norm, report_hazards
 from ortnorm.fusion.norm_conv import fuse_convolutions
 from ortnorm.fusion.pow import replace_pow
+from ortnorm.fusion.repair import repair
 from ortnorm.fusion.shape import fold_shape
+from ortnorm.fusion.tail import fuse_tails
 
 Progress = Callable[[int, int], None]
 
+_MAX_ROUNDS = 4  # One is the rule; the bound keeps the time linear.
 _PROGRESS_STRIDE = 256  # Nodes between two reports, which come several times a second.
 
 
@@ -67,6 +70,8 @@ def scan(model: ir.Model) -> Report:
 def _run_passes(model: ir.Model, convolutions: bool, for_gpu: bool, progress: Progress | None) -> Report:
     sort_nodes(model)
     view = View(model)
+    if repaired := repair(model, view, for_gpu=for_gpu):
+        view = View(model)
     rewrite = Rewrite(view, Editor(model, view), for_gpu)
     removed = rewrite.editor.removed
     nodes = list(walk(model.graph))
@@ -80,6 +85,12 @@ def _run_passes(model: ir.Model, convolutions: bool, for_gpu: bool, progress: Pr
     hazards += find_hazards(view, (node for node, _ in nodes if node not in removed and node.op_type == "Div"))
     if convolutions:
         fuse_convolutions(rewrite, model.graph)
+    # On a GPU a tail is a launch of its own. Once it is ours, a convolution beside it may be worth taking.
+    for _ in range(0 if for_gpu else _MAX_ROUNDS):
+        if not (fuse_tails(rewrite, model.graph, alone=convolutions) and convolutions):
+            break
+        if not fuse_convolutions(rewrite, model.graph):
+            break
     for node, scope in nodes:
         if node not in removed and view.op(node) == "Pow":
             replace_pow(rewrite, node, scope)
@@ -87,6 +98,7 @@ def _run_passes(model: ir.Model, convolutions: bool, for_gpu: bool, progress: Pr
             fold_shape(rewrite, node)
     rewrite.editor.finish()
     report = rewrite.report()
+    report.repaired = repaired
     report_hazards(report, hazards, removed)
     if progress is not None:
         progress(len(nodes), len(nodes))

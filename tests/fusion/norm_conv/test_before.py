@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from support.convolutions import check, model, weights
+from support.fusion import check as check_graph
+from support.fusion import parse
 
 pytestmark = pytest.mark.usefixtures("layers")
 
@@ -202,3 +204,19 @@ def test_a_concat_that_only_our_nodes_read_is_never_written(norm, shortcut_first
 def test_a_concat_that_stays(body, inputs, outputs):
     result = check(model(f"{body}  {CONV}", inputs, outputs))
     assert (result.ops, len(result.model.graph.node[1].input)) == (["Concat", "Conv"], 5)
+
+
+_OVER_CHANNELS = {
+    "l2": "g = ReduceL2<axes=[1]>(x)  d = Max(g, eps)  u = Div(x, d)",
+    "rms": "q = Mul(x, x)  g = ReduceMean<axes=[1]>(q)  a = Add(g, eps)  d = Sqrt(a)  u = Div(x, d)",
+    "layer": "t = Transpose<perm=[0,2,3,1]>(x)  l = LayerNormalization(t, s)  u = Transpose<perm=[0,3,1,2]>(l)",
+}
+
+
+@pytest.mark.parametrize("norm", _OVER_CHANNELS)
+@pytest.mark.parametrize(("gain", "op"), [((16, 1, 1), "ChannelNormConv"), ((16, 1, 4), "Conv")])
+def test_a_norm_over_the_channels_at_each_place(norm, gain, op):
+    text = f"""(float[B,16,H,4] x) => (float[] y) {{
+        {_OVER_CHANNELS[norm]}  n = Mul(u, gain)  r = Relu(n)  y = Conv<pads=[1,1,1,1]>(r, w) }}"""
+    result = check_graph(parse(text, s=(16,), gain=gain, w=(16, 16, 3, 3)), convolutions=True)
+    assert (result.ops[-1], len(result.ops)) == (op, 2 if op == "Conv" else 1)

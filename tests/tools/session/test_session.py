@@ -201,11 +201,11 @@ def test_when_neither_model_loads_the_error_names_what_is_really_missing():
     model = parse(
         """g (float[1, 2, 2, 4] x) => (float[1, 2, 2, 4] y) {
             h = com.microsoft.GroupNorm <groups = 2, activation = 0> (x, scale, scale)
-            y = com.microsoft.BiasAdd(h, scale, x)
+            y = com.microsoft.BiasSoftmax <is_inner_broadcast = 1> (h, scale)
         }""",
         scale=np.ones(4, np.float32),
     )
     model.opset_import.add(domain="com.microsoft", version=1)
-    with pytest.raises(native.NotImplemented, match="BiasAdd") as caught:
+    with pytest.raises(native.NotImplemented, match="BiasSoftmax") as caught:
         ortnorm.InferenceSession(model.SerializeToString())
     assert "GroupNorm" not in str(caught.value)

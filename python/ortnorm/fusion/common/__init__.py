@@ -5,6 +5,7 @@ from ortnorm.fusion.common._constants import evaluate, fill, is_rounding_of, sca
 from ortnorm.fusion.common._editor import Editor, Replacement
 from ortnorm.fusion.common._joins import MAX_PARTS, channel_parts, joins_channels
 from ortnorm.fusion.common._rewrite import Rewrite
+from ortnorm.fusion.common._slots import GENERALIZABLE, Slots, generalized, read_slots
 from ortnorm.fusion.common._view import (
     ANY_RANK,
     CASTS,
@@ -20,6 +21,7 @@ from ortnorm.fusion.common._view import (
     is_used,
     operand,
     optional_operand,
+    permutation,
     use_count,
 )
 
@@ -28,6 +30,7 @@ __all__ = [
     "ANY_RANK",
     "CASTS",
     "FLOATS",
+    "GENERALIZABLE",
     "MAX_KERNEL_RANK",
     "MAX_PARTS",
     "MAX_STEPS",
@@ -37,6 +40,7 @@ __all__ = [
     "RefusalError",
     "Replacement",
     "Rewrite",
+    "Slots",
     "View",
     "activation_before",
     "broadcasts_to",
@@ -46,11 +50,14 @@ __all__ = [
     "evaluate",
     "fill",
     "find_activation",
+    "generalized",
     "is_rounding_of",
     "is_used",
     "joins_channels",
     "operand",
     "optional_operand",
+    "permutation",
+    "read_slots",
     "scalar",
     "use_count",
 ]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from ortnorm._graph import dimension_names, qualified_name, standard_opset
+from ortnorm._graph import attribute, dimension_names, qualified_name, standard_opset
 from ortnorm.dims import Analysis, Product, Shape, Size
 
 FLOATS = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
@@ -185,3 +185,10 @@ class View:
     def frame(self, value: ir.Value) -> Shape:
         shape = self.shape(value)
         return ANY_RANK if shape is None else shape
+
+
+def permutation(view: View, transpose: ir.Node) -> tuple[int, ...] | None:
+    shape = view.shape(transpose.outputs[0])
+    if shape is None or view.shape(operand(transpose)) is None:
+        return None
+    return tuple(attribute(transpose, "perm", reversed(range(len(shape)))))

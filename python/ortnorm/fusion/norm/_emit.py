@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from ortnorm._graph import MAX_CONSTANT_ELEMENTS, Origin
 from ortnorm.dims import Shape, pad
-from ortnorm.fusion.common import Editor, Replacement, View, evaluate
+from ortnorm.fusion.common import Editor, Replacement, View, evaluate, generalized
 from ortnorm.fusion.norm.absorb import Plan, absorb_prologue
 from ortnorm.fusion.norm.classify import Parameter
 
@@ -37,10 +37,10 @@ def emit(view: View, editor: Editor, plan: Plan) -> tuple[ir.Node, tuple[str, ..
         is_vector = slot in ("mean", "var") or (plan.form.channel is not None and slot in ("scale", "bias"))
         if parameter.groups is not None:
             parameter = replace(parameter, value=_per_channel(view, editor, parameter, core.x, before))
-        inputs[slot] = _shaped(view, editor, parameter, before, broadcasts=not is_vector)
+        inputs[slot] = shaped(view, editor, parameter, before, broadcasts=not is_vector)
         if slot.startswith("skip"):
             view.assume_type(inputs[slot], view.dtype(x))
-    if plan.form.op == "BatchNorm":
+    if plan.form.op == "BatchNorm" and not plan.is_general:
         _fill_required(editor, plan, inputs, before)
 
     attributes = core.attributes | plan.form.attributes
@@ -48,6 +48,8 @@ def emit(view: View, editor: Editor, plan: Plan) -> tuple[ir.Node, tuple[str, ..
         if step.activation is not None:
             attributes |= step.activation.attributes()
     new = Replacement(plan.form.op, inputs, {"Y": plan.y, **core.outputs}, attributes)
+    if plan.is_general:
+        new = replace(new, op="GeneralNorm", attributes=generalized(new.op, attributes))
     node = editor.replace(new, before, heir_of=core.node)
 
     current = {value.name: value for value in node.outputs}
@@ -113,7 +115,7 @@ def _per_channel(view: View, editor: Editor, parameter: Parameter, x: ir.Value, 
     return editor.derive("Reshape", [table, count], before, (channels,))
 
 
-def _shaped(view: View, editor: Editor, parameter: Parameter, before: ir.Node, broadcasts: bool) -> ir.Value:
+def shaped(view: View, editor: Editor, parameter: Parameter, before: ir.Node, broadcasts: bool) -> ir.Value:
     """The parameter in the shape that its slot needs, with no new node where that can be avoided."""
     value, dims, graph = parameter.value, parameter.dims, before.graph
     assert graph is not None

@@ -34,10 +34,10 @@ def _false_layer_norm(view: View, node: ir.Node) -> str | None:
     if not nodes or view.is_constant(operand(node)):
         return None
     try:
-        match_spelled(view, node, {roots[0].outputs[0], operand(node, 1)})
+        core = match_spelled(view, node, {roots[0].outputs[0], operand(node, 1)})
     except RefusalError as refusal:
         return str(refusal)
-    return None
+    return None if core.is_textbook else "its deviation is not that of a layer or RMS norm"
 
 
 def _find(view: View, node: ir.Node) -> Hazard | None:

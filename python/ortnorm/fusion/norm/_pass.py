@@ -7,6 +7,7 @@ import onnx_ir as ir
 from ortnorm._report import Fused, Skipped
 from ortnorm.fusion.common import RefusalError, Rewrite
 from ortnorm.fusion.norm._emit import emit
+from ortnorm.fusion.norm._response import fuse_response
 from ortnorm.fusion.norm.absorb import BlockedLayoutError, check_worthwhile, make_plan
 from ortnorm.fusion.norm.classify import Core
 from ortnorm.fusion.norm.recognise import READERS, explain_root, is_root, looks_like_norm, recognise_spelled
@@ -20,7 +21,7 @@ def fuse_norm(rewrite: Rewrite, node: ir.Node, scope: str) -> None:
             _fuse(rewrite, READERS[view.op(node)](view, node), scope)
         except RefusalError as error:
             refusal = error
-    elif is_root(view, node):
+    elif is_root(view, node) and not fuse_response(rewrite, node, scope):
         refusal = _fuse_spelled(rewrite, node, scope)
     if refusal is not None:
         rewrite.skipped[node] = Skipped(node.op_type, node.outputs[0].name or "", str(refusal), scope)

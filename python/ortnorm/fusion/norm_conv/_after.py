@@ -21,10 +21,11 @@ from ortnorm.fusion.common import (
     evaluate,
     find_activation,
     operand,
+    read_slots,
     scalar,
     use_count,
 )
-from ortnorm.fusion.norm_conv._read import Convolution, read_slots
+from ortnorm.fusion.norm_conv._read import Convolution
 
 Vector = npt.NDArray[Any]
 IsReady = Callable[[ir.Value], bool]

@@ -8,29 +8,35 @@ from dataclasses import dataclass, field
 import onnx_ir as ir
 
 from ortnorm._graph import attribute
-from ortnorm._ops import DOMAIN
+from ortnorm._ops import DOMAIN, OPS
+from ortnorm.dims import pad
 from ortnorm.fusion.common import (
     ACTIVATION_OPS,
     MAX_PARTS,
     MAX_STEPS,
     Activation,
     Rewrite,
+    Slots,
     View,
     activation_before,
     channel_parts,
     find_activation,
+    generalized,
     is_used,
     joins_channels,
     operand,
+    read_slots,
     use_count,
 )
 from ortnorm.fusion.norm_conv._after import unchanged_operand
-from ortnorm.fusion.norm_conv._read import Convolution, Ints, Slots, read_slots
+from ortnorm.fusion.norm_conv._read import Convolution, Ints
 from ortnorm.fusion.norm_conv._resampling import read_pad, read_upsample
 
 NORMS = tuple(f"{DOMAIN}.{op}Norm" for op in ("Group", "ConcatGroup", "Instance", "Batch", "ConcatBatch"))
+_OVER_AXES = tuple(f"{DOMAIN}.{op}Norm" for op in ("Layer", "RMS", "General"))
+_PARAMETERS = ("scale", "bias", "mod_scale", "mod_bias")
 _RESIZES = ("Resize", "Upsample")
-_ABSORBABLE = frozenset((*ACTIVATION_OPS, *NORMS, *_RESIZES, "Pad", "Identity"))
+_ABSORBABLE = frozenset((*ACTIVATION_OPS, *NORMS, *_OVER_AXES, *_RESIZES, "Pad", "Identity"))
 
 
 @dataclass
@@ -145,11 +151,13 @@ def _take_activation(view: View, found: Before) -> None:
 
 def _take_norm(rewrite: Rewrite, conv: Convolution, found: Before) -> None:
     view, y = rewrite.view, found.data[0]
-    node = view.made_by(y, *NORMS)
+    node = view.made_by(y, *NORMS, *_OVER_AXES)
     slots = read_slots(view, node)
     if node is None or slots is None or y is not node.outputs[0] or not _can_go(view, found, slots.data[0]):
         return
     if attribute(node, "channels_last", 0) != 0 or attribute(node, "training_mode", 0) != 0:
+        return
+    if view.op(node) in _OVER_AXES and not _is_over_channels(view, node, slots, conv):
         return
     if slots.outputs.keys() - {"Y", "Sum"} or (found.activation and attribute(node, "activation", "none") != "none"):
         return
@@ -161,6 +169,22 @@ def _take_norm(rewrite: Rewrite, conv: Convolution, found: Before) -> None:
         return
     found.stand_ins[y] = slots.data[0]
     found.norm, found.slots, found.data = node, slots, list(slots.data)
+
+
+def _is_over_channels(view: View, node: ir.Node, slots: Slots, conv: Convolution) -> bool:
+    """Whether ChannelNormConv can hold a layer, RMS or general norm."""
+    attributes = generalized(node.op_type, {name: attribute(node, name) for name in node.attributes})
+    if attributes.pop("axis", -1) not in (1, 1 - conv.rank) or attributes.pop("axis_count", 0) != 1:
+        return False
+    op = OPS["ChannelNormConv"]
+    if not attributes.keys() <= op.attributes.keys() - {"output_activation"} or "residual" in slots.inputs:
+        return False
+    shapes = [view.strict.shape(slots.inputs[slot]) for slot in _PARAMETERS if slot in slots.inputs]
+    return (
+        slots.inputs.keys() <= {*op.inputs}
+        and view.dtype(slots.data[0]) == conv.dtype
+        and all(shape is not None and set(pad(shape, conv.rank)[2:]) == {1} for shape in shapes)
+    )
 
 
 def _take_parts(view: View, conv: Convolution, found: Before, taken: Container[ir.Node]) -> None:

@@ -12,10 +12,10 @@ import onnx_ir as ir
 from ortnorm._graph import attribute, origin_in
 from ortnorm._ops import OPS
 from ortnorm._report import Fused
-from ortnorm.fusion.common import RefusalError, Replacement, Rewrite, View, evaluate
+from ortnorm.fusion.common import RefusalError, Replacement, Rewrite, View, evaluate, read_slots
 from ortnorm.fusion.norm_conv._after import Vector
 from ortnorm.fusion.norm_conv._plan import Plan, make_plan
-from ortnorm.fusion.norm_conv._read import Convolution, read_slots
+from ortnorm.fusion.norm_conv._read import Convolution
 
 _MAX_FOLDED_ELEMENTS = 1 << 28  # A gigabyte of float32. A file of a few bytes can describe any number of weights.
 
@@ -60,6 +60,8 @@ def _op(plan: Plan) -> str:
     norm = plan.before.norm
     if norm is None:
         return "Conv"
+    if norm.op_type in ("LayerNorm", "RMSNorm", "GeneralNorm"):
+        return "ChannelNormConv"
     # The norm pass has no op for joined instances, and writes a group for each channel.
     if norm.op_type == "ConcatGroupNorm" and attribute(norm, "num_groups") == plan.conv.channels:
         return "InstanceNormConv"
@@ -72,6 +74,8 @@ def _attributes(plan: Plan, op: str) -> dict[str, Any]:
     attributes: dict[str, Any] = {}
     if before.norm is not None:
         attributes |= {name: attr for name, attr in before.norm.attributes.items() if name in OPS[op].attributes}
+    if before.norm is not None and before.norm.op_type == "RMSNorm":
+        attributes["statistic"] = "square"
     if before.activation is not None:
         attributes |= before.activation.attributes()
     if after.activation is not None:

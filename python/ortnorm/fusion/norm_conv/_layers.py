@@ -10,10 +10,19 @@ import onnx_ir as ir
 from ortnorm._graph import attribute
 from ortnorm._ops import DOMAIN, OPS
 from ortnorm.dims import Size, pad
-from ortnorm.fusion.common import ACTIVATION_OPS, MAX_PARTS, Rewrite, View, operand, optional_operand, use_count
+from ortnorm.fusion.common import (
+    ACTIVATION_OPS,
+    MAX_PARTS,
+    Rewrite,
+    View,
+    operand,
+    optional_operand,
+    read_slots,
+    use_count,
+)
 from ortnorm.fusion.norm_conv._before import NORMS
 from ortnorm.fusion.norm_conv._plan import Plan
-from ortnorm.fusion.norm_conv._read import CONVOLUTIONS, read_slots
+from ortnorm.fusion.norm_conv._read import CONVOLUTIONS
 from ortnorm.fusion.norm_conv._times import Layer, Link
 
 EVERY_CONVOLUTION = frozenset(

@@ -6,23 +6,25 @@ import onnx_ir as ir
 
 from ortnorm._graph import walk
 from ortnorm._report import Skipped
-from ortnorm.fusion.common import RefusalError, Rewrite, View, either_order, is_used, operand
+from ortnorm.fusion.common import RefusalError, Rewrite, View, either_order, is_used, operand, read_slots
 from ortnorm.fusion.norm import fuse_blocked_norm
 from ortnorm.fusion.norm_conv._cost import choose
 from ortnorm.fusion.norm_conv._emit import emit
 from ortnorm.fusion.norm_conv._layers import EVERY_CONVOLUTION, describe_layers
 from ortnorm.fusion.norm_conv._plan import Plan, make_plan
-from ortnorm.fusion.norm_conv._read import CONVOLUTIONS, read_convolution, read_slots
+from ortnorm.fusion.norm_conv._read import CONVOLUTIONS, read_convolution
 
 # The cost model may judge the rest differently once some are ours. Asking until it takes no more is what makes a
 # second `optimize` change nothing. Two rounds are the rule; the bound keeps the time linear.
 _MAX_ROUNDS = 8
 
 
-def fuse_convolutions(rewrite: Rewrite, graph: ir.Graph) -> None:
-    for _ in range(_MAX_ROUNDS):
-        if not _round(rewrite, graph):
-            break
+def fuse_convolutions(rewrite: Rewrite, graph: ir.Graph) -> bool:
+    """Says whether it took any."""
+    rounds = 0
+    while rounds < _MAX_ROUNDS and _round(rewrite, graph):
+        rounds += 1
+    return rounds > 0
 
 
 def _round(rewrite: Rewrite, graph: ir.Graph) -> bool:

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from ortnorm._graph import attribute
-from ortnorm._ops import DOMAIN, OPS
 from ortnorm.fusion.common import MAX_STEPS, RefusalError, View, operand, optional_operand, use_count
 
 CONVOLUTIONS = ("Conv", "ConvTranspose")
@@ -86,6 +85,8 @@ def _is_fixed(view: View, value: ir.Value) -> bool:
     """Whether the kernel will see a constant. onnxruntime folds little float16 arithmetic, for lack of kernels."""
     if view.dtype(value) == ir.DataType.FLOAT:
         return view.is_constant(value)
+    if (transpose := view.made_by(value, "Transpose")) is not None:
+        value = operand(transpose)
     return view.strict.stored_tensor(view.upstream(value, rounding=True)[-1]) is not None
 
 
@@ -121,31 +122,3 @@ def _pads(view: View, node: ir.Node, kernel: Ints, strides: Ints, dilations: Int
         starts.append(total // 2 if mode == "SAME_UPPER" else total - total // 2)
         ends.append(total - starts[-1])
     return (*starts, *ends)
-
-
-@dataclass(frozen=True)
-class Slots:
-    """One of our nodes by slot name. `data` is X and whatever is joined to it."""
-
-    data: list[ir.Value]
-    inputs: dict[str, ir.Value]
-    outputs: dict[str, ir.Value]
-
-    @property
-    def has_addends(self) -> bool:
-        return "skip" in self.inputs or "skip_bias" in self.inputs
-
-
-def read_slots(view: View, node: ir.Node | None) -> Slots | None:
-    """None unless `node` is a well-formed node of ours that takes an X."""
-    if node is None or node.domain != DOMAIN or node.op_type not in OPS or not view.op(node):
-        return None
-    op = OPS[node.op_type]
-    inputs = {slot: value for slot, value in zip(op.fixed_inputs, node.inputs, strict=False) if value is not None}
-    listed = [*([inputs.pop("X", None)] if "X" in op.fixed_inputs else []), *node.inputs[len(op.fixed_inputs) :]]
-    data = [value for value in listed if value is not None]
-    if not data or len(data) != len(listed) or (len(data) > 1 and not op.variadic):
-        return None
-    if len(node.outputs) > len(op.outputs) or not node.attributes.keys() <= op.attributes.keys():
-        return None
-    return Slots(data, inputs, {slot: v for slot, v in zip(op.outputs, node.outputs, strict=False) if v.name})

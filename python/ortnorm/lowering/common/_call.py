@@ -54,6 +54,10 @@ class Call:
     def output_names(self) -> list[str]:
         return list(OPS[self.op].outputs[: len(self.wanted)])
 
+    def has(self, name: str) -> bool:
+        """Whether that input is present."""
+        return any(dtype and name == slot for slot, dtype in zip(self.input_names, self.dtypes, strict=True))
+
     def wants(self, output: str) -> bool:
         return any(wanted and name == output for name, wanted in zip(self.output_names, self.wanted, strict=True))
 

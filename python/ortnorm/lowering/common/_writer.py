@@ -35,6 +35,9 @@ class Writer(Protocol[T]):
     def op(self, name: str, *operands: T) -> T:
         """ONNX's elementwise operator of that name, with its broadcasting."""
 
+    def at_least(self, x: T, floor: float) -> T:
+        """The larger of the two."""
+
     def has_erf(self, dtype: ir.DataType) -> bool:
         """Whether `op("Erf", x)` may be used."""
 
@@ -52,6 +55,19 @@ class Writer(Protocol[T]):
 
     def mean(self, x: T, axes: Sequence[int]) -> T:
         """Keeps the axes, with size 1."""
+
+    def sum(self, x: T, axes: Sequence[int]) -> T:
+        """Keeps the axes, with size 1."""
+
+    def count(self, x: T, axes: Sequence[int]) -> T:
+        """The number of elements along `axes`, as a scalar of x's type."""
+
+    def halves(self, x: T, axis: int) -> tuple[T, T]:
+        """`axis` may be negative."""
+
+    def dequantize(self, x: T, scale: T, zero_point: T) -> T: ...
+
+    def quantize(self, x: T, scale: T, zero_point: T) -> T: ...
 
     def unsqueeze(self, x: T, axes: Sequence[int]) -> T: ...
 

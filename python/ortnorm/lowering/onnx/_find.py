@@ -41,7 +41,7 @@ def find_calls(model: ir.Model, select: Callable[[ir.Node], bool]) -> list[tuple
             refuse(node, f"the model's opset is {opset}; lowering needs {OLDEST_OPSET} or later")
         if opset < 13 and ir.DataType.BFLOAT16 in call.dtypes:
             refuse(node, f"the model's opset is {opset}; bfloat16 needs 13 or later")
-        if call.op in ("LayerNorm", "RMSNorm"):
+        if call.op in ("LayerNorm", "RMSNorm") or call.get("sets") == "layer":
             inputs = dict(zip(call.input_names, node.inputs, strict=True))
             call = call.having(has_full_parameters=has_full_parameters(call, inputs))
         calls.append((scope, node, dataclasses.replace(call, origin=origin_in(node.metadata_props))))

@@ -19,11 +19,11 @@ _STANDARD_SINCE = {"LayerNorm": 17, "RMSNorm": 23}
 
 def has_full_parameters(call: Call, inputs: Mapping[str, ir.Value | None]) -> bool:
     """Whether a layer or RMS norm is over its last axes, and any scale and bias have just their static sizes."""
-    if call.op not in _STANDARD_SINCE or call.rank is None or (x := inputs["X"]) is None:
+    if call.rank is None or (x := inputs["X"]) is None:
         return False
     count = call.rank - call["axis"] % call.rank
     sizes = tuple(x.shape or ())[-count:]
-    if (call["single_axis"] and count > 1) or len(sizes) < count:
+    if call["axis_count"] not in (0, count) or len(sizes) < count:
         return False
     given = [value for name in ("scale", "bias") if (value := inputs.get(name)) is not None]
     # A scale may be longer than a size of 1, which the standard node refuses.
@@ -47,7 +47,7 @@ class StandardWriter(OnnxWriter):
         if call.origin.kind not in (NODE, GROUP_NODE) or call["channels_last"] or call.rank < 2:
             return None
         if call.op.endswith("BatchNorm"):
-            if call["training_mode"]:
+            if call["training_mode"] or not {"scale", "bias"} <= inputs.keys():
                 return None
             operands = [self.cast(v, work) for v in (x, *(inputs[name] for name in ("scale", "bias", "mean", "var")))]
             return self._node("BatchNormalization", operands, epsilon=call["epsilon"])

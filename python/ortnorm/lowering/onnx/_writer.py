@@ -68,6 +68,12 @@ class OnnxWriter:
     def op(self, name: str, *operands: ir.Value) -> ir.Value:
         return self._node(name, operands, ir.DataType.BOOL if name in _PREDICATES else None)
 
+    def at_least(self, x: ir.Value, floor: float) -> ir.Value:
+        if self._opset >= 8:
+            return self.op("Max", x, self.scalar(floor, x))
+        below = self.op("Relu", self.op("Sub", self.scalar(floor, x), x))  # Max does not broadcast.
+        return self.op("Add", x, below)
+
     def has_erf(self, dtype: ir.DataType) -> bool:
         return self._opset >= 9 and dtype == ir.DataType.FLOAT  # onnxruntime has no float64 Erf
 
@@ -96,6 +102,27 @@ class OnnxWriter:
 
     def mean(self, x: ir.Value, axes: Sequence[int]) -> ir.Value:
         return self._along("ReduceMean", x, axes, input_since=18)
+
+    def sum(self, x: ir.Value, axes: Sequence[int]) -> ir.Value:
+        return self._along("ReduceSum", x, axes, input_since=13)
+
+    def count(self, x: ir.Value, axes: Sequence[int]) -> ir.Value:
+        if not axes:
+            return self.scalar(1, x)
+        sizes = self._node("Gather", [self.shape(x), self.constant(axes)])
+        return self.cast(self._node("ReduceProd", [sizes], keepdims=0), self.dtype(x))
+
+    def halves(self, x: ir.Value, axis: int) -> tuple[ir.Value, ir.Value]:
+        node = ir.node("Split", [x], {"axis": axis, "num_outputs": 2 if self._opset >= 18 else None}, num_outputs=2)
+        self.nodes.append(node)
+        self._dtypes.update(dict.fromkeys(node.outputs, self.dtype(x)))
+        return node.outputs[0], node.outputs[1]
+
+    def dequantize(self, x: ir.Value, scale: ir.Value, zero_point: ir.Value) -> ir.Value:
+        return self._node("DequantizeLinear", [x, scale, zero_point], ir.DataType.FLOAT)
+
+    def quantize(self, x: ir.Value, scale: ir.Value, zero_point: ir.Value) -> ir.Value:
+        return self._node("QuantizeLinear", [x, scale, zero_point], self.dtype(zero_point))
 
     def unsqueeze(self, x: ir.Value, axes: Sequence[int]) -> ir.Value:
         return self._along("Unsqueeze", x, axes, input_since=13)

@@ -89,7 +89,7 @@ def _widened(s: Site, formula: Callable[[Tensor], Tensor]) -> Tensor:
     return s.w.cast(formula(s.w.cast(s.x, ir.DataType.FLOAT) if narrow else s.x), s.x.dtype)
 
 
-@_rule(*ELEMENTWISE.keys() - {"Max", "Min"}, *COMPARISONS, "Relu", "Reciprocal")
+@_rule(*ELEMENTWISE.keys() - {"Max", "Min"}, *COMPARISONS, "PRelu", "Relu", "Reciprocal")
 def _elementwise(s: Site) -> Tensor:
     if "broadcast" in s.node.attributes:
         raise UnsupportedError("broadcasts as before opset 7")

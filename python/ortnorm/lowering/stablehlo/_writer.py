@@ -86,6 +86,9 @@ class TensorWriter(Function):
     def op(self, name: str, *operands: Tensor) -> Tensor:
         if name == "Relu":
             return self.op("Max", operands[0], self.scalar(0, operands[0]))
+        if name == "PRelu":
+            x, slope = operands
+            return self.op("Where", self.op("Less", x, self.scalar(0, x)), self.op("Mul", x, slope), x)
         if name == "Reciprocal":
             return self.op("Div", self.scalar(1, operands[0]), operands[0])
         if len({x.dtype for x in (operands[1:] if name == "Where" else operands)}) > 1:
@@ -122,6 +125,9 @@ class TensorWriter(Function):
         )
         signed = op("Where", op("And", minus, odd), op("Neg", magnitude), magnitude)
         return op("Where", undefined, self.scalar(math.nan, base), signed)
+
+    def at_least(self, x: Tensor, floor: float) -> Tensor:
+        return self.op("Max", x, self.scalar(floor, x))
 
     def has_erf(self, dtype: ir.DataType) -> bool:
         return False
@@ -225,12 +231,31 @@ class TensorWriter(Function):
         return self.unsqueeze(self._reduce(x, axes), axes)
 
     def mean(self, x: Tensor, axes: Sequence[int]) -> Tensor:
+        return self.op("Div", self.sum(x, axes), self.count(x, axes))
+
+    def count(self, x: Tensor, axes: Sequence[int]) -> Tensor:
         sizes = [x.shape[axis] for axis in axes]
         count = self.scalar(math.prod(size for size in sizes if isinstance(size, int)), x)
         for size in sizes:
             if isinstance(size, Dynamic):
                 count = self.op("Mul", count, self.cast(self.reshape(self.vector([size]), []), x.dtype))
-        return self.op("Div", self.sum(x, axes), count)
+        return count
+
+    def halves(self, x: Tensor, axis: int) -> tuple[Tensor, Tensor]:
+        half, odd = divmod(static(x.shape[axis]), 2)
+        if odd:
+            raise UnsupportedError(f"axis {axis} has an odd size, and so no halves")
+        axis %= len(x.shape)
+        return self.slice(x, {axis: slice(half)}), self.slice(x, {axis: slice(half, None)})
+
+    def dequantize(self, x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
+        return self.op("Mul", self.op("Sub", self.cast(x, scale.dtype), self.cast(zero_point, scale.dtype)), scale)
+
+    def quantize(self, x: Tensor, scale: Tensor, zero_point: Tensor) -> Tensor:
+        least = -128 if zero_point.dtype.is_signed() else 0
+        steps = self.op("Add", self.op("Round", self.op("Div", x, scale)), self.cast(zero_point, x.dtype))
+        bounded = self.op("Min", self.op("Max", steps, self.scalar(least, x)), self.scalar(least + 255, x))
+        return self.cast(bounded, zero_point.dtype)
 
     def _reduce(self, x: Tensor, axes: Sequence[int], op: str = "add", identity: float = -0.0) -> Tensor:
         """Drops the axes. A sum that starts from -0.0 keeps the sign of a lone zero."""
@@ -300,7 +325,7 @@ class TensorWriter(Function):
         raise UnsupportedError(NEEDS_STATIC)
 
     def native(self, call: Call, x: Tensor, inputs: Mapping[str, Tensor]) -> Tensor | None:
-        if not call.op.endswith("BatchNorm") or call["training_mode"]:
+        if not call.op.endswith("BatchNorm") or call["training_mode"] or not {"scale", "bias"} <= inputs.keys():
             return None
         view = self.unsqueeze(x, [1]) if len(x.shape) == 1 else x
         feature = len(view.shape) - 1 if call.get("channels_last") else 1

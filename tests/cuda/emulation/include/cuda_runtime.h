@@ -32,6 +32,8 @@ inline float __shfl_xor_sync(unsigned mask, float value, int distance) {
 }
 
 inline double __drcp_rn(double x) { return 1 / x; }
+inline double sinpi(double x) { return sin(x * M_PI); }
+inline float sinpi(float x) { return static_cast<float>(sin(x * M_PI)); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 

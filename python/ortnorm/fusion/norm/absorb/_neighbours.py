@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
@@ -19,6 +19,7 @@ from ortnorm.fusion.common import (
     either_order,
     find_activation,
     operand,
+    permutation,
     scalar,
 )
 from ortnorm.fusion.norm.classify import Core, Parameter, broadcast_parameter
@@ -53,13 +54,8 @@ class Step:
     activation: Activation | None = None
     reshape: ir.Node | None = None
     perm: tuple[int, ...] | None = None
-
-
-def _perm(view: View, node: ir.Node) -> tuple[int, ...] | None:
-    shape = view.shape(node.outputs[0])
-    if shape is None or view.shape(operand(node)) is None:
-        return None
-    return tuple(attribute(node, "perm", reversed(range(len(shape)))))
+    is_detour: bool = False
+    """Whether the Transpose is one of a pair after the norm, between which a model applies its parameters."""
 
 
 def sources(view: View, core: Core) -> Sources:
@@ -67,7 +63,7 @@ def sources(view: View, core: Core) -> Sources:
         return Sources([core.x], [])
     plain = view.upstream(core.x)
     node = view.made_by(plain[-1], "Transpose")
-    perm = None if node is None else _perm(view, node)
+    perm = None if node is None else permutation(view, node)
     # onnxruntime cancels a pair of Transposes; taking one of them would strand the other.
     if node is None or perm is None or view.made_by(operand(node), "Transpose"):
         return Sources(plain, [])
@@ -109,10 +105,22 @@ def _step(view: View, core: Core, before: Sources, value: ir.Value, frame: Shape
         return None
     if operand(node) is value and (op in RESHAPES or _drops_an_axis(view, node)):
         return Step(value, output, view.shape(output), reshape=node)
-    perm = _perm(view, node) if op == "Transpose" else None
+    perm = permutation(view, node) if op == "Transpose" else None
     if perm and _undoes(perm, before.perm) and view.same_shape(value, before.plain[-1]):
         return Step(value, output, view.shape(output), perm=perm)
-    return None
+    return Step(value, output, view.shape(output), perm=perm, is_detour=True) if perm else None
+
+
+def open_detour(steps: Sequence[Step]) -> Step | None:
+    detours = [step for step in steps if step.is_detour]
+    return detours[-1] if len(detours) % 2 else None
+
+
+def _follows(steps: Sequence[Step], step: Step) -> Step | None:
+    """`step` as the next of `steps`, if it can be."""
+    if (detour := open_detour(steps)) is not None and (step.perm or step.reshape):
+        return replace(step, is_detour=True) if _undoes(step.perm or (), detour.perm or ()) else None
+    return None if step.perm and any(earlier.perm for earlier in steps) else step
 
 
 def tail(view: View, core: Core, before: Sources) -> list[Step]:
@@ -128,7 +136,7 @@ def tail(view: View, core: Core, before: Sources) -> list[Step]:
             step, activated = Step(value, activation.output, frame, activation=activation), True
         else:
             step = _step(view, core, before, value, frame)
-        if step is None or (step.parameter and activated) or (step.perm and any(s.perm for s in steps)):
+        if step is None or (step.parameter and activated) or (step := _follows(steps, step)) is None:
             break
         steps.append(step)
         value, frame = step.output, step.frame

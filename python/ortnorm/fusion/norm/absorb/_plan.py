@@ -31,6 +31,11 @@ class Plan:
     """Reshapes that move from after the norm to before it, as no source is proved to have their shape."""
 
     @property
+    def is_general(self) -> bool:
+        """Whether it needs GeneralNorm, with the sets of `form`."""
+        return not self.core.is_textbook or "axis_count" in self.form.attributes
+
+    @property
     def y(self) -> ir.Value:
         return self.steps[-1].output if self.steps else self.core.y
 
@@ -59,6 +64,8 @@ def make_plan(view: View, core: Core, is_ready: Callable[[ir.Value], bool]) -> P
 
 def _attempt(view: View, core: Core, sources: Sources, steps: list[Step]) -> Plan:
     """The plan that absorbs exactly `steps`."""
+    if _neighbours.open_detour(steps) is not None:
+        raise RefusalError("its result is transposed")
     y = steps[-1].output if steps else core.y
     dtype = view.dtype(y)
     # The kernel rounds once. That may drop the graph's roundings only if the result is no finer than they are.
@@ -74,7 +81,7 @@ def _attempt(view: View, core: Core, sources: Sources, steps: list[Step]) -> Pla
         parameters += [step.parameter] if step.parameter else []
         frame = step.frame
     candidates = [] if frame is None or groups is None else forms(core, frame, groups)
-    own = core.form if not any(step.reshape or step.perm for step in steps) else None
+    own = core.form if not any(step.reshape or (step.perm and not step.is_detour) for step in steps) else None
 
     reason = "the statistics are over axes that no norm takes"
     for form in [own] if own else sorted(candidates, key=lambda form: _preference(core, form, frame, parameters)):
@@ -205,6 +212,7 @@ def _choose_input(
     view: View, core: Core, sources: Sources, steps: list[Step], dtype: ir.DataType | None
 ) -> tuple[ir.Value, list[ir.Node]]:
     """The furthest source of type `dtype` that has the shape of the result, or can be given it."""
+    steps = [step for step in steps if not step.is_detour]
     transposed = any(step.perm for step in steps)
     values = [
         value

@@ -22,7 +22,7 @@ def check_worthwhile(view: View, plan: Plan, *, may_stay_blocked: bool, for_gpu:
     if for_gpu and serves_attention(view, plan):
         raise RefusalError("on a GPU, onnxruntime needs it to fuse the attention beside it")
     readers = {view.op(node) for node in view.readers(plan.y)}
-    if view.made_by(plan.x, "DequantizeLinear") and readers == {"QuantizeLinear"}:
+    if for_gpu and view.made_by(plan.x, "DequantizeLinear") and readers == {"QuantizeLinear"}:
         raise RefusalError("it lies in a quantized region")
     has_fixed_weights = all(view.is_constant(p.value) for p in (*core.parameters, *core.inputs.values()))
     if has_fixed_weights and view.dtype(core.x) == ir.DataType.FLOAT and view.is_constant(core.x):

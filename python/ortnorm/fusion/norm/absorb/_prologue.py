@@ -56,7 +56,7 @@ def _only_joined_further(view: View, joined: ir.Value, norm: ir.Node, rank: int)
 
 
 def _concat(view: View, node: ir.Node, new: Replacement, form: Form, shape: Shape) -> Replacement | None:
-    parts = channel_parts(view, node, len(shape)) if form.channel == 1 else None
+    parts = channel_parts(view, node, len(shape)) if form.channel == 1 and new.op == form.op else None
     if parts is None:
         return None
     first, *more = parts

@@ -2,6 +2,7 @@
 
 from ortnorm.fusion.norm.classify import runs
 from ortnorm.fusion.norm.classify._core import (
+    Attributes,
     Core,
     Family,
     Form,
@@ -14,6 +15,7 @@ from ortnorm.fusion.norm.classify._core import (
 )
 
 __all__ = [
+    "Attributes",
     "Core",
     "Family",
     "Form",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Literal
@@ -71,6 +72,11 @@ class Core:
         """Whether other tensors depend on the shape and type of x."""
         return bool(self.outputs) or "skip" in self.inputs
 
+    @property
+    def is_textbook(self) -> bool:
+        """Whether it divides by what the ops other than GeneralNorm do."""
+        return self.attributes.keys().isdisjoint(("statistic", "average", "floor", "outer_epsilon"))
+
 
 def broadcast_parameter(view: View, value: ir.Value, multiplies: bool, frame: Shape | None) -> Parameter:
     """`value` as the other operand of a Mul or Add. It has no dims if it might raise the rank."""
@@ -110,7 +116,15 @@ def forms(core: Core, frame: Shape, groups: runs.Runs) -> tuple[Form, ...]:
 
 @runs.remembered
 def _known_forms(family: Family, frame: Shape, groups: runs.Runs, any_rank: bool) -> tuple[Form, ...]:
-    return tuple(_forms(family, frame, groups, any_rank))
+    found = tuple(_forms(family, frame, groups, any_rank))
+    return found if found or family != "layer" else tuple(_inner_ranges(frame, groups))
+
+
+def _inner_ranges(frame: Shape, groups: runs.Runs) -> Iterator[Form]:
+    """Only GeneralNorm takes these."""
+    for first, end in itertools.combinations(range(len(frame)), 2):
+        if runs.pooled_over(frame, range(first, end)) == groups:
+            yield Form("LayerNorm", {"axis": first - len(frame), "axis_count": end - first}, tuple(range(first, end)))
 
 
 def _forms(family: Family, frame: Shape, groups: runs.Runs, any_rank: bool) -> Iterator[Form]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -12,6 +12,7 @@ from ortnorm._graph import GROUP_NODE, attribute
 from ortnorm.dims import Shape
 from ortnorm.fusion.common import ANY_RANK, RefusalError, View, fill, is_used, operand, optional_operand
 from ortnorm.fusion.norm.classify import (
+    Attributes,
     Core,
     Family,
     Form,
@@ -227,6 +228,33 @@ def _batch_norm(view: View, node: ir.Node) -> Core:
     return core
 
 
+def _over_axes(view: View, node: ir.Node, axes: Sequence[int], **deviation: float | str) -> Core:
+    """onnxruntime's own results are wrong at the edges for these, so no origin is noted to lower to."""
+    x, y = operand(node), node.outputs[0]
+    attributes: Attributes = {"epsilon": 0.0, **deviation}
+    core = Core(node, node.op_type, "layer", x, y, view.frame(x), None, attributes, frozenset((view.dtype(y),)))
+    core.spelling, rank = None, len(view.frame(x))
+    if core.frame is ANY_RANK and not (axes and all(-rank <= axis < 0 for axis in axes)):
+        if len(axes) != 1:
+            raise RefusalError("the rank of the data is unknown, and the axes of the statistics depend on it")
+        core.frame, core.form = None, Form("LayerNorm", {"axis": axes[0], "single_axis": 1})
+    elif not all(-rank <= axis < rank for axis in axes):
+        raise RefusalError(f"the axes {list(axes)} are out of range for rank {rank}")
+    else:
+        core.groups = runs.pooled_over(view.frame(x), {axis % rank for axis in axes or range(rank)})
+    return core
+
+
+def _lp_norm(view: View, node: ir.Node) -> Core:
+    if (p := attribute(node, "p", 2)) != 2:
+        raise RefusalError(f"it is an L{p} norm")
+    return _over_axes(view, node, [attribute(node, "axis", -1)], statistic="square", average="sum", keep_zero=1)
+
+
+def _mean_variance_norm(view: View, node: ir.Node) -> Core:
+    return _over_axes(view, node, attribute(node, "axes", (0, 2, 3)), outer_epsilon=1e-9)
+
+
 def _left_alone(reason: str) -> Callable[[View, ir.Node], Core]:
     def refuse(view: View, node: ir.Node) -> Core:
         raise RefusalError(reason)
@@ -239,7 +267,9 @@ READERS: dict[str, Callable[[View, ir.Node], Core]] = {
     "GroupNormalization": _group_norm,
     "InstanceNormalization": _instance_norm,
     "LayerNormalization": _layer_norm,
-    "MeanVarianceNormalization": _left_alone("it adds epsilon outside the root"),
+    "LpNormalization": _lp_norm,
+    "LRN": _left_alone("its sums are over a window of channels"),
+    "MeanVarianceNormalization": _mean_variance_norm,
     "RMSNormalization": _rms_norm,
     "SimplifiedLayerNormalization": _rms_norm,
     "com.microsoft.EmbedLayerNormalization": _left_alone("onnxruntime has fused it with the embedding lookups"),

@@ -2,35 +2,35 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
+from dataclasses import replace
 
-import numpy as np
 import onnx_ir as ir
 
 from ortnorm._graph import POW, PRIMITIVES, attribute
 from ortnorm.dims import pad
 from ortnorm.fusion.common import CASTS, MAX_STEPS, RESHAPES, RefusalError, View, either_order, operand, scalar
-from ortnorm.fusion.norm.classify import Core, Family, Parameter, broadcast_parameter, runs
+from ortnorm.fusion.norm.classify import Attributes, Core, Parameter, broadcast_parameter, forms, runs
 from ortnorm.fusion.norm.recognise import _statistics
-from ortnorm.fusion.norm.recognise._statistics import REDUCTIONS, Moment, Statistic
+from ortnorm.fusion.norm.recognise._statistics import REDUCTIONS, Moment, Statistic, as_attribute
 
 SOURCE = "primitives"
-_CARRIERS = (*CASTS, *RESHAPES, "Expand", "Reciprocal", "Pow", "Mul", "Div")
+_CARRIERS = (*CASTS, *RESHAPES, "Expand", "Transpose", "Reciprocal", "Pow", "Mul", "Div", "Add", "Max", "Min", "Clip")
+_LENGTHS = ("ReduceL1", "ReduceL2")
 _BOUNDS = ("starts", "ends", "axes")
 _MAX_DISTANCE = 8  # Nodes from the root to the product with the data: an inverse, a scale, casts and reshapes.
 
 
 def is_root(view: View, node: ir.Node) -> bool:
     op = view.op(node)
-    return op == "Sqrt" or (op == "Pow" and scalar(view, operand(node, 1), operand(node)) in (0.5, -0.5))
+    return op in ("Sqrt", *_LENGTHS) or (op == "Pow" and scalar(view, operand(node, 1), operand(node)) in (0.5, -0.5))
 
 
 def looks_like_norm(view: View, root: ir.Node) -> bool:
     """Whether a root is taken shortly after a reduction of something that varies."""
     nodes = [root]
     for node in nodes:
-        if view.op(node) in REDUCTIONS:
+        if view.op(node) in (*REDUCTIONS, *_LENGTHS):
             return not view.is_constant(node.outputs[0])
         if len(nodes) < MAX_STEPS and view.op(node) != "Shape":
             nodes += [p for value in node.inputs if value and (p := value.producer()) and p not in nodes]
@@ -39,13 +39,8 @@ def looks_like_norm(view: View, root: ir.Node) -> bool:
 
 def explain_root(view: View, root: ir.Node) -> RefusalError | None:
     """Why a root that no Mul or Div takes up is no norm. None if it is just a deviation, used for something else."""
-    for node in view.readers(root.outputs[0])[:MAX_STEPS]:
-        if view.op(node) in ("Add", "Max", "Clip", "QuantizeLinear"):
-            try:
-                _statistics.read(view, node.outputs[0])
-            except RefusalError as refusal:
-                return refusal
-    return None
+    is_quantized = any(view.op(node) == "QuantizeLinear" for node in view.readers(root.outputs[0])[:MAX_STEPS])
+    return RefusalError("it lies in a quantized region") if is_quantized else None
 
 
 def recognise_spelled(view: View, root: ir.Node) -> Iterator[Core | RefusalError]:
@@ -81,34 +76,42 @@ def match_spelled(view: View, node: ir.Node, carried: set[ir.Value]) -> Core:
         return core
     if statistic.power * power != -0.5:
         raise RefusalError("the data is multiplied by its deviation, or divided by another power of it")
-    if statistic.terms != 1:
-        raise RefusalError("the sum of squares is not divided by the number of its terms")
-    if not statistic.is_unweighted():
-        raise RefusalError(f"the {statistic.moment.value} is weighted by {statistic.weight:.6g}, where a norm has 1")
-
+    measured = statistic
     for data, scale in _data_and_scale(view, factors):
+        statistic = _as_statistic_of(view, measured, data)
+        attributes: Attributes = {**statistic.deviation()}
         x, y, bias, types = data, node.outputs[0], None, statistic.types
         centred = _statistics.read_centred(view, data, statistic.groups)
         if statistic.moment == Moment.VARIANCE and centred and view.origin(centred.x) is statistic.subject:
             x, types = centred.x, types | centred.types
         elif view.origin(data) is not statistic.subject:
             continue
-        elif statistic.moment == Moment.VARIANCE:
-            y, bias, mean = _late_centring(view, node, data, statistic)
+        elif statistic.moment == Moment.VARIANCE and (late := _late_centring(view, node, data, statistic)):
+            y, bias, mean = late
             types |= mean.types
+        elif statistic.moment == Moment.VARIANCE:
+            attributes["statistic"] = "uncentered"
         frame = view.frame(x)
         if not statistic.lines_up_with(frame):
             raise RefusalError("the statistics are not proved to broadcast back over the axes they were taken on")
         terms = ((scale, True), (bias, False))
         parameters = [broadcast_parameter(view, value, kind, frame) for value, kind in terms if value is not None]
-        family: Family = "rms" if statistic.moment == Moment.MEAN_SQUARE else "layer"
-        epsilon = _epsilon(statistic.epsilon)
-        core = Core(node, SOURCE, family, x, y, frame, statistic.groups, {"epsilon": epsilon}, types, parameters)
+        core = Core(node, SOURCE, "layer", x, y, frame, statistic.groups, attributes, types, parameters)
         core.spelling = POW if statistic.squares_by_pow else PRIMITIVES
-        if family == "layer" and (data_itself := _before_pivot(view, x, statistic.groups)) is not None:
+        if "statistic" not in attributes and (data_itself := _before_pivot(view, x, statistic.groups)) is not None:
             core.x, core.spelling = data_itself, None
+        if attributes.keys() == {"epsilon", "statistic"} and statistic.moment == Moment.MEAN_SQUARE:
+            rms = replace(core, family="rms", attributes={"epsilon": attributes["epsilon"]})
+            return rms if forms(rms, frame, statistic.groups) else core
         return core
     raise RefusalError("what is divided is not the tensor whose statistics were taken, centred on the same axes")
+
+
+def _as_statistic_of(view: View, statistic: Statistic, data: ir.Value) -> Statistic:
+    """In the layout of `data`, which may be centred."""
+    difference = view.made_by(view.upstream(data, reshapes=False, rounding=True)[-1], "Sub")
+    centred = statistic.seen_from(view, operand(difference)) if difference else None
+    return statistic.seen_from(view, data) or centred or statistic
 
 
 def _before_pivot(view: View, shifted: ir.Value, groups: runs.Runs) -> ir.Value | None:
@@ -138,12 +141,6 @@ def _ends_taken(view: View, value: ir.Value, x: ir.Value) -> list[int] | None:
         return None
     is_end = set(zip(starts, ends, strict=False)) <= {(0, 1), (-1, 2**63 - 1)} and len(starts) == len(ends) == len(axes)
     return [axis for axis in axes if isinstance(axis, int)] if is_end else None
-
-
-def _epsilon(epsilon: float) -> float:
-    if not (0 <= epsilon < 1e38 and math.isclose(float(np.float32(epsilon)), epsilon, rel_tol=2**-23)):
-        raise RefusalError(f"epsilon {epsilon:g} does not fit a float attribute")
-    return epsilon
 
 
 def _factors(view: View, node: ir.Node, carried: set[ir.Value]) -> tuple[ir.Value, int, list[ir.Value]]:
@@ -185,7 +182,7 @@ def _terms(view: View, value: ir.Value, sign: int, depth: int = 3) -> list[tuple
 
 def _late_centring(
     view: View, node: ir.Node, x: ir.Value, variance: Statistic
-) -> tuple[ir.Value, ir.Value | None, Statistic]:
+) -> tuple[ir.Value, ir.Value | None, Statistic] | None:
     """TensorFlow's x * k + (bias - mean * k), where `node` is x * k. Gives the result, the bias and the mean."""
     scaled, total = node.outputs[0], view.sole_reader(node.outputs[0])
     k = next((b for a, b in either_order(node) if a is x), None)
@@ -201,7 +198,7 @@ def _late_centring(
                     mean = _statistics.read_mean(view, value, x, variance.groups)
                     if mean and factor is k and sign == (1 if negation else -1):
                         return total.outputs[0], bias, mean
-    raise RefusalError("the data is divided by its standard deviation without being centred on the same axes")
+    return None
 
 
 def _with_given_statistics(
@@ -239,7 +236,7 @@ def _with_given_statistics(
                 node.outputs[0],
                 frame,
                 runs.pooled_over(frame, set(range(len(frame))) - set(varying)),
-                {"epsilon": _epsilon(epsilon)},
+                {"epsilon": as_attribute("epsilon", epsilon)},
                 frozenset((view.dtype(data), view.dtype(var))),
                 [] if scale is None else [broadcast_parameter(view, scale, True, frame)],
                 inputs={"mean": Parameter(mean, False, flat), "var": Parameter(var, False, flat)},

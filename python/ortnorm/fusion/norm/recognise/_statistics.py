@@ -6,6 +6,7 @@ import enum
 import math
 from typing import NamedTuple
 
+import numpy as np
 import onnx_ir as ir
 
 from ortnorm._graph import attribute
@@ -22,11 +23,14 @@ from ortnorm.fusion.common import (
     is_rounding_of,
     operand,
     optional_operand,
+    permutation,
     scalar,
 )
 from ortnorm.fusion.norm.classify import runs
+from ortnorm.fusion.norm.recognise import _transposes
 
 REDUCTIONS = ("ReduceMean", "ReduceSum", "ReduceSumSquare", "GlobalAveragePool")
+_SQUARING = ("ReduceSumSquare", "ReduceL2")
 _MAX_RECENTRING = 3  # Keras centres twice; one more is to spare.
 _MAX_STAGES = 4  # Reductions of one mean: an axis at a time over a group of a 3-D volume.
 _LARGEST_FLOAT = 3.4e38  # What exporters write for a Clip with no upper bound.
@@ -39,7 +43,10 @@ class Moment(enum.Enum):
 
 
 class Statistic(NamedTuple):
-    """(weight * count * moment + epsilon) ** power, where the moment is of `subject` over `groups`."""
+    """(max(sqrt(weight * terms * moment + epsilon), floor) + outer_epsilon) ** (2 * power).
+
+    The moment is of `subject` over `groups`.
+    """
 
     moment: Moment
     subject: ir.Value
@@ -56,19 +63,67 @@ class Statistic(NamedTuple):
     epsilon: float = 0.0
     power: float = 1.0
     squares_by_pow: bool = False
+    floor: float = 0.0
+    outer_epsilon: float = 0.0
+    is_unbiased: bool = False
+    """Whether it has a further factor n / (n - 1), for a dynamic n."""
+
+    @property
+    def set_size(self) -> Size:
+        return product(run.size for run in self.groups if not run.distinct)
+
+    @property
+    def is_bare(self) -> bool:
+        return not (self.epsilon or self.floor or self.outer_epsilon)
 
     def lines_up_with(self, shape: Shape) -> bool:
         """Whether broadcasting it to `shape` gives each element the statistic of its own group."""
         return runs.broadcast(self.layout, self.shape, shape) == self.groups
 
-    def is_unweighted(self) -> bool:
-        if self.weight == 1:
-            return self.terms == 1
+    def average(self) -> str | None:
+        """What its weight makes of the mean, as GeneralNorm names it. None for any other weight."""
+        size = self.set_size
+        weights = {"mean": 1.0} if self.terms == 1 else {}
+        if isinstance(size, int) and size > 1 and self.terms == 1:
+            weights["unbiased"] = size / (size - 1)
+        if (rest := ratio(size, self.terms)) is not None and (isinstance(rest, int) or not rest.symbols):
+            weights["sum"] = float(rest if isinstance(rest, int) else rest.coefficient)
+        name = min(weights, key=lambda name: abs(weights[name] - self.weight), default=None)
         floats = [dtype for dtype in self.types if dtype is not None and dtype in FLOATS] or [ir.DataType.FLOAT]
-        return self.terms == 1 and any(is_rounding_of(self.weight, 1.0, dtype) for dtype in floats)
+        if name is None or not any(is_rounding_of(self.weight, weights[name], dtype) for dtype in floats):
+            return None
+        return ("unbiased" if name == "mean" else None) if self.is_unbiased else name
+
+    def deviation(self) -> dict[str, float | str]:
+        """As the attributes of GeneralNorm: epsilon, and those that differ from their defaults."""
+        average = self.average()
+        if average is None and self.terms != 1:
+            raise RefusalError("the sum of squares is divided by something other than the number of its terms")
+        if average is None:
+            raise RefusalError(f"the {self.moment.value} is weighted by {self.weight:.6g}, where a norm has 1")
+        numbers = {"epsilon": self.epsilon, "floor": self.floor, "outer_epsilon": self.outer_epsilon}
+        attributes: dict[str, float | str] = {
+            name: as_attribute(name, value) for name, value in numbers.items() if value or name == "epsilon"
+        }
+        if self.moment == Moment.MEAN_SQUARE:
+            attributes["statistic"] = "square"
+        return attributes if average == "mean" else {**attributes, "average": average}
 
     def is_plain(self, moment: Moment) -> bool:
-        return self.moment == moment and self.power == 1 and self.epsilon == 0 and self.is_unweighted()
+        return self.moment == moment and self.power == 1 and self.is_bare and self.average() == "mean"
+
+    def seen_from(self, view: View, x: ir.Value) -> Statistic | None:
+        """As a statistic of `x`, if that is its subject or a transposed copy of the same tensor."""
+        if view.origin(x) is self.subject:
+            return self
+        groups = _transposes.seen_from(view, x, self.subject, self.groups)
+        return None if groups is None else self._replace(subject=view.origin(x), groups=groups)
+
+
+def as_attribute(name: str, value: float) -> float:
+    if not (0 <= value < 1e38 and math.isclose(float(np.float32(value)), value, rel_tol=2**-23)):
+        raise RefusalError(f"{name} {value:g} does not fit a float attribute")
+    return value
 
 
 class Centred(NamedTuple):
@@ -86,9 +141,13 @@ def read(view: View, value: ir.Value, depth: int = MAX_STEPS) -> Statistic:
     op = view.op(node)
     if op in REDUCTIONS:
         result = _reduction(view, node, depth - 1)
+    elif op == "ReduceL2":
+        result = _raised(_reduction(view, node, depth - 1), 0.5)
+    elif op == "ReduceL1":
+        raise RefusalError("it is an L1 norm")
     elif op in CASTS:
         result = read(view, operand(node), depth - 1)
-    elif op in (*RESHAPES, "Expand"):
+    elif op in (*RESHAPES, "Expand", "Transpose"):
         result = _rearranged(view, node, read(view, operand(node), depth - 1))
     elif op in ("Sqrt", "Reciprocal"):
         result = _raised(read(view, operand(node), depth - 1), 0.5 if op == "Sqrt" else -1.0)
@@ -109,11 +168,12 @@ def read(view: View, value: ir.Value, depth: int = MAX_STEPS) -> Statistic:
 def read_mean(view: View, value: ir.Value, x: ir.Value, groups: runs.Runs, depth: int = MAX_STEPS) -> Statistic | None:
     """`value` as the mean of `x` over `groups`, lined up with `x`."""
     try:
-        mean = read(view, value, depth)
+        mean = read(view, value, depth).seen_from(view, x)
     except RefusalError:
         return None
-    fits = mean.is_plain(Moment.MEAN) and mean.subject is view.origin(x) and mean.groups == groups
-    return mean if fits and mean.lines_up_with(view.frame(x)) else None
+    if mean is None or not mean.is_plain(Moment.MEAN) or mean.groups != groups:
+        return None
+    return mean if mean.lines_up_with(view.frame(x)) else None
 
 
 def read_centred(view: View, value: ir.Value, groups: runs.Runs, depth: int = MAX_STEPS) -> Centred | None:
@@ -155,7 +215,7 @@ def _least_rank(shape: Shape) -> int:
     return 1 if shape is ANY_RANK else len(shape)
 
 
-def _reduced_axes(view: View, node: ir.Node, shape: Shape, any_rank: bool) -> set[int]:
+def reduced_axes(view: View, node: ir.Node, shape: Shape, any_rank: bool) -> set[int]:
     rank = len(shape)
     axes = range(2, rank) if node.op_type == "GlobalAveragePool" else attribute(node, "axes", ())
     if (given := optional_operand(node, 1)) is not None and (axes := view.entries(given)) is None:
@@ -173,7 +233,7 @@ def _reduced_axes(view: View, node: ir.Node, shape: Shape, any_rank: bool) -> se
 def _reduction(view: View, node: ir.Node, depth: int) -> Statistic:
     # mean(mean(x, a), b) is the mean over a and b.
     stages = [node]
-    while len(stages) < _MAX_STAGES and stages[0].op_type != "ReduceSumSquare":
+    while len(stages) < _MAX_STAGES and stages[0].op_type not in _SQUARING:
         inner = view.made_by(operand(stages[0]), *REDUCTIONS)
         if inner is None or view.sole_reader(inner.outputs[0]) is None:
             break
@@ -185,18 +245,22 @@ def _reduction(view: View, node: ir.Node, depth: int) -> Statistic:
     count: Size = 1
     for stage in stages:
         shape = tuple(1 if axis in pooled else frame[axis] for axis in remaining)
-        axes = _reduced_axes(view, stage, shape, frame is ANY_RANK)
-        if "Sum" in stage.op_type:
+        axes = reduced_axes(view, stage, shape, frame is ANY_RANK)
+        if stage.op_type in ("ReduceSum", *_SQUARING):
             count = product((count, *(shape[axis] for axis in axes)))
         pooled |= {remaining[axis] for axis in axes}
         if not attribute(stage, "keepdims", 1):
             remaining = [axis for index, axis in enumerate(remaining) if index not in axes]
     shape = tuple(1 if axis in pooled else frame[axis] for axis in remaining)
 
-    square = (data, set()) if stages[0].op_type == "ReduceSumSquare" else _squared(view, data)
+    groups, layout = runs.pooled_over(frame, pooled), runs.pooled_over(shape, ())
+    square: tuple[ir.Value, set[ir.DataType | None]] | None = (data, set())
+    for value, sets in () if stages[0].op_type in _SQUARING else _transposes.before(view, data, groups):
+        if square := _squared(view, value):
+            data, groups = value, sets
+            break
     base, types = square or (data, set())
     moment = Moment.MEAN_SQUARE if square else Moment.MEAN
-    groups, layout = runs.pooled_over(frame, pooled), runs.pooled_over(shape, ())
     result = Statistic(moment, view.origin(base), groups, shape, layout, frozenset(types), frame is ANY_RANK)
     if square and view.made_by(data, "Pow"):
         result = result._replace(squares_by_pow=True)
@@ -207,12 +271,14 @@ def _reduction(view: View, node: ir.Node, depth: int) -> Statistic:
 
 def _as_variance(view: View, statistic: Statistic, base: ir.Value, depth: int) -> Statistic:
     """The mean square or variance of centred data is the variance of the data."""
-    path = view.upstream(base, rounding=True)
-    centred = read_centred(view, path[-1], statistic.groups, depth)
-    if centred is None:
-        return statistic
-    types = statistic.types.union(centred.types, map(view.dtype, path))
-    return statistic._replace(moment=Moment.VARIANCE, subject=view.origin(centred.x), types=types)
+    for value, groups in _transposes.before(view, base, statistic.groups):
+        path = view.upstream(value, rounding=True)
+        if (centred := read_centred(view, path[-1], groups, depth)) is not None:
+            types = statistic.types.union(centred.types, map(view.dtype, path))
+            return statistic._replace(
+                moment=Moment.VARIANCE, subject=view.origin(centred.x), groups=groups, types=types
+            )
+    return statistic
 
 
 def _rearranged(view: View, node: ir.Node, statistic: Statistic) -> Statistic:
@@ -220,6 +286,9 @@ def _rearranged(view: View, node: ir.Node, statistic: Statistic) -> Statistic:
     layout: runs.Runs | None = statistic.layout
     if shape is not None and node.op_type == "Expand":
         layout = runs.broadcast(statistic.layout, statistic.shape, shape)
+    elif node.op_type == "Transpose":
+        perm = permutation(view, node)
+        layout = None if perm is None else _transposes.permuted(statistic.layout, statistic.shape, perm)
     if shape is None or layout is None or statistic.any_rank:
         raise RefusalError(f"the shape of the statistics after {node.op_type} is unknown")
     return statistic._replace(shape=shape, layout=layout)
@@ -229,7 +298,7 @@ def _raised(statistic: Statistic, exponent: float) -> Statistic:
     power = statistic.power * exponent
     if statistic.moment == Moment.MEAN:
         raise RefusalError("the statistic under the root is not a mean of squares")
-    if abs(power) not in (0.5, 1):
+    if abs(power) not in (0.5, 1) or (statistic.outer_epsilon and abs(power) == 1):
         raise RefusalError(f"the {statistic.moment.value} is raised to the power {power:g}")
     return statistic._replace(power=power)
 
@@ -247,10 +316,14 @@ def _floor(view: View, node: ir.Node) -> float | None:
 
 
 def _clamped(statistic: Statistic, floor: float | None) -> Statistic:
-    """Graphs clamp a variance at zero against rounding. The exact one is never below it."""
-    if floor != 0 or statistic.moment == Moment.MEAN or statistic.weight < 0 or statistic.epsilon < 0:
-        raise RefusalError("the statistic is clamped, where a norm adds epsilon")
-    return statistic
+    """Graphs also clamp a variance at zero against rounding. The exact one is never below it."""
+    if floor is None or not floor >= 0 or statistic.moment == Moment.MEAN:
+        raise RefusalError("the statistic is clamped in a way that no norm has")
+    if floor == 0:
+        return statistic
+    if statistic.power < 0 or statistic.outer_epsilon:
+        raise RefusalError("the statistic is clamped after it is inverted, or after epsilon is added to its root")
+    return statistic._replace(floor=max(statistic.floor, floor ** (0.5 / statistic.power)))
 
 
 def _scaled(statistic: Statistic, factor: Size | float, divide: bool = False) -> Statistic:
@@ -258,9 +331,14 @@ def _scaled(statistic: Statistic, factor: Size | float, divide: bool = False) ->
         if not 2**-63 < factor < 2**63:
             raise RefusalError(f"the statistic is scaled by {factor}")
         factor = (1 / factor if divide else factor) ** (1 / statistic.power)
-        return statistic._replace(weight=statistic.weight * factor, epsilon=statistic.epsilon * factor)
+        return statistic._replace(
+            weight=statistic.weight * factor,
+            epsilon=statistic.epsilon * factor,
+            floor=statistic.floor * math.sqrt(factor),
+            outer_epsilon=statistic.outer_epsilon * math.sqrt(factor),
+        )
     count = ratio(statistic.terms, factor) if divide else product((statistic.terms, factor))
-    if count is None or statistic.epsilon or statistic.power != 1:
+    if count is None or not statistic.is_bare or statistic.power != 1:
         raise RefusalError("the sum is divided by a size that is not proved to be the number of its terms")
     if isinstance(count, int):
         return _scaled(statistic._replace(terms=1), count)
@@ -269,9 +347,17 @@ def _scaled(statistic: Statistic, factor: Size | float, divide: bool = False) ->
 
 
 def number(view: View, value: ir.Value, beside: ir.Value) -> Size | float | None:
-    """A constant of one element, or a size cast to float."""
+    """A constant of one element, or a size cast to float, perhaps less one."""
     if (constant := scalar(view, value, beside)) is not None:
         return constant
+    less = view.made_by(view.origin(value), "Sub")
+    if less is not None and view.dtype(less.outputs[0]) in FLOATS and scalar(view, operand(less, 1)) == 1:
+        size = _cast_size(view, operand(less))
+        return None if size is None else view.named.symbols.subtract(size, 1)
+    return _cast_size(view, value)
+
+
+def _cast_size(view: View, value: ir.Value) -> Size | None:
     cast = view.made_by(view.origin(value), "Cast", "CastLike")
     entries = view.entries(operand(cast)) if cast and view.dtype(cast.outputs[0]) in FLOATS else None
     return entries[0] if entries and len(entries) == 1 else None
@@ -294,6 +380,11 @@ def _with_number(view: View, node: ir.Node, depth: int) -> Statistic:
 
     if op == "Div" and index == 0:
         return _scaled(_raised(statistic, -1), amount)
+    is_dynamic = not isinstance(amount, int | float)
+    if op == "Div" and is_dynamic and amount == view.named.symbols.subtract(statistic.set_size, 1):
+        if statistic.is_unbiased:
+            raise RefusalError("the statistic is twice divided by one less than its count")
+        return _scaled(statistic, statistic.set_size, divide=True)._replace(is_unbiased=True)
     if op in ("Mul", "Div"):
         return _scaled(statistic, amount, divide=op == "Div")
     if not isinstance(amount, int | float) or (op == "Pow" and index == 0):
@@ -302,10 +393,12 @@ def _with_number(view: View, node: ir.Node, depth: int) -> Statistic:
         return _raised(statistic, amount)
     if op == "Max":
         return _clamped(statistic, amount)
-    if statistic.power != 1 and amount != 0:
-        raise RefusalError("epsilon is added outside the root")
     if amount < 0:
         raise RefusalError(f"epsilon is negative: {amount:g}")
+    if statistic.power == 0.5:
+        return statistic._replace(outer_epsilon=statistic.outer_epsilon + amount)
+    if amount != 0 and (statistic.power != 1 or statistic.floor):
+        raise RefusalError("epsilon is added to an inverse, or after a clamp under the root")
     return statistic._replace(epsilon=statistic.epsilon + amount)
 
 
@@ -315,6 +408,7 @@ def _difference(view: View, node: ir.Node, depth: int) -> Statistic:
     if square is None:
         raise RefusalError("something other than the squared mean is subtracted from the statistic")
     second, mean = read(view, operand(node, 0), depth // 2), read(view, square[0], depth // 2)
+    mean = mean.seen_from(view, second.subject) or mean
     subject = mean.subject
     if second.moment == Moment.VARIANCE and (centred := read_centred(view, subject, mean.groups, depth)):
         subject = view.origin(centred.x)

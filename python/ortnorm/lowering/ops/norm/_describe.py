@@ -11,18 +11,19 @@ from ortnorm.lowering.common import Call, Typing, input_types, read_call, refuse
 
 
 def describe(node: ir.Node, op: str, opset: int, typing: Typing) -> Call:
-    """Adds the setting `scale_per_group`, which GroupNormalization-18 has."""
+    """Adds the settings `scale_per_group`, which GroupNormalization-18 has, and `axis_count`, as in GeneralNorm."""
     if is_standard(node, "BatchNormalization") and opset < 14:
         spatial = node.attributes.get_int("spatial", 1)
         if not spatial or len(node.outputs) > 1:
             refuse(node, "spatial=0, and training before opset 14, are not supported")
     call = read_call(node, op, input_types(node, typing))
-    call = dataclasses.replace(call, rank=_rank(node, call, typing))
+    call = dataclasses.replace(call, rank=data_rank(node, call, typing))
     _check(node, call)
-    return call.having(scale_per_group=is_standard(node, "GroupNormalization") and opset < 21)
+    per_group = is_standard(node, "GroupNormalization") and opset < 21
+    return call.having(scale_per_group=per_group, axis_count=call.get("single_axis", 0))
 
 
-def _rank(node: ir.Node, call: Call, typing: Typing) -> int | None:
+def data_rank(node: ir.Node, call: Call, typing: Typing) -> int | None:
     inputs = dict(zip(call.input_names, node.inputs, strict=True))
     ranks = [typing.rank(value) for name in ("X", "skip", "skip_bias") if (value := inputs.get(name)) is not None]
     return None if None in ranks else max(rank or 0 for rank in ranks)

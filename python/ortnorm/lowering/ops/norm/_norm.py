@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 
 from ortnorm.lowering.common import Call, T, Writer, activate
-from ortnorm.lowering.ops.norm._statistics import Sets
+from ortnorm.lowering.ops.norm._statistics import Sets, has_textbook_deviation
 
 
 def working_type(call: Call) -> ir.DataType:
@@ -17,11 +17,12 @@ def working_type(call: Call) -> ir.DataType:
 
 def norm(w: Writer[T], call: Call, inputs: Mapping[str, T]) -> dict[str, T]:
     """The outputs by name: Y, Sum, and those statistics that the call wants."""
-    total = _sum(w, call, inputs)
+    total = joined_sum(w, call, inputs)
     results = {"Sum": total}
     work = working_type(call)
     wants_statistics = any(call.wants(name) for name in call.output_names if name not in ("Y", "Sum"))
-    y = None if wants_statistics else w.native(call, total, inputs)
+    is_textbook = call.op == "RMSNorm" or has_textbook_deviation(call)
+    y = w.native(call, total, inputs) if is_textbook and not wants_statistics else None
     if y is None:
         core = _over_axes if call.op in ("LayerNorm", "RMSNorm") else _over_channels
         y = core(w, call, total, inputs, results)
@@ -35,7 +36,7 @@ def norm(w: Writer[T], call: Call, inputs: Mapping[str, T]) -> dict[str, T]:
     return results
 
 
-def _sum(w: Writer[T], call: Call, inputs: Mapping[str, T]) -> T:
+def joined_sum(w: Writer[T], call: Call, inputs: Mapping[str, T]) -> T:
     x = inputs["X"]
     more = [value for name, value in inputs.items() if name.startswith("more")]
     if more:
@@ -60,27 +61,26 @@ def _affine(w: Writer[T], x: T, scale: T | None, bias: T | None, axes: Sequence[
     return x
 
 
-def _inverse_root(w: Writer[T], variance: T, epsilon: float) -> T:
-    return w.op("Reciprocal", w.op("Sqrt", w.op("Add", variance, w.scalar(epsilon, variance))))
-
-
 def _over_axes(w: Writer[T], call: Call, x: T, inputs: Mapping[str, T], results: dict[str, T]) -> T:
     """LayerNorm and RMSNorm."""
     x = w.cast(x, working_type(call))
-    cuts = (call["axis"], 1 if call["single_axis"] else None)
+    cuts = (call["axis"], call["axis_count"] or None)
     if call.rank is None:
         view, axes = w.collapse(x, *cuts), [1]
     else:
         axis = call["axis"] % call.rank
-        view, axes = x, [axis] if call["single_axis"] else list(range(axis, call.rank))
+        view, axes = x, list(range(axis, axis + call["axis_count"] if call["axis_count"] else call.rank))
 
     sets = Sets(w, call, call.rank or 3, axes)
+    if call.op == "LayerNorm" and not has_textbook_deviation(call):
+        y = sets.standardize(view)
+        return _affine(w, w.restore(y, x) if call.rank is None else y, inputs.get("scale"), inputs.get("bias"))
     statistics = {}
     if call.op == "LayerNorm":
         view, mean = sets.centre(view)
         if call.wants("Mean"):
             statistics["Mean"] = sets.join(*mean)
-    inverse = _inverse_root(w, sets.mean_square(view), call["epsilon"])
+    inverse = sets.inverse_root(sets.mean_square(view))
     if call.wants("InvStdDev"):
         statistics["InvStdDev"] = inverse
     for name, value in statistics.items():
@@ -108,10 +108,10 @@ def _over_channels(w: Writer[T], call: Call, x: T, inputs: Mapping[str, T], resu
     if call.op.endswith("BatchNorm"):
         y = _batch(Sets(w, call, rank, others), w.cast(view, work), trailing, inputs, results)
     elif call.op == "InstanceNorm":
-        y = _standardize(Sets(w, call, rank, others[1:]), w.cast(view, work))
+        y = Sets(w, call, rank, others[1:]).standardize(w.cast(view, work))
     else:
         sets = Sets(w, call, rank + 1, [axis for axis in range(1, rank + 1) if axis != channel])
-        y = _standardize(sets, w.cast(w.split_axis(view, rank, channel, call["num_groups"]), work))
+        y = sets.standardize(w.cast(w.split_axis(view, rank, channel, call["num_groups"]), work))
         if call.get("scale_per_group"):
             y, scale, bias = _affine(w, y, scale, bias, range(1, rank + 1 - channel)), None, None
         y = w.merge_axes(y, rank, channel, view)
@@ -122,18 +122,15 @@ def _over_channels(w: Writer[T], call: Call, x: T, inputs: Mapping[str, T], resu
     return w.squeeze(y, [1]) if call.rank == 1 else y
 
 
-def _standardize(sets: Sets[T], x: T) -> T:
-    centred, _ = sets.centre(x)
-    return sets.w.op("Mul", centred, _inverse_root(sets.w, sets.mean_square(centred), sets.call["epsilon"]))
-
-
 def _batch(sets: Sets[T], x: T, trailing: Sequence[int], inputs: Mapping[str, T], results: dict[str, T]) -> T:
     """BatchNorm's N, and its running statistics."""
     w, call = sets.w, sets.call
     work = w.dtype(x)
     if not call["training_mode"]:
         mean, variance = (w.unsqueeze(w.cast(inputs[name], work), trailing) for name in ("mean", "var"))
-        return w.op("Mul", w.op("Sub", x, mean), _inverse_root(w, variance, call["epsilon"]))
+        return w.op("Mul", w.op("Sub", x, mean), sets.inverse_root(variance))
+    if not has_textbook_deviation(call):
+        return sets.standardize(x)
 
     centred, parts = sets.centre(x)
     variance = sets.mean_square(centred)
@@ -143,4 +140,4 @@ def _batch(sets: Sets[T], x: T, trailing: Sequence[int], inputs: Mapping[str, T]
             old = w.op("Mul", w.cast(inputs[name], work), w.scalar(call["momentum"], x))
             new = w.op("Mul", batch, w.scalar(1 - call["momentum"], x))
             results[f"running_{name}"] = w.cast(w.op("Add", old, new), w.dtype(inputs[name]))
-    return w.op("Mul", centred, _inverse_root(w, variance, call["epsilon"]))
+    return w.op("Mul", centred, sets.inverse_root(variance))

@@ -10,6 +10,12 @@ import onnx_ir as ir
 
 from ortnorm.lowering.common import Call, T, Writer
 
+_TEXTBOOK = {"statistic": "centered", "average": "mean", "floor": 0, "outer_epsilon": 0, "keep_zero": 0}
+
+
+def has_textbook_deviation(call: Call) -> bool:
+    return all(call.get(name, value) == value for name, value in _TEXTBOOK.items())
+
 
 @dataclass(frozen=True)
 class Sets(Generic[T]):
@@ -31,6 +37,37 @@ class Sets(Generic[T]):
     def mean_square(self, x: T) -> T:
         # Mul rather than Pow: onnxruntime's LayerNorm fusions, which are wrong for some shapes, look for Pow.
         return self.mean(self.w.op("Mul", x, x))
+
+    def standardize(self, x: T) -> T:
+        """For any deviation."""
+        w, call = self.w, self.call
+        dtype, statistic = w.dtype(x), call.get("statistic", "centered")
+        if call.origin is None and call.get("average") == "sum":
+            x = w.cast(x, ir.DataType.DOUBLE)  # LpNormalization is right where float32 squares overflow.
+        spread = x if statistic == "square" else self.centre(x)[0]
+        if has_textbook_deviation(call):
+            return w.op("Mul", spread, self.inverse_root(self.mean_square(spread)))
+        return w.cast(w.op("Div", spread if statistic == "centered" else x, self._deviation(spread)), dtype)
+
+    def inverse_root(self, variance: T) -> T:
+        w = self.w
+        return w.op("Reciprocal", w.op("Sqrt", w.op("Add", variance, w.scalar(self.call["epsilon"], variance))))
+
+    def _deviation(self, x: T) -> T:
+        w, call = self.w, self.call
+        moment = w.sum(w.op("Mul", x, x), self.axes) if call["average"] == "sum" else self.mean_square(x)
+        if call["average"] == "unbiased":
+            count = w.count(x, self.axes)
+            moment = w.op("Div", w.op("Mul", moment, count), w.op("Sub", count, w.scalar(1, x)))
+        root = w.op("Sqrt", w.op("Add", moment, w.scalar(call["epsilon"], x)) if call["epsilon"] else moment)
+        if call["floor"]:
+            root = w.at_least(root, call["floor"])
+        if call["outer_epsilon"]:
+            root = w.op("Add", root, w.scalar(call["outer_epsilon"], x))
+        if call["keep_zero"]:
+            is_zero = w.op("Not", w.op("Less", w.scalar(0, x), root))  # A NaN counts too, and stays one.
+            root = w.op("Add", root, w.cast(is_zero, w.dtype(x)))
+        return root
 
     def centre(self, x: T) -> tuple[T, tuple[T | None, T]]:
         """x - mean, and the mean in two parts for `join`: a pivot and the mean distance from it.

@@ -4,6 +4,8 @@ from ortnorm.lowering.common import Family
 from ortnorm.lowering.ops.norm_conv._describe import describe
 from ortnorm.lowering.ops.norm_conv._norm_conv import norm_conv
 
-FAMILY = Family(("GroupNormConv", "InstanceNormConv", "BatchNormConv", "Conv"), describe, norm_conv, {})
+FAMILY = Family(
+    ("GroupNormConv", "InstanceNormConv", "ChannelNormConv", "BatchNormConv", "Conv"), describe, norm_conv, {}
+)
 
 __all__ = ["FAMILY"]

@@ -8,6 +8,7 @@ import onnx_ir as ir
 
 from ortnorm._ops import OPS
 from ortnorm.lowering.common import Call, T, Window, Writer, activate
+from ortnorm.lowering.ops.general_norm import general_norm
 from ortnorm.lowering.ops.norm import norm
 
 
@@ -49,12 +50,15 @@ def _activated(w: Writer[T], x: T, activation: str, alpha: float) -> T:
 def _normalized(w: Writer[T], call: Call, inputs: Mapping[str, T], parts: list[T]) -> dict[str, T]:
     """Y and Sum of the norm op that this one holds."""
     op = call.op.removesuffix("Conv")
+    if op == "ChannelNorm":
+        op, call = "GeneralNorm", call.having(axis=1, axis_count=1, output_activation="none")
     if len(parts) > 1 and f"Concat{op}" in OPS:
         op = f"Concat{op}"
     else:
         parts = [_joined(w, parts)]
     schema = OPS[op]
-    given = {name: inputs[name] for name in schema.fixed_inputs if name in inputs} | {"X": parts[0]}
+    own = inputs.keys() - {"residual"}  # That is the convolution's.
+    given = {name: inputs[name] for name in schema.fixed_inputs if name in own} | {"X": parts[0]}
     given |= {f"more_{index}": part for index, part in enumerate(parts[1:])}
     listed = [*(given.get(name) for name in schema.fixed_inputs), *parts[1:]]
     inner = Call(
@@ -65,4 +69,4 @@ def _normalized(w: Writer[T], call: Call, inputs: Mapping[str, T], parts: list[T
         call.rank,
         call.origin,
     )
-    return w.own_node(inner, listed) or norm(w, inner, given)
+    return w.own_node(inner, listed) or (general_norm if op == "GeneralNorm" else norm)(w, inner, given)

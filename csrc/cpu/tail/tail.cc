@@ -1,0 +1,179 @@
+#include "cpu/tail/tail.h"
+
+#include <algorithm>
+#include <type_traits>
+
+#include "cpu/runtime/convert.h"
+
+namespace ortnorm::cpu {
+namespace {
+
+constexpr std::int64_t kRun = 512;
+constexpr int kV = kTailOperands;
+
+template <class C>
+const TailLoops<C>& loops_in(const AllTailLoops& all) {
+  if constexpr (std::is_same_v<C, double>) {
+    return all.float64;
+  } else {
+    return all.float32;
+  }
+}
+
+Broadcast<kTailOperands + 1> map_of(const TailPlan& plan) {
+  std::array<const Dims*, kTailOperands + 1> shapes{};
+  for (int index = 0; index < kTailOperands; ++index) shapes[index] = &plan.operands[index].shape;
+  shapes[kV] = &plan.halved;
+  return Broadcast<kTailOperands + 1>::of(plan.shape, shapes);
+}
+
+Quantizer quantizer_of(const Quantization& quantization, DType type) {
+  const std::uint8_t flip = type == DType::kInt8 ? 0x80 : 0;
+  return {*quantization.scale, *static_cast<const std::uint8_t*>(quantization.zero_point) ^ flip, flip};
+}
+
+}  // namespace
+
+template <class C>
+Tail<C>::Tail(const TailPlan& plan, const Isa& isa)
+    : plan_(plan),
+      isa_(isa),
+      all_(loops_for<AllTailLoops>(isa)),
+      loops_(loops_in<C>(all_)),
+      map_(map_of(plan)),
+      x_bytes_(size_of(plan.x.type)),
+      y_bytes_(size_of(plan.y_type)) {}
+
+template <class C>
+const C* Tail<C>::read(const void* x, std::int64_t index, std::int64_t count, C* room) const {
+  const DType type = plan_.x.type;
+  x = advance(x, index * x_bytes_);
+  if (type == kTypeOf<C>) return static_cast<const C*>(x);
+  if (plan_.x_quantization.scale == nullptr) {
+    read_as(isa_, x, type, room, count);
+  } else if constexpr (std::is_same_v<C, float>) {
+    all_.dequantize(static_cast<const std::uint8_t*>(x), quantizer_of(plan_.x_quantization, type), room, count);
+  }
+  return room;
+}
+
+template <class C>
+void Tail<C>::write(const C* values, std::int64_t count, void* to) const {
+  if (plan_.y_quantization.scale == nullptr) {
+    write_as(isa_, values, to, plan_.y_type, count);
+  } else if constexpr (std::is_same_v<C, float>) {
+    all_.quantize(values, quantizer_of(plan_.y_quantization, plan_.y_type), static_cast<std::uint8_t*>(to), count);
+  }
+}
+
+template <class C>
+Along<C> Tail<C>::operand(TailIn role, const Offsets& at, std::int64_t count, C* room, C absent) const {
+  const Tensor& tensor = plan_[role];
+  const int index = TailPlan::index(role);
+  if (!tensor) return {&(*room = absent), 0};
+  const std::int64_t step = map_.step(index);
+  if (tensor.type == kTypeOf<C>) return {static_cast<const C*>(tensor.data) + at[index], step};
+  read_as(isa_, advance(tensor.data, at[index] * size_of(tensor.type)), tensor.type, room, step != 0 ? count : 1);
+  return {room, step};
+}
+
+// Each of the next three returns where its result is: at `y`, or where its input is if it has nothing to do.
+
+template <class C>
+template <class Loader>
+const C* Tail<C>::gated(std::int64_t index, std::int64_t count, C* y, const Loader& load) const {
+  const TailConfig& config = plan_.config;
+  const std::int64_t first = index + index / plan_.half * plan_.half;
+  alignas(64) C rooms[2][kRun];
+  const C* x = load(config.gate_first ? first + plan_.half : first, count, rooms[0]);
+  const C* t = load(config.gate_first ? first : first + plan_.half, count, rooms[1]);
+  if (config.gate == Gate::kSigmoid) {
+    loops_.glu(x, t, y, count);
+    return y;
+  }
+  if (config.activation != Activation::kNone) {
+    loops_.activate(t, config.activation, config.alpha, rooms[1], count);
+    t = rooms[1];
+  }
+  const C nothing = -C{0};
+  loops_.combine(x, {t, 1}, nothing, {&nothing, 0}, {&nothing, 0}, y, count);
+  return y;
+}
+
+template <class C>
+const C* Tail<C>::activated(const C* x, const Offsets& at, std::int64_t count, C* y) const {
+  alignas(64) C rooms[2][kRun];
+  if (plan_[TailIn::kSlope]) {
+    loops_.prelu(x, operand(TailIn::kSlope, at, count, rooms[0]), y, count);
+  } else if (plan_[TailIn::kFrequency]) {
+    loops_.snake(x, operand(TailIn::kFrequency, at, count, rooms[0]), operand(TailIn::kAmplitude, at, count, rooms[1]),
+                 y, count);
+  } else if (plan_.config.activation != Activation::kNone) {
+    loops_.activate(x, plan_.config.activation, plan_.config.alpha, y, count);
+  } else {
+    return x;
+  }
+  return y;
+}
+
+template <class C>
+const C* Tail<C>::combined(const C* v, const Offsets& at, std::int64_t count, C* y) const {
+  const TailConfig& config = plan_.config;
+  if (plan_.combines()) {
+    alignas(64) C rooms[3][kRun];
+    const C nothing = -C{0};  // adds nothing, even to -0
+    loops_.combine(v, operand(TailIn::kScale, at, count, rooms[0], 1),
+                   plan_[TailIn::kScale] ? static_cast<C>(config.scale_offset) : nothing,
+                   operand(TailIn::kBias, at, count, rooms[1], nothing),
+                   operand(TailIn::kResidual, at, count, rooms[2], nothing), y, count);
+    v = y;
+  }
+  if (config.output_activation == Activation::kNone) return v;
+  loops_.activate(v, config.output_activation, config.output_alpha, y, count);
+  return y;
+}
+
+template <class C>
+template <class Loader>
+void Tail<C>::make(std::int64_t begin, std::int64_t count, void* to, const Loader& load) const {
+  const bool direct = plan_.y_type == kTypeOf<C>;
+  const std::int64_t longest = map_.step(kV) != 0 ? kRun : 1;
+  alignas(64) C room[kRun];
+  map_.for_each_run(begin, count, [&](std::int64_t done, std::int64_t length, Offsets at) {
+    for (const std::int64_t end = done + length; done < end;) {
+      std::int64_t size = std::min(longest, end - done);
+      if (plan_.half != 0) size = std::min(size, plan_.half - at[kV] % plan_.half);
+      void* const target = advance(to, done * y_bytes_);
+      C* const y = direct ? static_cast<C*>(target) : room;
+      const C* v = plan_.half != 0 ? gated(at[kV], size, y, load) : activated(load(at[kV], size, y), at, size, y);
+      v = combined(v, at, size, y);
+      if (v != target) write(v, size, target);
+      done += size;
+      for (int index = 0; index <= kV; ++index) at[index] += size * map_.step(index);
+    }
+  });
+}
+
+template <class C>
+void Tail<C>::apply(const void* from, std::int64_t begin, std::int64_t count, void* to) const {
+  make(begin, count, to, [&](std::int64_t index, std::int64_t size, C* room) {
+    return from != nullptr ? read(from, index - begin, size, room) : read(plan_.x.data, index, size, room);
+  });
+}
+
+template <class C>
+void Tail<C>::run(void* y, const Pool& pool) const {
+  run(y, pool, [&](std::int64_t index, std::int64_t count, C* room) { return read(plan_.x.data, index, count, room); });
+}
+
+template <class C>
+void Tail<C>::run(void* y, const Pool& pool, const Load& load) const {
+  pool.for_ranges(plan_.shape.count(), 2 * sizeof(C), [&](std::int64_t first, std::int64_t count) {
+    make(first, count, advance(y, first * y_bytes_), load);
+  });
+}
+
+template class Tail<float>;
+template class Tail<double>;
+
+}  // namespace ortnorm::cpu

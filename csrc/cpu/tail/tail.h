@@ -1,0 +1,53 @@
+// Runs a tail a short run at a time, so that each of its steps finds the last one's result in the first-level cache.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+#include "core/broadcast.h"
+#include "cpu/norm/step.h"
+#include "cpu/runtime/context.h"
+#include "cpu/tail/loops.h"
+#include "ops/tail/plan.h"
+
+namespace ortnorm::cpu {
+
+// C is the compute type. The plan's result must not be empty.
+template <class C>
+class Tail final : public Step {
+ public:
+  // The elements [index, index + count) of X: where they are, or in `room`.
+  using Load = std::function<const C*(std::int64_t index, std::int64_t count, C* room)>;
+
+  Tail(const TailPlan& plan, const Isa& isa);
+
+  // For a plan that keeps places. `from` has X's type; if it is null, the plan's X is read.
+  void apply(const void* from, std::int64_t begin, std::int64_t count, void* to) const override;
+
+  // All of Y, from the plan's X or from `load`.
+  void run(void* y, const Pool& pool) const;
+  void run(void* y, const Pool& pool, const Load& load) const;
+
+ private:
+  using Offsets = std::array<std::int64_t, kTailOperands + 1>;  // the last is V's
+
+  const C* read(const void* x, std::int64_t index, std::int64_t count, C* room) const;
+  template <class Loader>
+  void make(std::int64_t begin, std::int64_t count, void* to, const Loader& load) const;
+  template <class Loader>
+  const C* gated(std::int64_t index, std::int64_t count, C* y, const Loader& load) const;
+  const C* activated(const C* x, const Offsets& at, std::int64_t count, C* y) const;
+  const C* combined(const C* v, const Offsets& at, std::int64_t count, C* y) const;
+  Along<C> operand(TailIn role, const Offsets& at, std::int64_t count, C* room, C absent = 0) const;
+  void write(const C* values, std::int64_t count, void* to) const;
+
+  const TailPlan& plan_;
+  const Isa& isa_;
+  const AllTailLoops& all_;
+  const TailLoops<C>& loops_;
+  Broadcast<kTailOperands + 1> map_;
+  std::int64_t x_bytes_;  // of an element
+  std::int64_t y_bytes_;
+};
+
+}  // namespace ortnorm::cpu
