@@ -194,3 +194,15 @@ def test_places_at_the_ends_of_the_range(isa, kernel, statistic, channels):
     inputs, attributes = plain_call("ChannelNormConv", (2, channels, 5, 8), 4, kernel, **attributes)
     inputs["X"][0] *= np.float32([3e37, 1, 2**-140, 0, 1])[:, None]
     check_conv("ChannelNormConv", inputs, run_conv("ChannelNormConv", inputs, **attributes), attributes)
+
+
+@pytest.mark.parametrize("dilation", [1, 2, 5, 32, 33])
+@pytest.mark.parametrize("taps", [2, 3, 4, 5, 6, 7, 9, 11, 31])
+def test_long_and_dilated_kernels_along_a_line(isa, taps, dilation):
+    reach = (taps - 1) * dilation
+    for samples, length, mode, upsample in (3, 7, "constant", 1), (1, 1500, "reflect", 1), (2, 131, "wrap", 2):
+        geometry = {"dilations": [dilation], "pads": [reach // 2, reach - reach // 2], "upsample": [upsample]}
+        inputs, attributes = plain_call("Conv", (samples, 19, length), 41, (taps,), pad_mode=mode, **geometry)
+        results = run_conv("Conv", inputs, **attributes)
+        check_conv("Conv", inputs, results, attributes)
+        assert run_conv("Conv", inputs, threads=3, **attributes)["Y"].tobytes() == results["Y"].tobytes()

@@ -12,7 +12,7 @@ constexpr std::int64_t kMaxWork = 400'000;
 
 // Mostly those that have a kernel of their own.
 Integers any_kernel(Trial& trial) {
-  const Integers common[] = {{3, 3}, {3, 3}, {3, 3}, {3, 3, 3}, {1, 1}, {3}, {5}, {7}};
+  const Integers common[] = {{3, 3}, {3, 3}, {3, 3}, {3, 3, 3}, {1, 1}, {3}, {5}, {7}, {11}, {1, 7}};
   if (!trial.one_in(4)) return common[trial.below(std::size(common))];
   Integers kernel(1 + trial.below(3));
   for (std::int64_t& size : kernel) size = 1 + trial.below(4);

@@ -79,6 +79,14 @@ void Cut::choose_box(std::int64_t wanted) {
   const auto parts = [](std::int64_t count, std::int64_t room) {
     return std::clamp<std::int64_t>((count + room * 3 / 4) / std::max<std::int64_t>(room, 1), 1, count);
   };
+  if (tiling_.in_pieces()) {  // Interleaved tiles stay together.
+    const std::int64_t room = std::max<std::int64_t>(wanted / tiles[kHeight].count, 1);
+    const std::int64_t along = parts(tiles[kWidth].count, room);
+    parts_ = {tiles[kDepth].window == 1 ? parts(samples, room / ceil_div(tiles[kWidth].count, along)) : samples, 1, 1,
+              along};
+    blocks = parts_[0] * along;
+    return;
+  }
   const auto halo = [&](int axis, std::int64_t count) {
     const Tiles& along = tiles[axis];
     if (axis == kDepth && !shares_slices(along)) return 1.0;

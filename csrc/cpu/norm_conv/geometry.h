@@ -21,6 +21,7 @@ struct Geometry {
 
   // How many taps are transformed together.
   std::int64_t taps_together() const {
+    if (piece != 0) return piece;
     return method == Method::kDirect ? 1 : axes[kHeight].kernel * axes[kWidth].kernel;
   }
 
@@ -34,9 +35,13 @@ struct Geometry {
   PadMode pad_mode;
   bool transposed;
   Method method = Method::kDirect;
+  // If not 0, a long or dilated kernel along a line is cut into pieces of this many taps, the last filled with zeros.
+  // Each piece is one of Winograd's filters over every `dilation`th element.
+  std::int64_t piece = 0;
 
  private:
-  void choose_method(bool planar);
+  void choose_method(int rank);
+  void choose_pieces();
 };
 
 }  // namespace ortnorm::cpu::conv

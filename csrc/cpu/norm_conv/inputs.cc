@@ -146,6 +146,44 @@ class Slices {
   float* room_;
 };
 
+// A line whose kernel is in pieces. It is read once, and transformed for each piece and each interleaved row of tiles.
+class Line {
+ public:
+  Line(const Job& job, const Block& block)
+      : job_(job), block_(block), reach_(job.tiling, kWidth, block.tiles[kWidth], true) {
+    const std::int64_t piece = job.tiling.geometry.piece;
+    const std::int64_t dilation = block.tiles[kHeight].count;
+    length_ = tiles_ * (9 - piece) + piece - 1;
+    columns_.reserve(block.slices * dilation * length_);
+    for (std::int64_t row = 0; row < block.slices * dilation; ++row) {
+      const std::int64_t first = row / dilation * piece * dilation + row % dilation;
+      for (std::int64_t index = 0; index < length_; ++index) columns_.push_back(reach_.table[first + index * dilation]);
+    }
+    const std::int64_t pixels = staggered((reach_.source.count + lanes_) * lanes_);
+    pixels_ = workspace(Room::kTask, pixels + (tiles_ + 1) * kMaxPositions * lanes_);
+    room_ = pixels_ + pixels;
+  }
+
+  void transform(const Reader& reader, float* to) const {
+    const Range source = reach_.source;
+    if (source.count > 0) reader.read(source.first, 1, source.count, source.count, pixels_);
+    for (std::size_t at = 0; at < columns_.size(); at += length_, to += tiles_ * lanes_) {
+      job_.transforms().input({&pixels_, &columns_[at], tiles_}, room_, to, block_.position_stride);
+    }
+  }
+
+ private:
+  const Job& job_;
+  const Block& block_;
+  const Reach reach_;
+  const std::int64_t lanes_ = job_.loops.lanes;
+  const std::int64_t tiles_ = block_.tiles[kWidth].count;
+  std::int64_t length_;                // of a row of columns
+  std::vector<std::int64_t> columns_;  // [pieces][dilation] rows
+  float* pixels_;
+  float* room_;
+};
+
 // Calls f(reader, where that sample and group go).
 template <class F>
 void for_readers(const Job& job, const Block& block, Range groups, float* inputs, const F& f) {
@@ -164,6 +202,11 @@ void transform_inputs(const Job& job, const Block& block, Range groups, float* i
     const Range run = block.tiles[kWidth];
     return for_readers(job, block, groups, inputs,
                        [&](const Reader& reader, float* to) { reader.read(run.first, 1, run.count, run.count, to); });
+  }
+  if (job.tiling.in_pieces()) {
+    const Line line(job, block);
+    return for_readers(job, block, groups, inputs,
+                       [&](const Reader& reader, float* to) { line.transform(reader, to); });
   }
   Slices slices(job, block);
   for_readers(job, block, groups, inputs, [&](const Reader& reader, float* to) {

@@ -78,7 +78,7 @@ struct Transforms {
 };
 inline constexpr std::int64_t kMaxPositions = 36;
 
-enum class Method : std::uint8_t { k3x3, k3x3Doubled, k1x3, k1x5, k1x7, kDirect };
+enum class Method : std::uint8_t { k3x3, k3x3Doubled, k1x3, k1x4, k1x5, k1x7, kDirect };
 
 // For each channel of a group: y = activation((x - center) * gain + offset)
 struct Map {

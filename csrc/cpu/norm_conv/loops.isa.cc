@@ -21,7 +21,7 @@ constexpr conv::Loops kConvLoops = {
     kLanes<float>,  kBand,           kSlice,
     kPlanes<float>, kPlanes<Half>,   standardize_pixels,
     map_pixels,     gather_pixels,   scatter_pixels,
-    multiply,       multiply_planar, {kSquare<SixPoints>, kSquare<FivePoints>, kRow<3>, kRow<5>, kRow<7>}};
+    multiply,       multiply_planar, {kSquare<SixPoints>, kSquare<FivePoints>, kRow<3>, kRow<4>, kRow<5>, kRow<7>}};
 
 }  // namespace
 }  // namespace ORTNORM_ISA

@@ -31,7 +31,7 @@ class Writer {
  public:
   Writer(const Job& job, const Block& block) : job_(job), block_(block) {}
 
-  std::int64_t room() const { return 2 * batch_floats_ + (tiles_ + 1) * kMaxPositions * lanes_; }
+  std::int64_t room() const { return (phases_ > 1 ? 3 : 2) * batch_floats_ + (tiles_ + 1) * kMaxPositions * lanes_; }
 
   // `products` are those of the slice's first tile.
   void write(std::int64_t sample, std::int64_t group, std::int64_t z, const float* products, std::int64_t stride,
@@ -42,8 +42,8 @@ class Writer {
     const std::int64_t corner = (sample * outputs + group * lanes_) * plane +
                                 (z * sizes_[kHeight] + box_[kHeight].first) * sizes_[kWidth] + box_[kWidth].first;
     float* pixels = room + batch_floats_;
-    for (std::int64_t first = 0; first < block_.tiles[kHeight].count; first += batch_) {
-      const std::int64_t count = std::min(batch_, block_.tiles[kHeight].count - first);
+    for (std::int64_t first = 0; first < rows_; first += batch_) {
+      const std::int64_t count = std::min(batch_, rows_ - first);
       const float* from = products + first * tiles_ * lanes_;
       const bool assembled = job_.tiling.output_positions == 1;
       for (std::int64_t row = 0; row < (assembled ? 0 : count); ++row) {
@@ -62,6 +62,12 @@ class Writer {
  private:
   // One row of tiles as rows of pixels.
   void assemble(const float* products, std::int64_t stride, float* room, float* pixels) const {
+    for (std::int64_t phase = 0; phase < phases_ && phases_ > 1; ++phase) {
+      const std::int64_t count = tiles_ * job_.tiling.tiles[kWidth].outputs / phases_;
+      job_.transforms().output(products + phase * tiles_ * lanes_, stride, tiles_, room + batch_floats_, room, count);
+      job_.loops.scatter(room, count, pixels + phase * lanes_, phases_);
+    }
+    if (phases_ > 1) return;
     if (job_.tiling.winograd()) return job_.transforms().output(products, stride, tiles_, room, pixels, width_);
     const std::int64_t phases = job_.tiling.tiles[kWidth].outputs;
     for (std::int64_t row = 0; row < height_; ++row) {
@@ -78,6 +84,8 @@ class Writer {
   const std::int64_t lanes_ = job_.loops.lanes;
   const std::int64_t element_ = size_of(job_.output.type);
   const std::int64_t tiles_ = block_.tiles[kWidth].count;
+  const std::int64_t phases_ = job_.tiling.in_pieces() ? block_.tiles[kHeight].count : 1;  // interleaved rows of tiles
+  const std::int64_t rows_ = block_.tiles[kHeight].count / phases_;
   const std::int64_t width_ = box_[kWidth].count;
   const std::int64_t height_ = job_.tiling.tiles[kHeight].outputs;  // of a tile
   const std::int64_t batch_ = ceil_div(kBatch, height_* width_);    // rows of tiles

@@ -38,6 +38,17 @@ Tiles winograd_tiles(const Axis& axis, std::int64_t window, std::vector<Link>& l
   return {outputs, window, 1, -axis.before, outputs, ceil_div(axis.output, outputs)};
 }
 
+std::array<Tiles, 3> tiles_in_pieces(const Axis& axis, std::int64_t piece, std::vector<Link>& depth_links) {
+  const std::int64_t pieces = ceil_div(axis.kernel, piece);
+  const std::int64_t outputs = (9 - piece) * axis.dilation;
+  const std::int64_t window = outputs + (pieces * piece - 1) * axis.dilation;
+  depth_links.clear();
+  for (std::int64_t index = 0; index < pieces; ++index) depth_links.push_back({index, index, 0});
+  return {{{1, pieces, 1, 0, 1, 1},
+           {1, 1, 1, 0, 1, axis.dilation},
+           {outputs, window, 1, -axis.before, outputs, ceil_div(axis.output, outputs)}}};
+}
+
 }  // namespace
 
 Tiling::Tiling(const Geometry& given) : geometry(given), pointwise(given.pointwise()) {
@@ -50,14 +61,17 @@ Tiling::Tiling(const Geometry& given) : geometry(given), pointwise(given.pointwi
   const bool square = method == Method::k3x3 || method == Method::k3x3Doubled;
   std::vector<Link> links[3];
   for (const int index : {kDepth, kHeight, kWidth}) {
-    if (winograd() && (index == kWidth || (index == kHeight && square))) {
+    if (in_pieces()) {
+      links[index].push_back({0, 0, 0});
+    } else if (winograd() && (index == kWidth || (index == kHeight && square))) {
       tiles[index] = winograd_tiles(axes[index], square ? 6 : 8, links[index]);
     } else {
       tiles[index] = (geometry.transposed ? transposed_tiles : direct_tiles)(axes[index], links[index]);
     }
   }
+  if (in_pieces()) tiles = tiles_in_pieces(axes[kWidth], geometry.piece, links[kDepth]);
   if (winograd()) {
-    columns = method == Method::k3x3Doubled ? 5 : tiles[kWidth].window;
+    columns = square ? (method == Method::k3x3Doubled ? 5 : 6) : 8;
     rows = square ? columns : 1;
     input_positions = output_positions = rows * columns;
   } else {

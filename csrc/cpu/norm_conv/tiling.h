@@ -36,10 +36,13 @@ struct Tiling {
   // The input element that element `index` of tile `tile`'s window holds, or kPadding.
   std::int64_t source(int axis, std::int64_t tile, std::int64_t index) const;
 
+  bool in_pieces() const { return geometry.piece != 0; }
   bool winograd() const { return geometry.method != Method::kDirect; }
 
   Geometry geometry;  // a pointwise convolution's planes are one row
   bool pointwise;
+  // For a kernel in pieces, a tile along the width holds `dilation` interleaved ones. Those count as the height, and
+  // the pieces as taps in depth.
   std::array<Tiles, 3> tiles;
   // A term stands for rows * columns products, on consecutive positions.
   std::int64_t rows = 1;

@@ -19,11 +19,11 @@ PackedWeights::PackedWeights(const Geometry& geometry, const Tensor& weights, co
   const std::int64_t lanes = loops.lanes;
   const std::int64_t taps = weights.shape.count(2, weights.shape.rank());
   const std::int64_t together = geometry.taps_together();
-  taps_ = taps / together;
+  taps_ = ceil_div(taps, together);
   kernel_floats_ = together * lanes;
   const std::int64_t size = groups_ * taps_ * channels_ * kernel_floats_;
   prefer_huge_pages(values_.reserve(size), size * sizeof(float));
-  if (channels_ != geometry.channels) std::fill_n(values_.data(), size, 0.0F);
+  if (channels_ != geometry.channels || taps % together != 0) std::fill_n(values_.data(), size, 0.0F);
 
   // Each output's weights are read as a plane. A transposed convolution's are together for one channel only.
   const auto read = (weights.type == DType::kFloat16 ? loops.float16 : loops.float32).read;
@@ -44,7 +44,8 @@ PackedWeights::PackedWeights(const Geometry& geometry, const Tensor& weights, co
         for (std::int64_t tap = 0; tap < taps_; ++tap) {
           float* to = values_.data() + offset(index, tap, first) + group * kernel_floats_;
           for (std::int64_t channel = 0; channel < count; ++channel, to += floats(index)) {
-            std::copy_n(pixels.data() + (channel * taps_ + tap) * kernel_floats_, kernel_floats_, to);
+            const float* from = pixels.data() + (channel * taps + tap * together) * lanes;
+            std::copy_n(from, std::min(together, taps - tap * together) * lanes, to);
           }
         }
       }

@@ -12,6 +12,7 @@ from typing import Literal, NamedTuple
 
 _PRODUCT = 1.25  # Both sides' matrix products run at four fifths of the peak.
 _LANES = 8  # Both sides fill channels up to whole vectors.
+_WIDEST_DILATION = 32  # of a line that is still cut into Winograd's tiles
 _NODE = 100_000  # A node's own overhead, about 2 microseconds.
 # For each element:
 _PASS = 25  # a reorder, a cast, or any node that reads and writes a tensor
@@ -137,6 +138,10 @@ class Times:
         """The size of a tile along the last axes, and its products. As in csrc/cpu/norm_conv/geometry.cc."""
         layer, kernel = self._layer, self._kernel
         dense = [not layer.transposed and s == d == 1 for s, d in zip(layer.strides, layer.dilations, strict=False)]
+        is_line = len(kernel) == 1 and not layer.transposed and layer.strides == (1,)
+        if is_line and kernel[0] >= 3 and max(layer.dilations) <= _WIDEST_DILATION:
+            tiles = [((9 - piece,), 8 * math.ceil(kernel[0] / piece)) for piece in (5, 4, 3)]
+            return min(tiles, key=lambda tile: tile[1] / tile[0][0])
         if kernel[-2:] == (3, 3) and all(dense[-2:]):
             return (4, 4), 25 if "upsample" in layer.before else 36
         if kernel[-1:] in ((3,), (5,), (7,)) and all(dense[-1:]) and (len(kernel) < 3 or kernel[1] == 1):
