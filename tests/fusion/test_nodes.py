@@ -125,7 +125,7 @@ def test_pow_is_ours_only_where_stock_falls_short(base, exponent, ours):
     assert bool(result.report.fused) == ours
 
 
-@pytest.mark.parametrize(("exponent", "ours"), [(0.5, True), (-2.0, True), (2.0, False), (1.7, False)])
+@pytest.mark.parametrize(("exponent", "ours"), [(0.5, True), (-2.0, True), (2.0, True), (3.0, True), (1.7, False)])
 def test_pow_is_ours_where_it_is_faster(exponent, ours):
     result = check(parse("(float[B,T] x) => (float[B,T] y) { a = Abs(x)  y = Pow(a, e) }", e=exponent))
     assert bool(result.report.fused) == ours

@@ -6,13 +6,13 @@ from support.fusion import check, parse
 
 STATISTICS = "g = ReduceL2<axes=[1,2]>(x)  m = ReduceMean<axes=[-1]>(g)  d = Add(m, eps)  n = Div(g, d)"
 TRANSFORMERS = "p = Mul(x, n)  q = Mul(gamma, p)  r = Add(q, beta)  y = Add(r, x)"
-TIMM = "p = Mul(x, n)  q = Mul(gamma, p)  r = Add(beta, q)  y = Add(x, r)"
+TIMM = "p = Mul(x, n)  q = Mul(gamma, p)  o = Mul(q, one)  r = Add(beta, o)  y = Add(x, r)"
 REGROUPED = "p = Mul(gamma, x)  q = Mul(n, p)  r = Add(x, beta)  y = Add(r, q)"
 
 
 def fused(body, shape="B,H,W,4", parameter=(1, 1, 1, 4), **sizes):
     model = parse(
-        f"(float[{shape}] input) => (float[] y) {{ {body} }}", gamma=parameter, beta=parameter, two=2.0, c=(4,)
+        f"(float[{shape}] input) => (float[] y) {{ {body} }}", gamma=parameter, beta=parameter, one=1.0, two=2.0, c=(4,)
     )
     return check(model, **sizes)
 

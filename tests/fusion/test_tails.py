@@ -2,10 +2,13 @@
 
 import numpy as np
 import onnx_ir as ir
+import onnxruntime
 import pytest
 
+import ortnorm
 from ortnorm.fusion import fuse
 from support.fusion import check, parse
+from support.nodes import saved_by_onnxruntime
 
 IO = "(float[B,8,T] x, float[B,8,T] other) => (float[] y)"
 NORM = "n = InstanceNormalization(x, s, b)"
@@ -93,7 +96,7 @@ def test_parameters_between_two_transposes():
 def test_with_no_norm_only_on_the_cpu_s_own_path(body):
     body = f"n = Neg(x)  {body}"
     assert [op for op in fused(body, convolutions=True).ops if op != "Reciprocal"] == ["Neg", "Activation"]
-    assert not fused(body).report.changed
+    assert "Activation" not in fused(body).ops
     assert not fused(body, "(float[2,8,5] x) => (float[] y)", convolutions=True).report.changed
 
 
@@ -105,15 +108,37 @@ def test_a_gpu_keeps_its_own_elementwise_kernels():
 def quantized_model(dtype, scale=()):
     text = """(float[B,8,T] x) => (float[B,8,T] y) {
         q = QuantizeLinear(x, step, zero)  d = DequantizeLinear(q, step, zero)
-        n = InstanceNormalization(d, s, b)  a = Relu(n)  r = QuantizeLinear(a, step, zero)
+        k = DequantizeLinear(bytes, s)  n = InstanceNormalization(d, k, b)  a = Relu(n)
+         r = QuantizeLinear(a, step, zero)
         y = DequantizeLinear(r, step, zero) }"""
-    return parse(text, step=np.full(scale, 0.0625, np.float32), zero=np.full(scale, 77, dtype), s=(8,), b=(8,))
+    return parse(
+        text,
+        step=np.full(scale, 0.0625, np.float32),
+        zero=np.full(scale, 77, dtype),
+        s=0.1,
+        b=(8,),
+        bytes=np.arange(8, dtype=dtype),
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.int8])
 def test_a_norm_between_quantizers_takes_their_bytes(dtype):
-    assert check(quantized_model(dtype)).ops == ["QuantizeLinear", "QuantizedNorm", "DequantizeLinear"]
+    assert check(quantized_model(dtype)).ops[-2:] == ["QuantizedNorm", "DequantizeLinear"]
 
 
 def test_one_between_quantizers_for_each_channel_is_fused_in_float():
-    assert check(quantized_model(np.uint8, (8,))).ops[1:4] == ["DequantizeLinear", "InstanceNorm", "QuantizeLinear"]
+    assert check(quantized_model(np.uint8, (8,))).ops[-3:] == ["InstanceNorm", "QuantizeLinear", "DequantizeLinear"]
+
+
+def test_the_convolutions_beside_an_int8_norm_stay_quantized(tmp_path):
+    def pair(source, result):
+        return f"{result}q = QuantizeLinear({source}, step, zero)  {result} = DequantizeLinear({result}q, step, zero)"
+
+    text = f"""(float[1,8,6,6] x) => (float[1,8,6,6] y) {{ {pair("x", "a")}  w = DequantizeLinear(bytes, step, none)
+        c = Conv(a, w)  {pair("c", "d")}  n = InstanceNormalization(d, s, s)  {pair("n", "e")}
+        f = Conv(e, w)  {pair("f", "y")} }}"""
+    weights = np.arange(-32, 32, dtype=np.int8).reshape(8, 8, 1, 1) // 4
+    model = parse(text, step=0.0625, zero=np.int8(-9), none=np.int8(0), bytes=weights, s=(8,))
+    result = check(model, 0.05)
+    _, saved = saved_by_onnxruntime(result.model, ortnorm.register(onnxruntime.SessionOptions()), tmp_path)
+    assert [node.op_type for node in saved.graph.node][1:-1] == ["QLinearConv", "QuantizedNorm", "QLinearConv"]

@@ -133,3 +133,9 @@ def test_refusals(op, inputs, attributes, message):
 def test_sum_is_refused_beside_an_input_activation():
     with pytest.raises(ValueError, match="Sum is wanted"):
         run("GeneralNorm", {"X": ONES}, ("Y", "Sum"), input_activation="relu")
+
+
+def test_a_gate_whose_half_is_widened_again(isa):
+    rng = np.random.default_rng(0)
+    inputs = {name: rng.standard_normal((3, 2, 40), np.float32) for name in ("X", "residual")}
+    check_general("GeneralNorm", inputs, run("GeneralNorm", inputs, gate="sigmoid"), {"gate": "sigmoid"})

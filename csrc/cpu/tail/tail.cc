@@ -9,6 +9,7 @@ namespace ortnorm::cpu {
 namespace {
 
 constexpr std::int64_t kRun = 512;
+constexpr std::int64_t kShortestRun = 96;
 constexpr int kV = kTailOperands;
 
 template <class C>
@@ -41,6 +42,7 @@ Tail<C>::Tail(const TailPlan& plan, const Isa& isa)
       all_(loops_for<AllTailLoops>(isa)),
       loops_(loops_in<C>(all_)),
       map_(map_of(plan)),
+      gathers_(map_.rank > 1 && map_.sizes[0] < kShortestRun && plan.keeps_places()),
       x_bytes_(size_of(plan.x.type)),
       y_bytes_(size_of(plan.y_type)) {}
 
@@ -71,10 +73,35 @@ Along<C> Tail<C>::operand(TailIn role, const Offsets& at, std::int64_t count, C*
   const Tensor& tensor = plan_[role];
   const int index = TailPlan::index(role);
   if (!tensor) return {&(*room = absent), 0};
-  const std::int64_t step = map_.step(index);
-  if (tensor.type == kTypeOf<C>) return {static_cast<const C*>(tensor.data) + at[index], step};
-  read_as(isa_, advance(tensor.data, at[index] * size_of(tensor.type)), tensor.type, room, step != 0 ? count : 1);
+  const std::int64_t size = gathers_ ? tensor.shape.count() : 0;
+  if (size > 1 && size != plan_.shape.count()) return gathered(index, at[index], count, room);
+  const std::int64_t step = gathers_ ? std::int64_t{size > 1} : map_.step(index);
+  const std::int64_t first = size == 1 ? 0 : at[index];
+  if (tensor.type == kTypeOf<C>) return {static_cast<const C*>(tensor.data) + first, step};
+  read_as(isa_, advance(tensor.data, first * size_of(tensor.type)), tensor.type, room, step != 0 ? count : 1);
   return {room, step};
+}
+
+template <class C>
+Along<C> Tail<C>::gathered(int index, std::int64_t begin, std::int64_t count, C* room) const {
+  const Tensor& tensor = plan_.operands[index];
+  const auto map = Broadcast<1>::of(plan_.shape, {&tensor.shape});
+  // A vector along the last axes comes round again, and then doubles.
+  const bool repeats = map.rank == 2 && map.step(0) != 0;
+  const std::int64_t own = repeats ? std::min(count, map.sizes[0]) : count;
+  visit_float(tensor.type, [&](auto tag) {
+    const auto* values = static_cast<const decltype(tag)*>(tensor.data);
+    map.for_each_run(begin, own, [&](std::int64_t done, std::int64_t length, const auto& at) {
+      const auto convert = [](auto value) { return static_cast<C>(widen(value)); };
+      if (map.step(0) == 0) {
+        std::fill_n(room + done, length, convert(values[at[0]]));
+      } else {
+        std::transform(values + at[0], values + at[0] + length, room + done, convert);
+      }
+    });
+  });
+  for (std::int64_t done = own; done < count; done *= 2) std::copy_n(room, std::min(done, count - done), room + done);
+  return {room, 1};
 }
 
 // Each of the next three returns where its result is: at `y`, or where its input is if it has nothing to do.
@@ -139,7 +166,7 @@ void Tail<C>::make(std::int64_t begin, std::int64_t count, void* to, const Loade
   const bool direct = plan_.y_type == kTypeOf<C>;
   const std::int64_t longest = map_.step(kV) != 0 ? kRun : 1;
   alignas(64) C room[kRun];
-  map_.for_each_run(begin, count, [&](std::int64_t done, std::int64_t length, Offsets at) {
+  const auto run = [&](std::int64_t done, std::int64_t length, Offsets at) {
     for (const std::int64_t end = done + length; done < end;) {
       std::int64_t size = std::min(longest, end - done);
       if (plan_.half != 0) size = std::min(size, plan_.half - at[kV] % plan_.half);
@@ -149,9 +176,13 @@ void Tail<C>::make(std::int64_t begin, std::int64_t count, void* to, const Loade
       v = combined(v, at, size, y);
       if (v != target) write(v, size, target);
       done += size;
-      for (int index = 0; index <= kV; ++index) at[index] += size * map_.step(index);
+      for (int index = 0; index <= kV; ++index) at[index] += gathers_ ? size : size * map_.step(index);
     }
-  });
+  };
+  if (!gathers_) return map_.for_each_run(begin, count, run);
+  Offsets at{};
+  at.fill(begin);
+  run(0, count, at);
 }
 
 template <class C>

@@ -29,7 +29,8 @@ class Tail final : public Step {
   void run(void* y, const Pool& pool, const Load& load) const;
 
  private:
-  using Offsets = std::array<std::int64_t, kTailOperands + 1>;  // the last is V's
+  // Of each operand, and last of V. Where operands are gathered, all are the index in Y.
+  using Offsets = std::array<std::int64_t, kTailOperands + 1>;
 
   const C* read(const void* x, std::int64_t index, std::int64_t count, C* room) const;
   template <class Loader>
@@ -39,6 +40,7 @@ class Tail final : public Step {
   const C* activated(const C* x, const Offsets& at, std::int64_t count, C* y) const;
   const C* combined(const C* v, const Offsets& at, std::int64_t count, C* y) const;
   Along<C> operand(TailIn role, const Offsets& at, std::int64_t count, C* room, C absent = 0) const;
+  Along<C> gathered(int index, std::int64_t begin, std::int64_t count, C* room) const;
   void write(const C* values, std::int64_t count, void* to) const;
 
   const TailPlan& plan_;
@@ -46,6 +48,8 @@ class Tail final : public Step {
   const AllTailLoops& all_;
   const TailLoops<C>& loops_;
   Broadcast<kTailOperands + 1> map_;
+  // Where some operand's runs are short, a step goes over many at once, with that operand written out to match.
+  bool gathers_;
   std::int64_t x_bytes_;  // of an element
   std::int64_t y_bytes_;
 };

@@ -63,7 +63,7 @@ struct TailPlan {
   // Whether Y is X, but for rounding.
   bool is_empty() const;
   // Whether each element of X makes the element of Y at its own index.
-  bool keeps_places() const { return shape == x.shape; }
+  bool keeps_places() const { return config.gate == Gate::kAbsent && shape == x.shape; }
   OutputSpec output(Code /*role*/) const { return {y_type, shape}; }
 };
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import onnx
 import onnx_ir as ir
 import onnxruntime
@@ -89,7 +90,7 @@ def compare_nodes(original: Path, optimized: _files.Loaded, feeds: Feeds, tolera
                 outputs = [value.name or "" for value in node.outputs if value.name in tensors]
                 alone = _with_graph(fused, made, inputs, outputs, Path(folder, "b", "probe.onnx"))
                 got = outputs_of(start(alone, True), inputs)
-                error = max(difference(got[name].astype(tensors[name].dtype), tensors[name]).error for name in got)
+                error = max(_error(got[name], tensors[name]) for name in got)
                 results.append(NodeResult(node.op_type, node.outputs[0].name or "", error))
     # A node whose result the original does not have is checked as a part of the next.
     checked = {node for needed, _ in slices.values() for node in needed if node.domain == DOMAIN}
@@ -115,7 +116,21 @@ def _needs(node: ir.Node, known: Collection[str | None]) -> tuple[list[ir.Node],
 
 def _typed(array: Any, value: ir.Value) -> Any:
     """The optimized model may have been converted to another type."""
-    return array if value.dtype is None else array.astype(value.dtype.numpy(), copy=False)
+    return array if value.dtype is None else _converted(array, value.dtype.numpy())
+
+
+def _converted(array: Any, dtype: Any) -> Any:
+    """The rewriter may have made an int8 tensor the uint8 that is 128 more."""
+    if {array.dtype, dtype} == {np.dtype(np.int8), np.dtype(np.uint8)}:
+        return (array.view(np.uint8) ^ 0x80).view(dtype)
+    return array.astype(dtype, copy=False)
+
+
+def _error(got: Any, want: Any) -> float:
+    got = _converted(got, want.dtype)
+    if want.dtype in (np.int8, np.uint8):  # A quantized value at a tie may round either way.
+        got, want = got.astype(np.float32), want.astype(np.float32)
+    return difference(got, want).error
 
 
 def _on_disk(model: _files.Loaded, folder: Path) -> onnx.ModelProto:

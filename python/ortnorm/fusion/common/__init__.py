@@ -1,7 +1,7 @@
 """What every pass works with: a view of the model, its constants and activations, and the editor."""
 
 from ortnorm.fusion.common._activations import ACTIVATION_OPS, Activation, activation_before, find_activation
-from ortnorm.fusion.common._constants import evaluate, fill, is_rounding_of, scalar
+from ortnorm.fusion.common._constants import evaluate, fill, is_rounding_of, scalar, unchanged_operand
 from ortnorm.fusion.common._editor import Editor, Replacement
 from ortnorm.fusion.common._joins import MAX_PARTS, channel_parts, joins_channels
 from ortnorm.fusion.common._rewrite import Rewrite
@@ -59,5 +59,6 @@ __all__ = [
     "permutation",
     "read_slots",
     "scalar",
+    "unchanged_operand",
     "use_count",
 ]

@@ -11,7 +11,7 @@ import numpy.typing as npt
 import onnx_ir as ir
 
 from ortnorm._graph import MAX_CONSTANT_ELEMENTS, attribute, read_tensor
-from ortnorm.fusion.common._view import CASTS, FLOATS, RESHAPES, View, broadcasts_to, covers, operand
+from ortnorm.fusion.common._view import CASTS, FLOATS, RESHAPES, View, broadcasts_to, covers, either_order, operand
 
 Array = npt.NDArray[Any]
 
@@ -117,3 +117,14 @@ def scalar(view: View, value: ir.Value, beside: ir.Value | None = None) -> float
 def is_rounding_of(found: float, exact: float, dtype: ir.DataType) -> bool:
     """Whether `found` is `exact` after a few roundings to `dtype`."""
     return math.isclose(found, exact, rel_tol=2.0 ** (1 - dtype.mantissa_bitwidth))
+
+
+def unchanged_operand(view: View, node: ir.Node) -> ir.Value | None:
+    """The input that a node merely copies: an Identity, a cast to the same type, a Mul or Div by 1."""
+    op, result = view.op(node), node.outputs[0]
+    if op in ("Identity", "Cast", "CastLike"):
+        return operand(node) if view.dtype(result) and view.dtype(operand(node)) == view.dtype(result) else None
+    for value, other in either_order(node) if op in ("Mul", "Div") else ():
+        if scalar(view, other) == 1 and len(view.shape(other) or ()) <= len(view.shape(value) or ()):
+            return value
+    return None

@@ -131,6 +131,11 @@ class Editor:
         self._view.copy_facts(old, new)
         old.replace_all_uses_with(new, replace_graph_outputs=True)
 
+    def replace_input(self, node: ir.Node, index: int, value: ir.Value) -> None:
+        old = node.inputs[index]
+        node.replace_input_with(index, value)
+        self._release([old])
+
     def drop_last_output(self, node: ir.Node) -> None:
         """For an optional output that nothing uses."""
         node.resize_outputs(max(index for index, value in enumerate(node.outputs[:-1]) if value.name) + 1)

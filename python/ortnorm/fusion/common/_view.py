@@ -125,8 +125,11 @@ class View:
     def assume_type(self, value: ir.Value, dtype: ir.DataType | None) -> None:
         """For a value whose reader would fail on any other type."""
         if self.dtype(value) is None:
-            for facts in (self.strict, self.named):
-                facts[value] = facts[value]._replace(dtype=dtype)
+            self.set_type(value, dtype)
+
+    def set_type(self, value: ir.Value, dtype: ir.DataType | None) -> None:
+        for facts in (self.strict, self.named):
+            facts[value] = facts[value]._replace(dtype=dtype)
 
     def is_passive(self, node: ir.Node, index: int) -> bool:
         """Whether a node reads only the shape or the type of an input."""

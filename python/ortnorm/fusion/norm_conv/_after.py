@@ -22,7 +22,7 @@ from ortnorm.fusion.common import (
     find_activation,
     operand,
     read_slots,
-    scalar,
+    unchanged_operand,
     use_count,
 )
 from ortnorm.fusion.norm_conv._read import Convolution
@@ -65,17 +65,6 @@ def find_after(view: View, conv: Convolution, is_ready: IsReady) -> After:
     if reader is not None and use_count(found.y) == 1 and _can_take_addends(view, conv, found, reader, is_ready):
         return replace(found, next_norm=reader)
     return found
-
-
-def unchanged_operand(view: View, node: ir.Node) -> ir.Value | None:
-    """The input that a node merely copies: an Identity, a cast to the same type, a Mul or Div by 1."""
-    op, result = view.op(node), node.outputs[0]
-    if op in ("Identity", "Cast", "CastLike"):
-        return operand(node) if view.dtype(result) and view.dtype(operand(node)) == view.dtype(result) else None
-    for value, other in either_order(node) if op in ("Mul", "Div") else ():
-        if scalar(view, other) == 1 and len(view.shape(other) or ()) <= len(view.shape(value) or ()):
-            return value
-    return None
 
 
 def _step(view: View, conv: Convolution, found: After, is_ready: IsReady) -> After | None:

@@ -26,9 +26,9 @@ from ortnorm.fusion.common import (
     joins_channels,
     operand,
     read_slots,
+    unchanged_operand,
     use_count,
 )
-from ortnorm.fusion.norm_conv._after import unchanged_operand
 from ortnorm.fusion.norm_conv._read import Convolution, Ints
 from ortnorm.fusion.norm_conv._resampling import read_pad, read_upsample
 

@@ -17,8 +17,8 @@ from ortnorm.fusion.common import (
     Replacement,
     Rewrite,
     View,
+    activation_before,
     broadcasts_to,
-    find_activation,
     generalized,
     is_used,
     operand,
@@ -165,7 +165,9 @@ def _take_alone(rewrite: Rewrite, node: ir.Node, scope: str) -> None:
 def _lone_tail(view: View, node: ir.Node) -> tuple[ir.Value, Tail] | None:
     """The data and the tail that `node`, one of `_STARTS`, belongs to."""
     if node.op_type in ("Softplus", "Mish"):
-        mish = find_activation(view, operand(node))
+        tanh = only_reader(view, node.outputs[0], "Tanh") if node.op_type == "Softplus" else None
+        last = node if tanh is None else only_reader(view, tanh.outputs[0], "Mul")
+        mish = None if last is None else activation_before(view, last.outputs[0])
         return mish and (mish.input, Tail(mish.output, {}, mish.attributes("output_"), [mish.name]))
     first = view.made_by(operand(node), "Mul") if node.op_type == "Sin" else node
     for x in filter(None, first.inputs[:2] if first else ()):

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import platform
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from ortnorm._ops import OPS
-from ortnorm.fusion.common import Editor, Replacement, View, broadcasts_to, operand, optional_operand
+from ortnorm.fusion.common import Editor, Replacement, View, evaluate, operand, optional_operand
 from ortnorm.fusion.tail._steps import only_reader
 
 _OP = "QuantizedNorm"
+_X86 = ("x86_64", "amd64")
 _BYTES = (ir.DataType.UINT8, ir.DataType.INT8)
 
 
@@ -26,11 +28,10 @@ def quantized(view: View, editor: Editor, norm: Replacement, node: ir.Node) -> R
     sides = {"x": (first, operand(first)), "y": (last, last.outputs[0])}
     if view.dtype(x) != ir.DataType.FLOAT or not all(_is_per_tensor(view, *side) for side in sides.values()):
         return None
-    computed = [value for slot, value in norm.inputs.items() if slot != "X" and not view.is_constant(value)]
-    if not all(broadcasts_to(view.strict.shape(value), view.strict.shape(x)) for value in computed):
+    if not view.same_shape(x, y):  # It cannot widen its data.
         return None
-    if not view.same_shape(x, y):
-        return None
+    for _, stored in sides.values() if platform.machine().lower() in _X86 else ():
+        _make_unsigned(view, editor, stored)
     inputs = {**norm.inputs, "X": operand(first)}
     for side, (quantizer, stored) in sides.items():
         inputs[f"{side}_scale"] = operand(quantizer, 1)
@@ -49,6 +50,27 @@ def _is_per_tensor(view: View, node: ir.Node, stored: ir.Value) -> bool:
         and view.dtype(scale) == ir.DataType.FLOAT
         and view.strict.shape(scale) in ((), (1,))
     )
+
+
+def _make_unsigned(view: View, editor: Editor, stored: ir.Value) -> None:
+    """Makes an int8 tensor the uint8 that is 128 more, where onnxruntime would have.
+
+    On x86 its integer kernels take only uint8, and it converts a QuantizeLinear that leads straight to one
+    DequantizeLinear. With our node in the place of either, the convolution beside it would run in float.
+    """
+    first, second = view.made_by(stored, "QuantizeLinear"), only_reader(view, stored, "DequantizeLinear")
+    if first is None or second is None or view.dtype(stored) != ir.DataType.INT8 or "output_dtype" in first.attributes:
+        return
+    given = [optional_operand(node, 2) for node in (first, second)]
+    zeros = [zero for value in given if value is not None and (zero := evaluate(view, value)) is not None]
+    if len(zeros) != len(given) or view.sole_reader(second.outputs[0]) is None:
+        return
+    for node, zero in zip((first, second), zeros, strict=True):
+        assert node.graph is not None
+        unsigned = np.asarray(zero.astype(np.int16) + 128).astype(np.uint8)
+        editor.replace_input(node, 2, editor.constant(unsigned, f"{stored.name}_zero_point", node.graph))
+    view.set_type(stored, ir.DataType.UINT8)
+    stored.type = ir.TensorType(ir.DataType.UINT8)
 
 
 def _zero(view: View, editor: Editor, stored: ir.Value, node: ir.Node) -> ir.Value:

@@ -8,7 +8,17 @@ import onnx_ir as ir
 
 from ortnorm._graph import attribute
 from ortnorm.dims import Shape, pad
-from ortnorm.fusion.common import FLOATS, RefusalError, View, either_order, operand, scalar, use_count
+from ortnorm.fusion.common import (
+    FLOATS,
+    MAX_STEPS,
+    RefusalError,
+    View,
+    either_order,
+    operand,
+    scalar,
+    unchanged_operand,
+    use_count,
+)
 from ortnorm.fusion.norm.classify import runs
 from ortnorm.fusion.norm.recognise import _statistics
 
@@ -68,7 +78,13 @@ def recognise_response(view: View, root: ir.Node) -> Response | None:
 def _spread(view: View, value: ir.Value, op: str) -> tuple[ir.Value, list[ir.Value]]:
     """Follows a product or sum of `value` and up to two others, however grouped. Gives its result and those."""
     others: list[ir.Value] = []
-    while len(others) < 2 and (node := view.sole_reader(value)) is not None and view.op(node) == op:
+    for _ in range(MAX_STEPS):
+        node = view.sole_reader(value)
+        if node is not None and unchanged_operand(view, node) is value:  # addcmul's factor of 1
+            value = node.outputs[0]
+            continue
+        if node is None or view.op(node) != op or len(others) >= 2:
+            break
         other = next(b for a, b in either_order(node) if a is value)
         inner = view.made_by(other, op) if use_count(other) == 1 and not view.is_constant(other) else None
         others += [other] if inner is None or others else [operand(inner, 0), operand(inner, 1)]
