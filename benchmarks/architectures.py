@@ -76,6 +76,20 @@ def mobilenet_v2() -> nn.Module:
     return MobileNetV2Model(MobileNetV2Config(tf_padding=False, initializer_range=0.2))
 
 
+def convnext_v2() -> nn.Module:
+    """The pico size."""
+    from transformers import ConvNextV2Config, ConvNextV2Model
+
+    return ConvNextV2Model(ConvNextV2Config(depths=[2, 2, 6, 2], hidden_sizes=[64 << stage for stage in range(4)]))
+
+
+def video_blocks() -> nn.Module:
+    """The last residual blocks of Wan's video decoder."""
+    from diffusers.models.autoencoders import autoencoder_kl_wan
+
+    return nn.Sequential(*(autoencoder_kl_wan.WanResidualBlock(96, 96) for _ in range(3)))
+
+
 @torch.no_grad()
 def roughen(module: nn.Module) -> nn.Module:
     """Moves the parameters that start constant, so that a mistake with a scale or a bias would show."""

@@ -148,6 +148,14 @@ def batch_norm_relu(g: Graph) -> Eager:
     return lambda f, t: f.batch_norm(t["x"], t["mean"], t["var"], t["scale"], t["bias"], eps=EPSILON).relu_()
 
 
+def power(g: Graph) -> Eager:
+    """A spectrogram's compression."""
+    x = g.input()
+    g.inputs[x] = np.abs(g.inputs[x])
+    g("Pow", x, g.constant(0.3))
+    return lambda f, t: t["x"] ** 0.3
+
+
 @dataclass(frozen=True)
 class Case:
     build: Callable[[Graph], Eager]
@@ -197,5 +205,14 @@ SETS = {
         Case(embedding_group_norm_silu, (2, 320, 64, 64)),
         Case(concat_group_norm_silu, (2, 640, 32, 32)),
         Case(residual_layer_norm, (8, 128, 384)),
+    ],
+    "edges": [
+        Case(layer_norm, (100000, 4)),
+        Case(layer_norm, (50000, 7)),
+        Case(layer_norm, (32768, 12)),
+        Case(rms_norm, (131072, 3)),
+        Case(layer_norm, (1, 1, 4096)),
+        Case(rms_norm, (1, 1, 4096)),
+        Case(power, (2, 257, 600)),
     ],
 }

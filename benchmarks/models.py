@@ -12,6 +12,7 @@ import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -119,18 +120,27 @@ def _export_vae_decoder(path: Path) -> None:
     )
 
 
-def _architecture(title: str, build: Callable, shape: tuple[int, ...], call: Callable = lambda m, x: m(x)) -> Model:
-    """A model with random weights and one input. `build` receives the module `architectures`."""
+def _architecture(
+    title: str,
+    build: Callable,
+    shape: tuple[int, ...],
+    call: Callable = lambda m, x: m(x),
+    source: str = "architectures",
+) -> Model:
+    """A model with random weights and one input. `build` receives the module `source`."""
 
     def write(path: Path) -> None:
         import architectures
         import torch
 
         torch.manual_seed(0)
-        module = architectures.roughen(build(architectures))
+        module = architectures.roughen(build(import_module(source)))
         _export(path, module, call, {"x": torch.zeros(2, *shape[1:])}, {"x": {0: "batch"}}, "y")
 
     return Model(title, write, lambda rng: {"x": _normal(rng, *shape)})
+
+
+_audio = partial(_architecture, source="audio_architectures")
 
 
 def _pooled(module, image):
@@ -218,6 +228,11 @@ MODELS = {
         "ResNet-50", lambda a: a.resnet("bottleneck", [256, 512, 1024, 2048], [3, 4, 6, 3]), (1, 3, 224, 224), _pooled
     ),
     "mobilenet_v2": _architecture("MobileNetV2", lambda a: a.mobilenet_v2(), (1, 3, 224, 224), _pooled),
+    "convnext_v2": _architecture("ConvNeXt V2 pico", lambda a: a.convnext_v2(), (2, 3, 224, 224), _pooled),
+    "video_blocks": _architecture("Wan video decoder blocks", lambda a: a.video_blocks(), (1, 96, 4, 40, 40)),
+    "separator": _audio("Conv-TasNet", lambda a: a.Separator(), (1, 1, 16000)),
+    "mish_stack": _audio("1-D diffusion blocks", lambda a: a.mish_stack(), (1, 80, 512)),
+    "gated_encoder": _audio("Demucs encoder", lambda a: a.gated_encoder(), (1, 2, 88064)),
     "bert_base": _architecture(
         "BERT-base", lambda a: a.bert(), (8, 128, 768), lambda m, x: m(inputs_embeds=x).last_hidden_state
     ),

@@ -1,6 +1,6 @@
 """Times each kernel case in stock onnxruntime, OpenVINO, PyTorch and ortnorm, beside a plain copy.
 
-python benchmarks/norms.py [--set main awkward forms] [--threads 1 2] [--only TEXT] [--json FILE]
+python benchmarks/norms.py [--set main awkward forms edges] [--threads 1 2] [--only TEXT] [--json FILE]
 """
 
 from __future__ import annotations

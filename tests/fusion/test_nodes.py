@@ -125,10 +125,11 @@ def test_pow_is_ours_only_where_stock_falls_short(base, exponent, ours):
     assert bool(result.report.fused) == ours
 
 
-@pytest.mark.parametrize(("exponent", "ours"), [(0.5, True), (-2.0, True), (2.0, True), (3.0, True), (1.7, False)])
-def test_pow_is_ours_where_it_is_faster(exponent, ours):
-    result = check(parse("(float[B,T] x) => (float[B,T] y) { a = Abs(x)  y = Pow(a, e) }", e=exponent))
-    assert bool(result.report.fused) == ours
+@pytest.mark.parametrize("exponent", [0.5, -2.0, 2.0, 3.0, 1.7])
+@pytest.mark.parametrize("kind", ["float", "double"])
+def test_pow_is_ours_where_it_is_faster(kind, exponent):
+    result = check(parse(f"({kind}[B,T] x) => ({kind}[B,T] y) {{ a = Abs(x)  y = Pow(a, e) }}", e=exponent))
+    assert bool(result.report.fused) == (kind == "float" or exponent != 1.7)
 
 
 def test_small_constant_pow_stays_foldable():

@@ -70,3 +70,28 @@ def test_integer_bases_with_negative_or_fractional_exponents():
 
 def test_the_parity_of_a_huge_exponent_counts():
     assert ortnorm.pow(np.float32(-1), np.array([2**64 - 1, 2**64 - 2], np.uint64)).tolist() == [-1, 1]
+
+
+@pytest.mark.parametrize("exponent_type", [np.float32, np.float64])
+@np.errstate(all="ignore")
+def test_any_power_of_a_float_is_rounded_once(isa, exponent_type):
+    rng = np.random.default_rng(0)
+    anywhere = rng.integers(1, 0x7F800000, 50_000, np.uint32).view(np.float32)
+    x = np.concatenate([anywhere, (1 + rng.normal(0, 1e-3, 50_001)).astype(np.float32)])
+    y = (rng.uniform(-152, 130, x.size) / np.log2(x.astype(np.float64))).astype(exponent_type)
+    got, want = ortnorm.pow(x, y), x.astype(np.float64) ** y.astype(np.float64)
+    finite = np.isfinite(want.astype(np.float32))
+    assert np.isposinf(got[~finite]).all()
+    assert (np.abs(got - want) / np.spacing(want.astype(np.float32)))[finite].max() < 0.52
+
+
+@pytest.mark.parametrize("dtype", FLOATS, ids=str)
+@np.errstate(all="ignore")
+def test_every_pair_of_special_values(isa, dtype):
+    sizes = np.array([0, 0.5, 1, 2, 3, 2.0**52 + 1, 2.0**53 + 2, 1e300, 1e-300, np.inf, np.nan])
+    y = np.concatenate([sizes, -sizes])
+    x = y.astype(dtype)[:, None]
+    got = ortnorm.pow(x, y).astype(np.float64)
+    want = np.power(*np.broadcast_arrays(x.astype(np.float64), y)).astype(dtype).astype(np.float64)
+    np.testing.assert_allclose(got, want, rtol=2 * reference.rounding(dtype) + 1e-7)
+    np.testing.assert_array_equal(np.signbit(got)[~np.isnan(want)], np.signbit(want)[~np.isnan(want)])

@@ -1,6 +1,7 @@
 #include "cpu/norm/loops.h"
 
 #include "cpu/norm/maps.h"
+#include "cpu/norm/narrow.h"
 #include "cpu/norm/statistics.h"
 
 namespace ortnorm::cpu {
@@ -8,9 +9,9 @@ namespace ORTNORM_ISA {
 namespace {
 
 template <class T>
-constexpr Kernels<Compute<T>> kLoops = {moments<T>,       row_statistics<T>, column_statistics<T>,
-                                        merge_columns<T>, map_rows<T>,       map_columns<T>,
-                                        weigh_rows<T>,    weigh_columns<T>,  add<T>};
+constexpr Kernels<Compute<T>> kLoops = {moments<T>,       any_row_statistics<T>, column_statistics<T>,
+                                        merge_columns<T>, map_rows<T>,           map_columns<T>,
+                                        weigh_rows<T>,    weigh_columns<T>,      add<T>};
 
 constexpr ByType<Kernels> kAllLoops = {kLoops<float>, kLoops<Half>, kLoops<BFloat16>, kLoops<double>};
 

@@ -1,5 +1,6 @@
 #include "cpu/pow/loops.h"
 
+#include "cpu/pow/general.h"
 #include "cpu/simd/fill.h"
 
 namespace ortnorm::cpu {
@@ -36,7 +37,7 @@ void power(const void* base, Power power, void* result, Index count) {
 }
 
 template <class T>
-constexpr PowLoops<Compute<T>> kLoops = {power<T>};
+constexpr PowLoops<Compute<T>> kLoops = {power<T>, general_power};
 
 constexpr ByType<PowLoops> kAllLoops = {kLoops<float>, kLoops<Half>, kLoops<BFloat16>, kLoops<double>};
 

@@ -1,6 +1,9 @@
 #include "cpu/pow/run.h"
 
+#include <algorithm>
+#include <cmath>
 #include <optional>
+#include <type_traits>
 #include <utility>
 
 #include "core/broadcast.h"
@@ -41,9 +44,46 @@ Loop loop_for(DType base, DType exponent) {
   return visit_number(exponent, [base](auto tag) -> Loop {
     using T = decltype(tag);
     if (base == DType::kInt32) return loop<std::int32_t, T>;
-    if (base == DType::kInt64) return loop<std::int64_t, T>;
-    return visit_float(base, [](auto base_tag) -> Loop { return loop<decltype(base_tag), T>; });
+    return base == DType::kInt64 ? loop<std::int64_t, T> : loop<double, T>;
   });
+}
+
+// An exponent for a float base. From 2^40 on, only its sign and parity have a say, and a double keeps those.
+template <class T>
+double real_exponent(T stored) {
+  const auto exponent = static_cast<Exponent<T>>(widen(stored));  // NOLINT
+  const auto real = static_cast<double>(exponent);
+  if constexpr (std::is_integral_v<T>) {
+    if (std::abs(real) > 0x1p40) return std::copysign(0x1p40 + (exponent % 2 != 0 ? 1 : 0), real);
+  }
+  return real;
+}
+
+// The elements [first, first + count) of the result, for a base that a float holds.
+void run_blocks(const PowPlan& plan, const Broadcast<2>& map, const Isa& isa, std::int64_t first, std::int64_t count,
+                void* result) {
+  const DType type = plan.base.type;
+  PowBlock block;
+  for (std::int64_t begin = first; begin < first + count; begin += PowBlock::kSize) {
+    const std::int64_t size = std::min(PowBlock::kSize, first + count - begin);
+    map.for_each_run(begin, size, [&](std::int64_t done, std::int64_t run, const auto& at) {
+      float* values = block.values + done;
+      double* exponents = block.exponents + done;
+      read_as(isa, advance(plan.base.data, at[0] * size_of(type)), type, values, map.step(0) != 0 ? run : 1);
+      if (map.step(0) == 0) std::fill_n(values, run, float{values[0]});
+      visit_number(plan.exponent.type, [&](auto tag) {
+        using T = decltype(tag);
+        const T* stored = static_cast<const T*>(plan.exponent.data) + at[1];
+        if (map.step(1) == 0) {
+          std::fill_n(exponents, run, real_exponent(*stored));
+        } else {
+          for (std::int64_t i = 0; i < run; ++i) exponents[i] = real_exponent(stored[i]);
+        }
+      });
+    });
+    loops_for<PowLoops, float>(isa, type).general_power(block, size);
+    write_as(isa, block.values, advance(result, begin * size_of(type)), type, size);
+  }
 }
 
 }  // namespace
@@ -64,10 +104,15 @@ void run_pow(const PowPlan& plan, const Outputs& outputs, const Context& context
       kernel(advance(base.data, first * element), power, advance(result, first * element), length);
     });
   }
-  constexpr std::int64_t kCost = 32;  // a call of pow takes as long as copying this many bytes, at the least
+  constexpr std::int64_t kCost = 32;  // a power takes as long as copying this many bytes, at the least
+  const auto map = Broadcast<2>::of(shape, {&base.shape, &exponent.shape});
+  if (is_float(base.type) && base.type != DType::kFloat64) {
+    return pool.for_ranges(count, kCost, [&](std::int64_t first, std::int64_t length) {
+      run_blocks(plan, map, context.isa, first, length, result);
+    });
+  }
   const Loop elements = loop_for(base.type, exponent.type);
   const std::int64_t exponent_size = size_of(exponent.type);
-  const auto map = Broadcast<2>::of(shape, {&base.shape, &exponent.shape});
   pool.for_ranges(count, kCost, [&](std::int64_t first, std::int64_t length) {
     map.for_each_run(first, length, [&](std::int64_t done, std::int64_t run, const auto& at) {
       elements(advance(base.data, at[0] * element), map.step(0), advance(exponent.data, at[1] * exponent_size),

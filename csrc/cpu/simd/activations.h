@@ -139,6 +139,12 @@ ORTNORM_INLINE void with_activation(Activation activation, double alpha, Body&& 
 #undef ORTNORM_CASE
 }
 
+ORTNORM_INLINE bool is_cheap(Activation activation) {
+  bool result = false;
+  with_activation<float>(activation, 0, [&](auto, auto cheap) ORTNORM_LAMBDA { result = cheap; });
+  return result;
+}
+
 // For paths too rare to be compiled once for each activation.
 template <class C>
 __attribute__((noinline)) Vector<C> activated(Activation activation, double alpha, Vector<C> y) {

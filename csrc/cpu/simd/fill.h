@@ -48,8 +48,7 @@ ORTNORM_INLINE void fill(T* y, Index count, const T* next, Read read, Finish fin
       if constexpr (kStep * sizeof(T) == 64) prefetch(next, i + kStep);
       const Vec<T> first = result(i);
       const Vec<T> second = result(i + kStep);
-      store(y + i, first);
-      store(y + i + kStep, second);
+      store_pair(y + i, first, second);
     }
     prefetch(next, i);
     if (i < last) store(y + i, result(i));
@@ -60,6 +59,16 @@ ORTNORM_INLINE void fill(T* y, Index count, const T* next, Read read, Finish fin
       store(y + i, held);
       held = finish(pending);
     };
+    if constexpr (std::is_same_v<T, BFloat16>) {
+      for (; i + 3 * kStep <= last; i += 2 * kStep) {
+        prefetch(next, i);
+        const Vec<T> second = finish(pending);
+        const Vec<T> third = finish(read(Whole{i + 2 * kStep}));
+        pending = read(Whole{i + 3 * kStep});
+        store_pair(y + i, held, second);
+        held = third;
+      }
+    }
     for (; i + 2 * kStep <= last; i += kStep) {
       turn();
       pending = read(Whole{i + 2 * kStep});

@@ -195,12 +195,24 @@ ORTNORM_INLINE Shorts to_half(Floats x) {
 #endif
 }
 
+ORTNORM_INLINE Floats from_bfloat(Shorts x) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  // One shuffle, where the broadcast is part of the load.
+  constexpr Words kPlaces = {0x0100ffff, 0x0302ffff, 0x0504ffff, 0x0706ffff,
+                             0x0908ffff, 0x0b0affff, 0x0d0cffff, 0x0f0effff};
+  const __m256i twice = _mm256_broadcastsi128_si256(bits_as<__m128i>(x));
+  return bits_as<Floats>(_mm256_shuffle_epi8(twice, bits_as<__m256i>(kPlaces)));
+#else
+  return bits_as<Floats>(extend(x) << 16);
+#endif
+}
+
 template <class T>
 ORTNORM_INLINE Vec<T> unpack(Stored<T> x) {
   if constexpr (std::is_same_v<T, Half>)
     return from_half(x);
   else if constexpr (std::is_same_v<T, BFloat16>)
-    return bits_as<Floats>(extend(x) << 16);
+    return from_bfloat(x);
   else
     return x;
 }
@@ -232,6 +244,57 @@ template <class T>
 ORTNORM_INLINE void store(T* p, Vec<T> x) {
   const Stored<T> stored = pack<T>(x);
   __builtin_memcpy(p, &stored, sizeof(stored));
+}
+
+// Two vectors in a row.
+template <class T>
+ORTNORM_INLINE void store_pair(T* p, Vec<T> first, Vec<T> second) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    if (__builtin_expect(_mm256_movemask_ps(_mm256_cmp_ps(first, second, _CMP_UNORD_Q)) == 0, 1)) {
+      // The upper halves of all 16 floats in one vector and the lower ones in another, rounded together.
+      using Pieces = Vector<std::uint16_t>;
+      constexpr Words kApart = {0x05040100, 0x0d0c0908, 0x07060302, 0x0f0e0b0a,
+                                0x05040100, 0x0d0c0908, 0x07060302, 0x0f0e0b0a};
+      const __m256i a = _mm256_shuffle_epi8(bits_as<__m256i>(first), bits_as<__m256i>(kApart));
+      const __m256i b = _mm256_shuffle_epi8(bits_as<__m256i>(second), bits_as<__m256i>(kApart));
+      const auto upper = bits_as<Pieces>(_mm256_unpackhi_epi64(a, b));
+      // The carry is (lower + 0x7fff + odd) >> 16, and this average adds 1 and halves.
+      const __m256i half = _mm256_avg_epu16(_mm256_unpacklo_epi64(a, b), bits_as<__m256i>((upper & 1) | 0x7ffe));
+      const auto rounded = bits_as<__m256i>(upper + (bits_as<Pieces>(half) >> 15));
+      return _mm256_storeu_si256(reinterpret_cast<__m256i*>(p), _mm256_permute4x64_epi64(rounded, 0xd8));
+    }
+  }
+#endif
+  store(p, first);
+  store(p + kLanes<T>, second);
+}
+
+// Four elements from each of p, p + stride, and so on, until a vector of floats is full.
+template <class T>
+ORTNORM_INLINE Floats load_quads(const T* p, [[maybe_unused]] Index stride) {
+#if defined(__AVX2__)
+  if constexpr (sizeof(T) == 2) {
+    Vector<std::uint64_t, kBytes / 2> quads{};
+#pragma GCC unroll 4
+    for (int i = 0; i < kBytes / 16; ++i) {
+      std::uint64_t quad;
+      __builtin_memcpy(&quad, p + i * stride, sizeof(quad));
+      quads[i] = quad;
+    }
+    return unpack<T>(bits_as<Shorts>(quads));
+  } else {
+#if defined(__AVX512F__)
+    __m512 quads = _mm512_insertf32x4(_mm512_castps128_ps512(_mm_loadu_ps(p)), _mm_loadu_ps(p + stride), 1);
+    quads = _mm512_insertf32x4(quads, _mm_loadu_ps(p + 2 * stride), 2);
+    return _mm512_insertf32x4(quads, _mm_loadu_ps(p + 3 * stride), 3);
+#else
+    return _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(p)), _mm_loadu_ps(p + stride), 1);
+#endif
+  }
+#else
+  return load(p);
+#endif
 }
 
 // All ones in the first `count` lanes.

@@ -25,7 +25,8 @@ _STOCK_TYPES = (_T.FLOAT16, _T.FLOAT, _T.DOUBLE, _T.INT32, _T.INT64)
 _BASES = (*FLOATS, _T.INT32, _T.INT64)
 _EXPONENTS = (*_BASES, _T.INT8, _T.INT16, _T.UINT8, _T.UINT16, _T.UINT32, _T.UINT64)
 
-# Our kernel has vector code for these, where onnxruntime calls pow for each element.
+# Our kernel has vector code for these, and on the CPU for any power of a float32. onnxruntime calls pow for each
+# element.
 _FAST_EXPONENTS = (4, 0.5, -0.5, -1, -2)
 _PRODUCTS = (2, 3)  # For these it multiplies, but on the CPU one element at a time.
 _GELU_STEPS = 6  # Nodes from the cube to its Tanh.
@@ -58,7 +59,8 @@ def _is_slow(view: View, node: ir.Node, for_gpu: bool) -> bool:
     if view.is_constant(result) or (isinstance(count, int) and count < _MIN_ELEMENTS):
         return False
     exponent = scalar(view, operand(node, 1))
-    if exponent not in (_FAST_EXPONENTS if for_gpu else _FAST_EXPONENTS + _PRODUCTS):
+    takes_any = not for_gpu and view.dtype(result) == _T.FLOAT
+    if not takes_any and exponent not in (_FAST_EXPONENTS if for_gpu else _FAST_EXPONENTS + _PRODUCTS):
         return False
     if exponent == 3 and _reaches_tanh(view, result):  # onnxruntime fuses that form of GELU.
         return False
