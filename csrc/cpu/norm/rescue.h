@@ -17,8 +17,13 @@ namespace ortnorm::cpu {
 
 // Whether the loops can standardize with this inverse deviation: no difference from the mean overflows, no square that
 // counts underflows, and the product with any sane scale is in range. False for NaN.
-inline bool is_ordinary(float inv_std) { return inv_std > 0x1p-64F && inv_std < 0x1p64F; }
-inline bool is_ordinary(double inv_std) { return inv_std > 0x1p-400 && inv_std < 0x1p400; }
+template <class C>
+bool is_ordinary(C inv_std) {
+  constexpr C kLimit = sizeof(C) == sizeof(float) ? 0x1p64 : 0x1p400;
+  const bool above = inv_std > 1 / kLimit;  // both are always compared, so that a loop over this is vectorized
+  const bool below = inv_std < kLimit;
+  return (static_cast<int>(above) & static_cast<int>(below)) != 0;
+}
 
 class Rescue {
  public:

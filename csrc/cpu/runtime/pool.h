@@ -55,7 +55,7 @@ struct Pool {
   // still leaves plenty for a large machine.
   static std::int64_t items_per_task(std::int64_t count, std::int64_t item_bytes) {
     const std::int64_t bytes = count * item_bytes;
-    const std::int64_t tasks = bytes / std::clamp<std::int64_t>(bytes / 32, 32 << 10, 256 << 10);
+    const std::int64_t tasks = bytes / std::clamp<std::int64_t>(bytes / 64, 32 << 10, 256 << 10);
     return std::max<std::int64_t>(ceil_div(count, std::max<std::int64_t>(tasks & ~1, 1)), 1);
   }
 };
