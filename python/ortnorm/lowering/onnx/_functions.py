@@ -45,8 +45,17 @@ def attach_functions(model: ir.Model) -> None:
             functions[call] = _function(call, overload, opset, prefix)
         node.overload = functions[call].overload
         scope.opset_imports[DOMAIN] = VERSION
+        if call.origin is not None and call.op == "LayerNorm":  # Its SkipLayerNormalization is slower on the CPU.
+            forget_size_names(node)
     guards = [_guard(op, [call for call in functions if call.op == op], opset) for op in counts if counts[op] > 1]
     model.functions.update((function.identifier(), function) for function in (*functions.values(), *guards))
+
+
+def forget_size_names(node: ir.Node) -> None:
+    """With the names that the rewriter proved, onnxruntime would fuse what it did not in the original."""
+    for value in filter(None, (*node.inputs, *node.outputs)):
+        if value.shape is not None and value.producer() is not None and not value.is_graph_output():
+            value.shape = ir.Shape([size if isinstance(size, int) else None for size in value.shape])
 
 
 def _prefix_apart_from_inlined(graph: ir.Graph) -> str:

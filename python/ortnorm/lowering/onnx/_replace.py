@@ -12,7 +12,7 @@ from ortnorm._graph import Names, Scope, default_opset, drop_our_functions, is_s
 from ortnorm._ops import DOMAIN
 from ortnorm.lowering.common import Call
 from ortnorm.lowering.onnx._find import find_calls
-from ortnorm.lowering.onnx._functions import attach_functions
+from ortnorm.lowering.onnx._functions import attach_functions, forget_size_names
 from ortnorm.lowering.onnx._standard import StandardWriter
 from ortnorm.lowering.onnx._writer import OnnxWriter
 from ortnorm.lowering.ops import decompose
@@ -34,19 +34,12 @@ def to_onnx(model: ir.Model, *, expand: bool = False) -> None:
     drop_our_functions(model)
     for _, node, call in calls:
         if call.origin is not None:
-            _forget_size_names(node)
+            forget_size_names(node)
     if expand:
         calls = [(scope, node, dataclasses.replace(call, origin=None)) for scope, node, call in calls]
     _replace_all(model, calls, functools.partial(OnnxWriter if expand else StandardWriter, sees_the_model=True))
     for scope in scopes(model):
         scope.opset_imports.pop(DOMAIN, None)
-
-
-def _forget_size_names(node: ir.Node) -> None:
-    """With the names that the rewriter proved, onnxruntime would fuse what it did not in the original."""
-    for value in filter(None, (*node.inputs, *node.outputs)):
-        if value.shape is not None and value.producer() is not None and not value.is_graph_output():
-            value.shape = ir.Shape([size if isinstance(size, int) else None for size in value.shape])
 
 
 def split_convolutions(model: ir.Model) -> bool:
