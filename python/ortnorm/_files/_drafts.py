@@ -25,6 +25,8 @@ _DRAFT = re.compile(r"\.ortnorm-[0-9a-f]{16}\.tmp|(?P<model>.+)\.draft-[0-9a-f]{
 # A reader opens a model's graph, and its data a moment later: some 10 ms for a small model. The old data outlives the
 # old graph by this long, plus the time of one copy of the weights, which grows with the model as that moment does.
 _GRACE_SECONDS = 0.1
+# On Windows even a look at a file's size opens it, and so another writer can hold off a rename for a moment.
+_BUSY_TRIES, _BUSY_SECONDS = 20 if sys.platform == "win32" else 0, 0.025
 
 
 class Drafts(contextlib.ExitStack):
@@ -135,8 +137,12 @@ class Drafts(contextlib.ExitStack):
     def _move(self, source: Path, target: Path) -> None:
         for file in self._open.pop(source, ()):  # Windows renames no open file.
             file.close()
+        for _ in range(_BUSY_TRIES):
+            with contextlib.suppress(PermissionError):
+                return os.replace(source, target)
+            time.sleep(_BUSY_SECONDS)
         try:
-            os.replace(source, target)
+            return os.replace(source, target)
         except PermissionError as error:
             if sys.platform == "win32":
                 error.strerror = f"{error.strerror}; Windows replaces no file that a program or a session has open"
