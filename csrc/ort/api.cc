@@ -11,19 +11,22 @@ Api adopted;
 
 }  // namespace
 
-Api read_api(const OrtApi* table) {
-  Api slots;
+Api read_api(const OrtApi* table, std::uint32_t version) {
+  Api slots{};
   const auto* bytes = reinterpret_cast<const char*>(table);
 #define ORTNORM_READ_SLOT(index, name, ...) \
   std::memcpy(static_cast<void*>(&slots.name), bytes + (index) * sizeof(void (*)()), sizeof(slots.name));
   ORTNORM_API_SLOTS(ORTNORM_READ_SLOT)
+  if (version >= kLaterApiVersion) {
+    ORTNORM_LATER_API_SLOTS(ORTNORM_READ_SLOT)
+  }
 #undef ORTNORM_READ_SLOT
   return slots;
 }
 
-void adopt_api(const OrtApi* table) {
+void adopt_api(const OrtApi* table, std::uint32_t version) {
   if (adopted_table == nullptr) {
-    adopted = read_api(table);
+    adopted = read_api(table, version);
     adopted_table = table;
   } else if (adopted_table != table) {
     fail("ortnorm", "a second onnxruntime in this process asks for the library, but each must load its own copy");

@@ -11,10 +11,10 @@
 
 namespace ortnorm::ort {
 
-Api read_api(const OrtApi* table);
+Api read_api(const OrtApi* table, std::uint32_t version);
 
 // The slots of the runtime that first registered the plugin. Refuses a second runtime.
-void adopt_api(const OrtApi* table);
+void adopt_api(const OrtApi* table, std::uint32_t version);
 const Api& api();
 
 // Throws the status's message.

@@ -1,4 +1,4 @@
-// The part of onnxruntime's C API that the plugin uses, at API version 18.
+// The part of onnxruntime's C API that the plugin uses, at API version 18, and one shortcut of version 24.
 //
 // The API is an append-only table of function pointers, so a slot is known by its index. tests/native/c_api_check.cc
 // holds every index, signature, offset and value here against the official header.
@@ -24,6 +24,7 @@ struct OrtValue;
 namespace ortnorm::ort {
 
 inline constexpr std::uint32_t kApiVersion = 18;
+inline constexpr std::uint32_t kLaterApiVersion = 24;
 
 // NOLINTBEGIN(performance-enum-size): C's enums are the size of an int
 enum class ErrorCode : int { kFail = 1, kInvalidArgument = 2 };
@@ -117,6 +118,10 @@ struct CustomOp {
   X(274, KernelContext_ParallelFor, Status, const OrtKernelContext*, void (*)(void*, std::size_t), std::size_t, \
     std::size_t, void*) \
   X(277, KernelContext_GetScratchBuffer, Status, const OrtKernelContext*, const OrtMemoryInfo*, std::size_t, void**)
+// These are null before kLaterApiVersion.
+#define ORTNORM_LATER_API_SLOTS(X) \
+  X(414, GetTensorElementTypeAndShapeDataReference, Status, const OrtValue*, ElementType*, const std::int64_t**, \
+    std::size_t*)
 // clang-format on
 
 // Those slots, copied out of the table.
@@ -124,6 +129,7 @@ struct Api {
 #define ORTNORM_DECLARE_SLOT(index, name, Result, ...) \
   Result (*name)(__VA_ARGS__);  // NOLINT(bugprone-macro-parentheses)
   ORTNORM_API_SLOTS(ORTNORM_DECLARE_SLOT)
+  ORTNORM_LATER_API_SLOTS(ORTNORM_DECLARE_SLOT)
 #undef ORTNORM_DECLARE_SLOT
 };
 

@@ -1,5 +1,6 @@
 #include "ort/node.h"
 
+#include <algorithm>
 #include <string>
 #include <vector>
 
@@ -53,10 +54,20 @@ Tensor tensor_of(const Schema& schema, std::size_t index, const OrtValue* value)
   Tensor tensor;
   if (value == nullptr) return tensor;
   std::size_t rank = 0;
-  const OwnedInfo info = info_of(value, rank);
-  tensor.shape = Dims::of_rank(schema.name, schema.input(index).name, rank);
-  check(api().GetDimensions(info.get(), tensor.shape.data(), rank));
-  tensor.type = type_of(info.get());
+  // The older way allocates, which a single row's time shows.
+  if (const auto describe = api().GetTensorElementTypeAndShapeDataReference) {
+    ElementType type{};
+    const std::int64_t* sizes = nullptr;
+    check(describe(value, &type, &sizes, &rank));
+    tensor.shape = Dims::of_rank(schema.name, schema.input(index).name, rank);
+    std::copy_n(sizes, rank, tensor.shape.data());
+    tensor.type = static_cast<DType>(type);
+  } else {
+    const OwnedInfo info = info_of(value, rank);
+    tensor.shape = Dims::of_rank(schema.name, schema.input(index).name, rank);
+    check(api().GetDimensions(info.get(), tensor.shape.data(), rank));
+    tensor.type = type_of(info.get());
+  }
   tensor.data = data_of(value);
   return tensor;
 }

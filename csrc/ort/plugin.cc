@@ -66,11 +66,16 @@ bool wants_standard_ops(const OrtSessionOptions* options) {
   return text == "1";
 }
 
+// onnxruntime 1.N has the API versions up to N.
+std::uint32_t api_version(int runtime_minor) {
+  return runtime_minor >= int{kLaterApiVersion} ? kLaterApiVersion : kApiVersion;
+}
+
 void register_ops(OrtSessionOptions* options, const OrtApi* table, int runtime_minor) {
   static auto& all = *new Domains;
   const std::lock_guard<std::mutex> lock(all.mutex);
   stay_loaded();
-  adopt_api(table);
+  adopt_api(table, api_version(runtime_minor));
   cpu::select_isa();
   // A domain added twice fails every session made from the options, so the options remember what they have.
   // A copy that kept those entries but lost the domains is told apart by one more entry "ortnorm.copy.N".
@@ -93,8 +98,8 @@ int minor_version(const char* version) {
 
 Status enter(OrtSessionOptions* options, const ApiBase* base) noexcept {
   const int minor = minor_version(base->GetVersionString());
-  if (const OrtApi* table = minor >= 20 ? base->GetApi(kApiVersion) : nullptr) {
-    return guarded(read_api(table), [&] { register_ops(options, table, minor); });
+  if (const OrtApi* table = minor >= 20 ? base->GetApi(api_version(minor)) : nullptr) {
+    return guarded(read_api(table, kApiVersion), [&] { register_ops(options, table, minor); });
   }
   // Every version of the table starts with CreateStatus.
   Api oldest{};

@@ -48,12 +48,13 @@ SAME_TYPE(OrtOpAttrType, AttributeType);
 SAME_TYPE(OrtCustomOp, CustomOp);
 SAME_TYPE(OrtApiBase, ApiBase);
 
-static_assert(ORT_API_VERSION >= ours::kApiVersion);
+static_assert(ORT_API_VERSION >= ours::kLaterApiVersion);
 
 #define SAME_SLOT(index, name, ...)                                      \
   static_assert(offsetof(OrtApi, name) == (index) * sizeof(void (*)())); \
   static_assert(std::is_same_v<Ours<decltype(OrtApi::name)>, decltype(ours::Api::name)>);
 ORTNORM_API_SLOTS(SAME_SLOT)
+ORTNORM_LATER_API_SLOTS(SAME_SLOT)
 
 #define SAME_MEMBER(Theirs, name)                                        \
   static_assert(offsetof(Theirs, name) == offsetof(Ours<Theirs>, name)); \
