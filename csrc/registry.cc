@@ -60,7 +60,7 @@ void add(std::vector<Operator>& all) {
 
 std::vector<Operator> make_operators() {
   std::vector<Operator> all;
-  add<kNormFamily, Entry<cpu::run_norm>, Entry<cuda::run_norm>>(all);
+  add<kNormFamily, Entry<cpu::run_norm, cpu::NormState>, Entry<cuda::run_norm>>(all);
   add<kGeneralNormFamily, Entry<cpu::run_general_norm>, Entry<cuda::run_general_norm>>(all);
   add<kTailFamily, Entry<cpu::run_tail>, Entry<cuda::run_tail>>(all);
   add<kNormConvFamily, Entry<cpu::run_norm_conv, cpu::ConvState>>(all);

@@ -4,18 +4,12 @@ import numpy as np
 import pytest
 
 import reference
-from ortnorm import _core
-from ortnorm._ops import ACTIVATIONS, OPS
+from ortnorm._ops import ACTIVATIONS
 from support.general import GENERAL, check_general, oracle, random_general
-from support.nodes import run_op, slots
+from support.nodes import run_directly, run_op
 
 L2 = {"statistic": "square", "average": "sum", "epsilon": 0.0}
 ONES = np.ones((2, 4, 3), np.float32)
-
-
-def run(op, inputs, outputs=("Y",), threads=1, **attributes):
-    wanted = [OPS[op].outputs.index(name) for name in outputs]
-    return dict(zip(outputs, _core.run(op, slots(op, inputs), attributes, wanted, None, threads), strict=True))
 
 
 @pytest.mark.parametrize("op", GENERAL)
@@ -23,9 +17,9 @@ def run(op, inputs, outputs=("Y",), threads=1, **attributes):
 def test_random_calls(isa, op, limit, calls):
     for seed in range(calls):
         inputs, outputs, attributes = random_general(op, np.random.default_rng([seed, limit, len(op)]), limit)
-        results = run(op, inputs, outputs, **attributes)
+        results = run_directly(op, inputs, outputs, **attributes)
         check_general(op, inputs, results, attributes, f"seed {seed}")
-        for name, got in run(op, inputs, outputs, threads=3, **attributes).items():
+        for name, got in run_directly(op, inputs, outputs, threads=3, **attributes).items():
             assert got.tobytes() == results[name].tobytes(), f"{name} depends on the thread count, seed {seed}"
 
 
@@ -43,7 +37,7 @@ def test_the_activation_and_bias_before_a_response_norm(isa, activation, channel
     inputs = {name: rng.standard_normal(40, np.float32) for name in ("scale", "bias", "skip")}
     inputs["X"] = rng.standard_normal((2, 40, 33, 40), np.float32)
     attributes = {"input_activation": activation, "input_alpha": 0.25, "channels_last": channels_last}
-    check_general("GlobalResponseNorm", inputs, run("GlobalResponseNorm", inputs, **attributes), attributes)
+    check_general("GlobalResponseNorm", inputs, run_directly("GlobalResponseNorm", inputs, **attributes), attributes)
 
 
 WALKS = [{}, {"axis": 1, "axis_count": 1}, {"sets": "instance", "channels_last": 1}, {"sets": "batch"}]
@@ -55,7 +49,7 @@ def test_an_l2_norm_at_the_ends_of_the_range(isa, walk, dtype, size):
     plain = np.random.default_rng(0).choice([-3.0, -2.0, 1.0, 2.0], (3, 19, 21))
     power = 2.0 ** np.floor(np.log2(size))
     residual = {"residual": np.ones(21, dtype)}
-    got = run("GeneralNorm", {"X": (plain * power).astype(dtype), **residual}, **L2, **walk)["Y"]
+    got = run_directly("GeneralNorm", {"X": (plain * power).astype(dtype), **residual}, **L2, **walk)["Y"]
     want = oracle("GeneralNorm", {"X": plain, **residual}, **L2, **walk)["Y"]
     assert reference.error(got, want) <= (1e-12 if dtype == "f8" else 2e-6)
 
@@ -65,15 +59,15 @@ def test_an_l2_norm_at_the_ends_of_the_range(isa, walk, dtype, size):
 def test_a_zero_vector(isa, walk, dtype):
     inputs = {"X": np.zeros((3, 19, 21), dtype)}
     for guard in ({"keep_zero": 1}, {"floor": 1e-12}, {"outer_epsilon": 1e-9}):
-        assert not run("GeneralNorm", inputs, **L2, **walk, **guard)["Y"].astype("f8").any()
-    assert np.isnan(run("GeneralNorm", inputs, **L2, **walk)["Y"].astype("f8")).all()
+        assert not run_directly("GeneralNorm", inputs, **L2, **walk, **guard)["Y"].astype("f8").any()
+    assert np.isnan(run_directly("GeneralNorm", inputs, **L2, **walk)["Y"].astype("f8")).all()
 
 
 @pytest.mark.parametrize("average", ["mean", "unbiased"])
 def test_a_large_mean_costs_no_digits(isa, average):
     inputs = {"X": np.random.default_rng(0).standard_normal((2, 6, 500), np.float32) + 10_000}
     attributes = {"sets": "group", "num_groups": 2, "epsilon": 0.0, "outer_epsilon": 2**-20, "average": average}
-    check_general("GeneralNorm", inputs, run("GeneralNorm", inputs, **attributes), attributes)
+    check_general("GeneralNorm", inputs, run_directly("GeneralNorm", inputs, **attributes), attributes)
 
 
 def test_snake_at_any_size(isa):
@@ -81,14 +75,14 @@ def test_snake_at_any_size(isa):
     x = (rng.standard_normal(20_000) * 10.0 ** rng.integers(-3, 8, 20_000)).astype(np.float32)
     x[:3] = np.inf, np.nan, 0
     amplitude = np.float32(2**30)  # So that the sine's own error shows.
-    got = run("Activation", {"X": x, "frequency": np.ones(1, "f4"), "amplitude": np.array(amplitude)})["Y"]
+    got = run_directly("Activation", {"X": x, "frequency": np.ones(1, "f4"), "amplitude": np.array(amplitude)})["Y"]
     with np.errstate(invalid="ignore"):
         assert reference.error(got, x + amplitude * np.sin(x.astype("f8")) ** 2) <= 5e-7
 
 
 def test_a_nan_in_either_half_of_a_gate_stays(isa):
     x = np.float32([[np.nan, 1, 1, 1, np.nan, np.inf]])
-    np.testing.assert_array_equal(run("Activation", {"X": x}, gate="sigmoid")["Y"], [[np.nan, np.nan, 1]])
+    np.testing.assert_array_equal(run_directly("Activation", {"X": x}, gate="sigmoid")["Y"], [[np.nan, np.nan, 1]])
 
 
 @pytest.mark.parametrize("op", ["GeneralNorm", "GlobalResponseNorm", "Activation"])
@@ -96,7 +90,7 @@ def test_a_nan_in_either_half_of_a_gate_stays(isa):
 def test_empty_tensors(op, shape):
     gate = {} if op == "GlobalResponseNorm" else {"gate": "sigmoid"}
     want = shape if not gate else (shape[0], shape[1] // 2, shape[2])
-    assert run(op, {"X": np.zeros(shape, np.float32)}, **gate)["Y"].shape == want
+    assert run_directly(op, {"X": np.zeros(shape, np.float32)}, **gate)["Y"].shape == want
 
 
 QUANTIZED = {"X": ONES.astype("u1"), "x_scale": np.ones((), "f4"), "x_zero_point": np.zeros((), "u1")}
@@ -127,15 +121,15 @@ QUANTIZED |= {"y_scale": np.ones((), "f4"), "y_zero_point": np.zeros((), "i1")}
 )
 def test_refusals(op, inputs, attributes, message):
     with pytest.raises((ValueError, TypeError), match=f"^{op}: .*{message}"):
-        run(op, {"X": ONES, **inputs}, **attributes)
+        run_directly(op, {"X": ONES, **inputs}, **attributes)
 
 
 def test_sum_is_refused_beside_an_input_activation():
     with pytest.raises(ValueError, match="Sum is wanted"):
-        run("GeneralNorm", {"X": ONES}, ("Y", "Sum"), input_activation="relu")
+        run_directly("GeneralNorm", {"X": ONES}, ("Y", "Sum"), input_activation="relu")
 
 
 def test_a_gate_whose_half_is_widened_again(isa):
     rng = np.random.default_rng(0)
     inputs = {name: rng.standard_normal((3, 2, 40), np.float32) for name in ("X", "residual")}
-    check_general("GeneralNorm", inputs, run("GeneralNorm", inputs, gate="sigmoid"), {"gate": "sigmoid"})
+    check_general("GeneralNorm", inputs, run_directly("GeneralNorm", inputs, gate="sigmoid"), {"gate": "sigmoid"})

@@ -6,17 +6,11 @@ import numpy as np
 import pytest
 
 import reference
-from ortnorm import _core
-from ortnorm._ops import ACTIVATIONS, OPS
+from ortnorm._ops import ACTIVATIONS
 from reference import BFLOAT16, FLOATS
 from support.calls import NORMS, random_call
 from support.cuda_cases import WIDENING, all_outputs
-from support.nodes import run_op, slots
-
-
-def run_directly(op, inputs, outputs=("Y",), threads=1, out=None, **attributes):
-    wanted = [OPS[op].outputs.index(name) for name in outputs]
-    return dict(zip(outputs, _core.run(op, slots(op, inputs), attributes, wanted, out, threads), strict=True))
+from support.nodes import run_directly, run_op
 
 
 def check(op, inputs, results, attributes, note=""):
@@ -86,7 +80,38 @@ def test_outputs_that_bypass_the_cache(isa, op, shape, attributes, dtype):
     inputs = {"X": np.random.default_rng(0).standard_normal(shape, np.float32).astype(dtype)}
     in_place = inputs["X"].copy()
     run_directly(op, {"X": in_place}, out=in_place, threads=2, **attributes)  # In place never bypasses it.
-    assert run_directly(op, inputs, threads=2, **attributes)["Y"].tobytes() == in_place.tobytes()
+    room = np.empty(in_place.nbytes + 4096, np.uint8)
+    for distance in (64, 2048):  # The order of the stores depends on where Y lies in a page, next to X.
+        start = (inputs["X"].ctypes.data + distance - room.ctypes.data) % 4096
+        out = room[start : start + in_place.nbytes].view(dtype).reshape(shape)
+        room.fill(0)
+        run_directly(op, inputs, out=out, threads=2, **attributes)
+        assert out.tobytes() == in_place.tobytes(), distance
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:3], ids=str)
+def test_silu_gives_the_same_bits_on_runs_of_any_length(isa, dtype):
+    x = (4 * np.random.default_rng(0).standard_normal((1, 1, 1200), np.float32)).astype(dtype)
+    one, zero = np.ones(1, dtype), np.zeros(1, dtype)
+    inputs = {"scale": one, "bias": zero, "mean": zero, "var": one}
+    want = run_directly("BatchNorm", {"X": x, **inputs}, activation="silu")["Y"]
+    for length in itertools.chain(*(range(least - 2, least + 84) for least in (256, 512, 1024))):
+        y = x[..., :length].copy()
+        run_directly("BatchNorm", {"X": y, **inputs}, out=y, activation="silu")
+        assert y.tobytes() == want[..., :length].tobytes(), length
+
+
+@pytest.mark.parametrize("dtype", FLOATS[:3], ids=str)
+def test_narrow_slabs_in_place(isa, dtype):
+    rng = np.random.default_rng(0)
+    scale, bias = rng.standard_normal((2, 37, 1), np.float32).astype(dtype)
+    for width in range(2, 135):
+        inputs = {"X": rng.standard_normal((2, 37, width), np.float32).astype(dtype), "scale": scale, "bias": bias}
+        attributes = {"axis": 1, "single_axis": 1}
+        results = run_directly("LayerNorm", inputs, **attributes)
+        check("LayerNorm", inputs, results, attributes, width)
+        run_directly("LayerNorm", inputs, out=inputs["X"], **attributes)
+        assert inputs["X"].tobytes() == results["Y"].tobytes(), width
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -9,3 +9,6 @@ if(CMAKE_CXX_FLAGS MATCHES "fuzzer-no-link")
   target_link_libraries(ortnorm_fuzzer PRIVATE ortnorm_registry)
   target_link_options(ortnorm_fuzzer PRIVATE -fsanitize=fuzzer)
 endif()
+
+add_executable(ortnorm_division_test division.cc)
+target_link_libraries(ortnorm_division_test PRIVATE ortnorm_registry)

@@ -8,6 +8,7 @@ import onnxruntime
 from onnx import helper
 
 import ortnorm
+from ortnorm import _core
 from ortnorm._ops import DOMAIN, OPS
 
 RUNTIME = tuple(map(int, onnxruntime.__version__.split(".")[:2]))
@@ -77,6 +78,12 @@ def slots(op, inputs):
     while values[-1] is None:
         values.pop()
     return values
+
+
+def run_directly(op, inputs, outputs=("Y",), threads=1, out=None, **attributes):
+    """One of our kernels without a session, with inputs and results by slot name."""
+    wanted = [OPS[op].outputs.index(name) for name in outputs]
+    return dict(zip(outputs, _core.run(op, slots(op, inputs), attributes, wanted, out, threads), strict=True))
 
 
 def run_op(op, inputs, outputs=("Y",), **options):

@@ -50,6 +50,17 @@ class Coefficients {
     for (std::int64_t i = 0; i < count; ++i) offsets[i] = (bias ? bias[i] : C{0}) - statistics.rest[i] * gains[i];
   }
 
+  // The same for `count` entries of one set.
+  void share(std::int64_t at, std::int64_t count, Statistics<C> statistics, const C* scale, const C* bias) {
+    C* __restrict gains = array(1) + at;
+    C* __restrict offsets = array(2) + at;
+    const C rest = *statistics.rest;
+    const C inv_std = *statistics.inv_std;
+    std::fill_n(array(0) + at, count, C{*statistics.center});
+    for (std::int64_t i = 0; i < count; ++i) gains[i] = inv_std * scale[i];
+    for (std::int64_t i = 0; i < count; ++i) offsets[i] = (bias ? bias[i] : C{0}) - rest * gains[i];
+  }
+
  private:
   C* array(int index) { return data_ + index * pitch_; }
 
@@ -87,6 +98,13 @@ struct Job {
     forget_means(plan, out, 1);
   }
 
+  // Calls f(pool, first sample, sample count). Threads share a large sample, and take small ones whole.
+  template <class F>
+  void for_samples(std::int64_t bytes, const F& f) const {
+    if (bytes > (1 << 20) || (bytes > (128 << 10) && plan.outer < 16)) return f(pool, 0, plan.outer);
+    pool.for_ranges(plan.outer, bytes, [&](std::int64_t first, std::int64_t count) { f(Pool{}, first, count); });
+  }
+
   // Has map(kernels, tile, target) write the tile's results to Y from index `begin` on.
   template <class Map>
   void write(const Tile& tile, std::int64_t begin, std::int64_t ahead, const Map& map) const {
@@ -98,7 +116,9 @@ struct Job {
       return advance(outputs[Out::kY], (begin + run * tile.stride) * (direct ? element : size_of(plan.y_type)));
     };
     if (direct) {
-      map(kernels, tile, Target{y(0), config.activation, config.alpha, spread.centered, stream, ahead});
+      map(kernels, tile,
+          Target{y(0), config.activation, config.alpha, spread.centered, stream, ahead, source.origin(),
+                 stream && streams_backwards(tile.x, y(0))});
       for (std::int64_t run = 0; steps.tail != nullptr && run < runs; ++run) {
         steps.tail->apply(y(run), begin + run * tile.stride, length, y(run));
       }

@@ -13,6 +13,8 @@ namespace ortnorm::cpu {
 // The most elements in a set whose statistics stay in the compute type throughout.
 inline constexpr std::int64_t kMaxRow = 2048;
 inline constexpr std::int64_t kMaxColumn = 1024;
+// Shorter rows are not written around the cache.
+inline constexpr std::int64_t kStreamRowBytes = 1024;
 
 // `rows` rows of `width` elements, `stride` elements apart.
 struct Tile {
@@ -27,9 +29,11 @@ struct Target {
   void* y;
   Activation activation;
   double alpha;
-  bool centered;       // false: every center and rest is 0
-  bool stream;         // write around the cache
-  std::int64_t ahead;  // bytes from each element read to one worth prefetching
+  bool centered;            // false: every center and rest is 0
+  bool stream;              // write around the cache
+  std::int64_t ahead;       // bytes from each element read to one worth prefetching
+  std::int64_t origin = 0;  // if the tile was staged, bytes from each element to the one of X that it was made from
+  bool backwards = false;   // see streams_backwards()
 };
 
 // ops/norm/deviation.h, for sets of one size.

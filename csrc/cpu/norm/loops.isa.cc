@@ -1,8 +1,9 @@
 #include "cpu/norm/loops.h"
 
 #include "cpu/norm/maps.h"
-#include "cpu/norm/narrow.h"
-#include "cpu/norm/statistics.h"
+#include "cpu/norm/maps_weighted.h"
+#include "cpu/norm/statistics_columns.h"
+#include "cpu/norm/statistics_narrow.h"
 
 namespace ortnorm::cpu {
 namespace ORTNORM_ISA {

@@ -3,7 +3,7 @@
 
 #include "cpu/norm/loops.h"
 #include "cpu/simd/activations.h"
-#include "cpu/simd/fill.h"
+#include "cpu/simd/fill_silu.h"
 
 namespace ortnorm::cpu::ORTNORM_ISA {
 
@@ -13,9 +13,14 @@ __attribute__((noinline)) void write_activated(const C* values, Index count, con
   if (count < kLanes<T>) {
     return store_part(y, count, activated<C>(target.activation, target.alpha, load_part(values, count)));
   }
+  const auto read = [=](Whole place) ORTNORM_LAMBDA { return place(values); };
+  const Ahead<T> ahead{next, displaced(y, kStoreAhead)};
+  if constexpr (std::is_same_v<C, float>) {
+    if (target.activation == Activation::kSilu && count >= kLeastForSilu)
+      return fill_silu(y, count, ahead, target.origin, read);
+  }
   with_activation<C>(target.activation, target.alpha, [&](auto activate, auto cheap) ORTNORM_LAMBDA {
-    fill<decltype(cheap)::value ? Pace::kPaired : Pace::kStaggered>(
-        y, count, next, [=](Whole place) ORTNORM_LAMBDA { return place(values); }, activate);
+    fill<decltype(cheap)::value ? Pace::kPaired : Pace::kStaggered>(y, count, ahead, read, activate);
   });
 }
 
@@ -64,13 +69,27 @@ ORTNORM_INLINE void map_tile(const Tile& whole_tile, const Target& whole_target,
       store(to + last, g(load(x + last), Whole{last}));
     });
   }
-  const bool streaming = target.stream && target.y != tile.x && tile.width * Index{sizeof(T)} >= 1024;
+  // What lies between the rows of a tile may be another thread's to write.
+  const bool dense = tile.width == tile.stride || tile.rows == 1;
+  const Index stores = dense ? kStoreAhead : 2 * tile.stride * Index{sizeof(T)};
+  const auto ahead = [&](const T* x, const T* y)
+                         ORTNORM_LAMBDA { return Ahead<T>{displaced(x, target.ahead), displaced(y, stores)}; };
+  const bool streaming = target.stream && target.y != tile.x && tile.width * Index{sizeof(T)} >= kStreamRowBytes;
+  if constexpr (!std::is_same_v<T, double>) {
+    if (target.activation == Activation::kSilu && !streaming && tile.width >= kLeastForSilu) {
+      return for_rows([&](const T* x, T* y, auto g) ORTNORM_LAMBDA {
+        fill_silu(y, tile.width, ahead(x, y), target.origin,
+                  [=](Whole place) ORTNORM_LAMBDA { return g(place(x), place); });
+      });
+    }
+  }
   with_activation<Compute<T>>(target.activation, target.alpha, [&](auto activate, auto cheap) ORTNORM_LAMBDA {
     for_rows([&](const T* x, T* y, auto g) ORTNORM_LAMBDA {
-      const T* next = displaced(x, target.ahead);
       const auto affine = [&](Whole place) ORTNORM_LAMBDA { return g(place(x), place); };
-      if (__builtin_expect(streaming, 0)) return fill<Pace::kStreaming>(y, tile.width, next, affine, activate);
-      fill<decltype(cheap)::value ? Pace::kPaired : Pace::kStaggered>(y, tile.width, next, affine, activate);
+      if (__builtin_expect(streaming, 0)) {
+        return fill_streaming(y, tile.width, ahead(x, y).x, target.backwards, affine, activate);
+      }
+      fill<decltype(cheap)::value ? Pace::kPaired : Pace::kStaggered>(y, tile.width, ahead(x, y), affine, activate);
     });
   });
   if (streaming) stream_fence();
@@ -89,83 +108,6 @@ void map_columns(const Tile& tile, const Target& target, Affine<C> affine) {
   map_tile<T>(tile, target, [affine](Index) ORTNORM_LAMBDA {
     return [affine](Vec<T> x, auto place)
                ORTNORM_LAMBDA { return mul_add(x - place(affine.center), place(affine.gain), place(affine.offset)); };
-  });
-}
-
-// Dense rows narrower than a vector, which reaches into the rows that follow. Returns how many it did: not the last
-// few.
-template <class T, class C = Compute<T>>
-Index weigh_narrow_rows(Tile tile, const Target& target, Statistics<C> statistics, Weights<C> weights) {
-  const Index width = tile.width;
-  tile.rows -= (kLanes<T> - 1) / width;
-  if (tile.rows <= 0) return 0;
-  const auto weigh = [&](auto affine) ORTNORM_LAMBDA {
-    map_joined<T>(tile, target, [=](Index row, C* to) ORTNORM_LAMBDA {
-      const Vec<T> x = load(static_cast<const T*>(tile.x) + row * width);
-      store(to, affine((x - statistics.center[row]), splat(statistics.rest[row]), splat(statistics.inv_std[row]), row));
-    });
-  };
-  const Vec<T> scale = load_part(weights.scale, width);
-  const Vec<T> bias = weights.bias != nullptr ? load_part(weights.bias, width) : Vec<T>{};
-  if (weights.bias == nullptr && target.activation == Activation::kNone && !target.centered) {
-    weigh([=](Vec<T> x, Vec<T>, Vec<T> gain, Index row) ORTNORM_LAMBDA {
-      return x * gain * (weights.step == 0 ? scale : load(weights.scale + row * weights.step));
-    });
-  } else if (weights.step == 0) {
-    weigh([=](Vec<T> x, Vec<T> rest, Vec<T> gain, Index)
-              ORTNORM_LAMBDA { return mul_add(mul_add(x, gain, -rest * gain), scale, bias); });
-  } else {
-    weigh([=](Vec<T> x, Vec<T> rest, Vec<T> gain, Index row) ORTNORM_LAMBDA {
-      return mul_add(mul_add(x, gain, -rest * gain), load(weights.scale + row * weights.step),
-                     weights.bias != nullptr ? load(weights.bias + row * weights.step) : bias);
-    });
-  }
-  return tile.rows;
-}
-
-template <class T, class C = Compute<T>>
-void weigh_rows(const Tile& tile, const Target& target, Statistics<C> statistics, Weights<C> weights) {
-  if (tile.width < kLanes<T> && tile.width == tile.stride) {
-    if (const Index done = weigh_narrow_rows<T>(tile, target, statistics, weights); done > 0) {
-      const Index at = done * tile.width;
-      Target after = target;
-      after.y = static_cast<T*>(target.y) + at;
-      const Index skipped = done * weights.step;
-      return weigh_rows<T>({static_cast<const T*>(tile.x) + at, tile.rows - done, tile.width, tile.width}, after,
-                           Statistics<C>{statistics.center + done, statistics.rest + done, statistics.inv_std + done},
-                           Weights<C>{weights.scale + skipped,
-                                      weights.bias != nullptr ? weights.bias + skipped : nullptr, weights.step});
-    }
-  }
-  if (weights.bias == nullptr && target.activation == Activation::kNone && !target.centered) {
-    Target plain = target;
-    plain.activation = Activation::kNone;  // as a constant, so that only this loop is compiled
-    return map_tile<T>(tile, plain, [=](Index row) ORTNORM_LAMBDA {
-      return [gain = splat(statistics.inv_std[row]), scale = weights.scale + row * weights.step](Vec<T> x, auto place)
-                 ORTNORM_LAMBDA { return x * gain * place(scale); };
-    });
-  }
-  static constexpr C kZeros[kLanes<T>] = {};
-  const Index biased = weights.bias != nullptr ? 1 : 0;
-  map_tile<T>(tile, target, [=](Index row) ORTNORM_LAMBDA {
-    const Vec<T> center = splat(statistics.center[row]);
-    const Vec<T> gain = splat(statistics.inv_std[row]);
-    const Vec<T> offset = splat(-statistics.rest[row] * statistics.inv_std[row]);
-    const C* scale = weights.scale + row * weights.step;
-    const C* bias = biased != 0 ? weights.bias + row * weights.step : kZeros;
-    return [=](Vec<T> x, auto place)
-               ORTNORM_LAMBDA { return mul_add(mul_add(x - center, gain, offset), place(scale), place(bias, biased)); };
-  });
-}
-
-template <class T, class C = Compute<T>>
-void weigh_columns(const Tile& tile, const Target& target, Statistics<C> statistics, Weights<C> weights) {
-  map_tile<T>(tile, target, [=](Index row) ORTNORM_LAMBDA {
-    const Vec<T> scale = splat(weights.scale[row * weights.step]);
-    const Vec<T> bias = splat(weights.bias ? weights.bias[row * weights.step] : C{0});
-    return [=](Vec<T> x, auto place) ORTNORM_LAMBDA {
-      return mul_add((x - place(statistics.center) - place(statistics.rest)) * place(statistics.inv_std), scale, bias);
-    };
   });
 }
 

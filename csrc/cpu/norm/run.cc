@@ -2,6 +2,7 @@
 #include <limits>
 #include <vector>
 
+#include "cpu/norm/few_rows.h"
 #include "cpu/norm/job.h"
 #include "cpu/norm/run.h"
 #include "cpu/norm/running.h"
@@ -62,8 +63,13 @@ void run_norm_with(const NormPlan& plan, Steps steps, const Outputs& outputs, co
   run_sets(plan, steps, plan.narrow ? write_narrow_outputs(plan, outputs, context) : outputs, context);
 }
 
-void run_norm(const NormPlan& plan, const Outputs& outputs, const Context& context) {
-  run_norm_with(plan, {}, outputs, context);
+void run_norm(const NormPlan& plan, const Outputs& outputs, const NormState& state, const Context& context) {
+  if (run_few_rows(plan, outputs, state, context.isa)) return;
+  if (state.scale.empty() && state.bias.empty()) return run_norm_with(plan, {}, outputs, context);
+  NormPlan widened = plan;
+  if (!state.scale.empty()) widened.in.scale = {DType::kFloat32, state.scale.data(), plan.in.scale.shape};
+  if (!state.bias.empty()) widened.in.bias = {DType::kFloat32, state.bias.data(), plan.in.bias.shape};
+  run_norm_with(widened, {}, outputs, context);
 }
 
 }  // namespace ortnorm::cpu

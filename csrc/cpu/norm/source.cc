@@ -44,6 +44,10 @@ Source::Source(const NormPlan& plan, const Outputs& outputs, const Isa& isa, con
   if (always_staged_ && outputs[Out::kSum] == nullptr && plan.y_type != plan.in.x.type) {
     staged_ = spare_.reserve(count_ * element_);
   }
+  if (addends_[0] != nullptr && parts_.empty() && plan.joined == plan.shape) {
+    origin_ =
+        static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(x_) - reinterpret_cast<std::uintptr_t>(staged_));
+  }
 }
 
 Source::Place Source::locate(std::int64_t index) const {
@@ -102,6 +106,22 @@ Tile Source::stage(const Region& region) const {
 Tile Source::view(const Region& region) const {
   const void* x = in_place(region.begin, region.span());
   return {x != nullptr ? x : advance(staged_, region.begin * element_), region.rows, region.width, region.stride};
+}
+
+std::optional<Summands> Source::summands(std::int64_t begin, std::int64_t width) const {
+  if (!parts_.empty() || head_ != nullptr) return std::nullopt;
+  Summands in{advance(x_, begin * element_), {}, {}, advance(staged_, begin * element_)};
+  if (addends_[0] == nullptr) return always_staged_ ? std::nullopt : std::optional(in);
+  const auto row_step = [&](int k) { return map_.rank == 1 ? width : map_.strides[k][1]; };
+  if (map_.rank > 2 || (map_.rank == 2 && map_.sizes[0] != width) || row_step(0) == 0) return std::nullopt;
+  if (map_.step(0) == 0 || map_.step(1) == 0 || map_.step(2) == 0) return std::nullopt;
+  const auto addend = [&](int k) {
+    const void* data = addends_[k - 1];
+    return Addend{data != nullptr && row_step(k) != 0 ? advance(data, begin * element_) : data, row_step(k)};
+  };
+  in.skip = addend(1);
+  in.skip_bias = addend(2);
+  return in;
 }
 
 std::int64_t Source::extent(std::int64_t begin) const { return always_staged_ ? count_ - begin : locate(begin).extent; }

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "core/broadcast.h"
 #include "cpu/norm/loops.h"
 #include "cpu/norm/step.h"
+#include "cpu/norm/sweep_loops.h"
 #include "cpu/runtime/scratch.h"
 #include "ops/norm/plan.h"
 
@@ -43,6 +45,11 @@ class Source {
   void make(std::int64_t begin, std::int64_t count, void* to) const;
   // The longest range from `begin` that needs no more copying than a shorter one.
   std::int64_t extent(std::int64_t begin) const;
+  // Bytes from each staged element to the one of X that it is made from, or 0 if there is no such constant.
+  std::int64_t origin() const { return origin_; }
+  // For a sweep to stage the rows of `width` from `begin` on, if each summand is dense or one row. The same `width`
+  // always gives the same answer as to whether.
+  std::optional<Summands> summands(std::int64_t begin, std::int64_t width) const;
 
  private:
   struct Part {
@@ -71,6 +78,7 @@ class Source {
   const Step* head_;
   void* staged_;
   bool always_staged_;
+  std::int64_t origin_ = 0;
   Scratch<char, 64> spare_;
 };
 

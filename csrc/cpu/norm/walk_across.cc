@@ -34,9 +34,10 @@ void walk_across(const Job<C>& job) {
   const auto table_slab = Broadcast<1>::of(plan.frame.slice(0, plan.axis), {&slabs});
   const std::int64_t step = by_column ? plan.inner : 1;
 
-  // A tile stays in the second-level cache, with rows long enough to be worth fetching.
-  const std::int64_t widest =
-      std::clamp<std::int64_t>((128 << 10) / (plan.middle * job.element), 64, kMaxColumnsAtOnce);
+  // A tile stays in the second-level cache, with rows long enough to be worth fetching: longer from memory than from
+  // the last-level cache.
+  const std::int64_t bytes = job.stream ? 128 << 10 : 64 << 10;
+  const std::int64_t widest = std::clamp<std::int64_t>(bytes / (plan.middle * job.element), 64, kMaxColumnsAtOnce);
   const std::int64_t width =
       std::min(ceil_div(ceil_div(plan.inner, ceil_div(plan.inner, widest)), 32) * 32, plan.inner);
   const std::int64_t tiles = ceil_div(plan.inner, width);

@@ -4,6 +4,7 @@
 
 #include "core/broadcast.h"
 #include "cpu/norm/job.h"
+#include "cpu/norm/sweeper.h"
 #include "cpu/norm/table.h"
 
 namespace ortnorm::cpu {
@@ -54,14 +55,51 @@ class Walk {
     if (bytes > (1 << 20) || (bytes > (64 << 10) && layout_.sets < 16 && layout_.sets * bytes > (256 << 10))) {
       const std::int64_t wave = std::max<std::int64_t>((4 << 20) / bytes, 1);
       for (std::int64_t set = 0; set < layout_.sets; set += wave) split(set, std::min(wave, layout_.sets - set));
-    } else {
+    } else if (!sweep()) {
       job_.pool.for_ranges(layout_.sets, bytes, [&](std::int64_t first, std::int64_t count) { whole(first, count); });
     }
   }
 
  private:
-  // A few sets at a time: their statistics, then their results while the next few are prefetched.
-  void whole(std::int64_t first, std::int64_t count) const {
+  // False if these sets cannot be swept.
+  bool sweep() const {
+    if constexpr (std::is_same_v<C, float>) {
+      // Neighbouring sets must share their weights along the row, or each have their own for its runs.
+      const bool fits = layout_.table_row.step(0) == (layout_.run > 1 ? 1 : 0);
+      const std::int64_t most = job_.pool.items_per_span(layout_.sets, length_ * job_.element);
+      const std::int64_t together = layout_.run > 1 && length_ > kMaxRow ? 1 : Sweeper::kRows;
+      if (!fits || length_ == 1 || std::min(most, layout_.table_row.sizes[0]) < 2 * together) return false;
+      const Sweeper sweeper(job_, table_, layout_.table.count(), length_, layout_.run);
+      if (!sweeper) return false;
+      const std::int64_t size = ceil_div(most, together) * together;
+      job_.pool.for_each(ceil_div(layout_.sets, size), [&](std::int64_t task) {
+        const std::int64_t first = task * size;
+        layout_.table_row.for_each_run(first, std::min(size, layout_.sets - first),
+                                       [&](std::int64_t done, std::int64_t count, const auto&) {
+                                         sweep(sweeper, first + done, first + done + count);
+                                       });
+      });
+      return true;
+    }
+    return false;
+  }
+
+  void sweep(const Sweeper& sweeper, std::int64_t set, std::int64_t end) const {
+    // Sets that are not plain tend to come together, so a stretch is done the long way before the next try.
+    const std::int64_t stretch = 8 * kTileBytes / (length_ * job_.element) + Sweeper::kRows;
+    while (set < end) {
+      const Swept swept = sweeper.run(set, end - set, layout_.table_row.offset(0, set) * row_size_);
+      const std::int64_t staged = set + swept.staged;
+      set += swept.written;
+      const std::int64_t count = std::min(end - set, std::max(staged - set, stretch));
+      whole(set, count, staged);
+      set += count;
+    }
+  }
+
+  // A few sets at a time: their statistics, then their results while the next few are prefetched. Those before set
+  // `staged` are staged already.
+  void whole(std::int64_t first, std::int64_t count, std::int64_t staged = 0) const {
     const std::int64_t bytes = length_ * job_.element;
     const bool alone = length_ > kMaxRow && (layout_.run > 1 || bytes > 2 * kTileBytes);
     const std::int64_t most = alone ? 1 : std::clamp<std::int64_t>(kTileBytes / bytes & ~3, 4, kMaxSets);
@@ -69,11 +107,12 @@ class Walk {
     const Statistics<C> statistics = room.statistics();
     for (std::int64_t set = first; set < first + count;) {
       const std::int64_t unbroken = std::max<std::int64_t>(job_.source.extent(set * length_) / length_, 1);
-      const std::int64_t sets = std::min({most, first + count - set, unbroken});
-      const Tile tile = job_.source.stage(Region::dense(set * length_, sets, length_));
+      const std::int64_t sets = std::min({most, first + count - set, set < staged ? staged - set : unbroken});
+      const Region region = Region::dense(set * length_, sets, length_);
+      const Tile tile = set < staged ? job_.source.view(region) : job_.source.stage(region);
       job_.kernels.row_statistics(tile, job_.spread, statistics);
       job_.report(statistics, set, sets);
-      write(tile, set, 0, statistics, sets * bytes);
+      write(tile, set, 0, statistics, set + sets < layout_.sets ? sets * bytes : 0);
       set += sets;
     }
   }
@@ -143,9 +182,9 @@ class Walk {
         return room.set(done, count, statistics + done, table_.scale() + at[0], bias);
       }
       for (std::int64_t i = 0; i < count; ++i) {
-        for (std::int64_t run = 0; run < row_size_; ++run) {
-          set_run(room, (done + i) * row_size_ + run, statistics, done + i, (at[0] + i * step) * row_size_ + run);
-        }
+        const std::int64_t weights = (at[0] + i * step) * row_size_;
+        room.share((done + i) * row_size_, row_size_, statistics + (done + i), table_.scale() + weights,
+                   table_.bias() ? table_.bias() + weights : nullptr);
       }
     });
   }

@@ -27,21 +27,14 @@ void walk_interleaved(const Job<C>& job) {
         C inv_std;
         job.put({&center, &rest, &inv_std}, moments[index]);
         if (!is_ordinary(inv_std)) job.rescue.keep_measured(sample * plan.groups + index);
-        for (std::int64_t channel = index * group; channel < (index + 1) * group; ++channel) {
-          room.set(channel, center, rest, inv_std, table.scale()[weights + channel],
-                   table.bias() ? table.bias()[weights + channel] : C{0});
-        }
+        const std::int64_t at = weights + index * group;
+        room.share(index * group, group, {&center, &rest, &inv_std}, table.scale() + at,
+                   table.bias() ? table.bias() + at : nullptr);
       }
       matrix.write(sample * size, room.affine(), true);
     }
   };
-  // Threads share a large sample, and take small ones whole.
-  const std::int64_t bytes = size * job.element;
-  if (bytes > (1 << 20) || (bytes > (128 << 10) && plan.outer < 16)) {
-    samples(job.pool, 0, plan.outer);
-  } else {
-    job.pool.for_ranges(plan.outer, bytes, [&](std::int64_t first, std::int64_t count) { samples({}, first, count); });
-  }
+  job.for_samples(size * job.element, samples);
 }
 
 template void walk_interleaved(const Job<float>&);

@@ -16,11 +16,8 @@ class Walk {
   explicit Walk(const Job<C>& job) : job_(job) {}
 
   void run() const {
-    const std::int64_t bytes = size_ * job_.element;
-    // Threads share a large sample, and take small ones whole.
-    if (bytes > (1 << 20) || (bytes > (128 << 10) && plan_.outer < 16)) return samples(job_.pool, 0, plan_.outer);
-    job_.pool.for_ranges(plan_.outer, bytes,
-                         [&](std::int64_t first, std::int64_t count) { samples({}, first, count); });
+    job_.for_samples(size_ * job_.element,
+                     [&](const Pool& pool, std::int64_t first, std::int64_t count) { samples(pool, first, count); });
   }
 
  private:

@@ -8,6 +8,7 @@
 #pragma once
 
 #include "cpu/norm_conv/loops.h"
+#include "cpu/simd/memory.h"
 #include "cpu/simd/transpose.h"
 
 namespace ortnorm::cpu::ORTNORM_ISA {
@@ -82,9 +83,9 @@ __attribute__((noinline)) void multiply_passes(conv::Product& product, const flo
     do {
       unrolled<(Tiles * kBytes + kLine - 1) / kLine>(
           [&](auto line) ORTNORM_LAMBDA { __builtin_prefetch(displaced(x, ahead + line * kLine)); });
-      prefetch(weights, 0);
-      prefetch(weights, kLine);
-      for (int line = 0; line < kFetches; ++line, data = displaced(data, data_step)) prefetch(data, 0);
+      prefetch_far(weights, 0);
+      prefetch_far(weights, kLine);
+      for (int line = 0; line < kFetches; ++line, data = displaced(data, data_step)) prefetch_far(data, 0);
       weights = displaced(weights, weights_step);
 #pragma GCC unroll 8
       for (Index lane = 0; lane < kPixel; ++lane) {

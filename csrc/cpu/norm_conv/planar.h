@@ -60,7 +60,7 @@ __attribute__((noinline)) void multiply_planar_pass(conv::PlanarProduct& product
     const Index data_step = bytes / (kTurns * kLines);
     Index turns = least(left, kTurns);
     do {
-      for (int line = 0; line < kLines; ++line, data = displaced(data, data_step)) prefetch(data, 0);
+      for (int line = 0; line < kLines; ++line, data = displaced(data, data_step)) prefetch_far(data, 0);
       unrolled<kTurn>([&](auto) ORTNORM_LAMBDA {
         Floats held[Vectors];
         unrolled<Vectors>([&](auto i) ORTNORM_LAMBDA { held[i] = load(x + i * kStep); });

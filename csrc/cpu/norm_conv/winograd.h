@@ -210,8 +210,8 @@ struct Nested {
     unrolled<kColumns * Tiles>([&](auto i) ORTNORM_LAMBDA { sums[i / Tiles][i % Tiles] = Floats{}; });
     for (Index group = 0; group < product.groups; ++group, a += product.a_stride) {
       for (Index lane = 0; lane < kPixel; ++lane, taps += kernel_step) {
-        prefetch(upcoming, 0);
-        if (Tiles > 1) prefetch(upcoming, kLine);
+        prefetch_far(upcoming, 0);
+        if (Tiles > 1) prefetch_far(upcoming, kLine);
         upcoming = displaced(upcoming, upcoming_step);
         weights_row<Row>(taps, [&](int j, Floats weight) ORTNORM_LAMBDA {
           const float* x = a + j * a_step + lane;

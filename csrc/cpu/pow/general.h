@@ -3,7 +3,8 @@
 #pragma once
 
 #include "cpu/pow/loops.h"
-#include "cpu/simd/simd.h"
+#include "cpu/simd/lanes.h"
+#include "cpu/simd/memory.h"
 
 namespace ortnorm::cpu::ORTNORM_ISA {
 
@@ -19,19 +20,13 @@ ORTNORM_INLINE Doubles magnitude(Doubles x) { return bits_as<Doubles>(bits_as<Lo
 constexpr int kAbreast = 4;
 using Abreast = Doubles[kAbreast];
 
-template <class F>
-ORTNORM_INLINE void abreast(F f) {
-#pragma GCC unroll 4
-  for (int i = 0; i < kAbreast; ++i) f(i);
-}
-
 // For a = 2^k m with m in [sqrt(1/2), sqrt(2)): k + 2 atanh((m - 1) / (m + 1)) / ln(2). `a` is not subnormal.
 ORTNORM_INLINE void binary_log(Abreast& a) {
   constexpr std::uint64_t kOne = std::uint64_t{1023} << 52;
   constexpr std::uint64_t kRootHalf = 0x3fe6a09e667f3bcd;
   Abreast s;
   Abreast series;
-  abreast([&](int i) ORTNORM_LAMBDA {
+  unrolled<kAbreast>([&](int i) ORTNORM_LAMBDA {
     const Longs biased = (bits_as<Longs>(a[i]) + (kOne - kRootHalf)) >> 52;
     const auto m = bits_as<Doubles>(bits_as<Longs>(a[i]) - (biased << 52) + kOne);
     const Doubles k = bits_as<Doubles>(biased | bits_as<std::uint64_t>(0x1p52)) - (0x1p52 + 1023);
@@ -41,9 +36,10 @@ ORTNORM_INLINE void binary_log(Abreast& a) {
   });
 #pragma GCC unroll 6
   for (int odd = 11; odd > 0; odd -= 2) {
-    abreast([&](int i) ORTNORM_LAMBDA { series[i] = mul_add(series[i], s[i] * s[i], splat(2 / kLn2 / odd)); });
+    unrolled<kAbreast>([&](int i)
+                           ORTNORM_LAMBDA { series[i] = mul_add(series[i], s[i] * s[i], splat(2 / kLn2 / odd)); });
   }
-  abreast([&](int i) ORTNORM_LAMBDA { a[i] = mul_add(series[i], s[i], a[i]); });
+  unrolled<kAbreast>([&](int i) ORTNORM_LAMBDA { a[i] = mul_add(series[i], s[i], a[i]); });
 }
 
 // 2^n e^r with |r| <= ln(2) / 2. Beyond the range of a float it only stays beyond it.
@@ -52,7 +48,7 @@ ORTNORM_INLINE void binary_exp(Abreast& t) {
   constexpr double kFactorials[] = {1, 1, 2, 6, 24, 120, 720, 5040, 40320};
   Abreast r;
   Abreast series;
-  abreast([&](int i) ORTNORM_LAMBDA {
+  unrolled<kAbreast>([&](int i) ORTNORM_LAMBDA {
     const Doubles bounded = t[i] < -200.0 ? splat(-200.0) : (t[i] > 200.0 ? splat(200.0) : t[i]);
     const Doubles rounded = bounded + kRound;
     r[i] = (bounded - (rounded - kRound)) * kLn2;
@@ -61,9 +57,9 @@ ORTNORM_INLINE void binary_exp(Abreast& t) {
   });
 #pragma GCC unroll 8
   for (int n = 7; n >= 0; --n) {
-    abreast([&](int i) ORTNORM_LAMBDA { series[i] = mul_add(series[i], r[i], splat(1 / kFactorials[n])); });
+    unrolled<kAbreast>([&](int i) ORTNORM_LAMBDA { series[i] = mul_add(series[i], r[i], splat(1 / kFactorials[n])); });
   }
-  abreast([&](int i) ORTNORM_LAMBDA { t[i] *= series[i]; });
+  unrolled<kAbreast>([&](int i) ORTNORM_LAMBDA { t[i] *= series[i]; });
 }
 
 // x^e / |x|^e, for x with its sign bit set.
@@ -90,9 +86,9 @@ inline void general_power(PowBlock& block, Index count) {
   }
   for (Index first = 0; first < count; first += kStep) {
     Abreast log;
-    abreast([&](int i) ORTNORM_LAMBDA { log[i] = magnitude(load(bases + first + i * kLanes<double>)); });
+    unrolled<kAbreast>([&](int i) ORTNORM_LAMBDA { log[i] = magnitude(load(bases + first + i * kLanes<double>)); });
     binary_log(log);
-    abreast([&](int i) ORTNORM_LAMBDA {
+    unrolled<kAbreast>([&](int i) ORTNORM_LAMBDA {
       const Index at = first + i * kLanes<double>;
       const Doubles e = load(block.exponents + at);
       store(logs + at, ((e == 0.0) | (log[i] == 0.0)) ? Doubles{} : e * log[i]);  // x^0 and 1^e are 1, even for NaN
@@ -100,9 +96,9 @@ inline void general_power(PowBlock& block, Index count) {
   }
   for (Index first = 0; first < count; first += kStep) {
     Abreast y;
-    abreast([&](int i) ORTNORM_LAMBDA { y[i] = load(logs + first + i * kLanes<double>); });
+    unrolled<kAbreast>([&](int i) ORTNORM_LAMBDA { y[i] = load(logs + first + i * kLanes<double>); });
     binary_exp(y);
-    abreast([&](int i) ORTNORM_LAMBDA {
+    unrolled<kAbreast>([&](int i) ORTNORM_LAMBDA {
       const Index at = first + i * kLanes<double>;
       if (signs >> 31 != 0) {
         const Doubles x = load(bases + at);

@@ -1,7 +1,6 @@
 #include "cpu/runtime/census.h"
 
 #include <algorithm>
-#include <thread>
 
 namespace ortnorm::cpu {
 namespace {
@@ -35,9 +34,8 @@ Pool Census::Count::pool() {
 }
 
 std::int64_t Census::Count::threads() const {
-  static const std::int64_t machine = std::max(std::thread::hardware_concurrency(), 1U);
-  if (pool_.run == nullptr) return 1;
-  if (pool_.threads != 0) return pool_.threads;
+  const std::int64_t machine = pool_.most_threads();
+  if (pool_.run == nullptr || pool_.threads != 0) return machine;
   const std::int64_t most = census_.most_;
   const bool probes = run_ < 3 || run_ % kProbeEvery == 0;
   return most == 0 ? machine : std::min(probes ? 2 * most : most, machine);

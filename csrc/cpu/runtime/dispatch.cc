@@ -41,6 +41,16 @@ bool runs(unsigned features, unsigned registers) {
   return runs(bit_AVX2 | bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL, 0xe6);
 }
 
+bool is_intel() {
+  unsigned vendor = 0;
+  __get_cpuid_max(0, &vendor);
+  return vendor == signature_INTEL_ebx;
+}
+
+#else
+
+bool is_intel() { return false; }
+
 #endif
 
 }  // namespace
@@ -74,6 +84,11 @@ const Isa& select_isa() {
     names += (names.empty() ? "" : ", ") + std::string(isa->name);
   }
   fail("ortnorm", "ORTNORM_ISA is '", wanted, "', but it must be one that this processor runs: ", names);
+}
+
+bool streams_backwards(const void* x, const void* y) {
+  static const bool intel = is_intel();
+  return intel && (reinterpret_cast<std::uintptr_t>(y) - reinterpret_cast<std::uintptr_t>(x) - 1) % 4096 < 256;
 }
 
 }  // namespace ortnorm::cpu

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <thread>
 
 #include "core/tensor.h"
 
@@ -57,6 +58,19 @@ struct Pool {
     const std::int64_t bytes = count * item_bytes;
     const std::int64_t tasks = bytes / std::clamp<std::int64_t>(bytes / 64, 32 << 10, 256 << 10);
     return std::max<std::int64_t>(ceil_div(count, std::max<std::int64_t>(tasks & ~1, 1)), 1);
+  }
+
+  // The most threads that could take a task.
+  std::int64_t most_threads() const {
+    static const std::int64_t machine = std::max(std::thread::hardware_concurrency(), 1U);
+    return run == nullptr ? 1 : (threads != 0 ? threads : machine);
+  }
+
+  // items_per_task for work that takes a while to get up to speed, and whose cut has no say in its bits: a few tasks
+  // for each thread, of up to 1 MB.
+  std::int64_t items_per_span(std::int64_t count, std::int64_t item_bytes) const {
+    const std::int64_t tasks = std::max(4 * most_threads(), count * item_bytes >> 20);
+    return std::max(ceil_div(count, tasks), items_per_task(count, item_bytes));
   }
 };
 

@@ -1,7 +1,7 @@
 // The activations on vectors.
 #pragma once
 
-#include "cpu/simd/simd.h"
+#include "cpu/simd/vector.h"
 #include "ops/activation.h"
 
 namespace ortnorm::cpu::ORTNORM_ISA {
@@ -10,16 +10,39 @@ namespace ortnorm::cpu::ORTNORM_ISA {
 //
 // e^-r is taken as (r^2 + c - a r) / (r^2 + c + a r), with a and c fitted for the least relative error (4.4e-7).
 // Its division merges with the sigmoid's own, and the error reaches the result damped to below 1e-7.
-ORTNORM_INLINE Floats gate(Floats y, Floats t) {
-  constexpr float kRound = 0x1.8p23F + 127;  // leaves n, with the exponent's bias, in the low bits
-  t = clamp(t, -88.7F, 32.0F);               // n is at most 128, where 2^n is infinite and the result 0
+// It comes in three stages, for a loop that staggers them.
+struct Reduced {
+  Floats y;
+  Floats rounded;  // n, with the exponent's bias, is in the low bits
+  Floats r;
+};
+
+struct Quotient {
+  Floats y;
+  Floats dividend;
+  Floats divisor;
+};
+
+ORTNORM_INLINE Reduced gate_reduce(Floats y, Floats t) {
+  constexpr float kRound = 0x1.8p23F + 127;
+  t = clamp(t, 88.0F);  // At n = 127 the divisor is infinite and the result 0. At n = -127 the bits of 2^n are 0.
   const Floats rounded = mul_add(t, splat(-1.44269504F), splat(kRound));
-  const Floats r = mul_add(rounded - kRound, splat(0.693147181F), t);
+  return {y, rounded, mul_add(rounded - kRound, splat(0.693147181F), t)};
+}
+
+ORTNORM_INLINE Quotient gate_expand(const Reduced& reduced) {
+  const Floats r = reduced.r;
   const Floats even = mul_add(r, r, splat(12.0301203F));
   const Floats above = mul_add(-r, splat(6.01502253F), even);
   const Floats below = mul_add(r, splat(6.01502253F), even);
-  return y * (below / mul_add(bits_as<Floats>(bits_as<Words>(rounded) << 23), above, below));
+  return {reduced.y, below, mul_add(bits_as<Floats>(bits_as<Words>(reduced.rounded) << 23), above, below)};
 }
+
+ORTNORM_INLINE Floats gate_divide(const Quotient& quotient) {
+  return quotient.y * (quotient.dividend / quotient.divisor);
+}
+
+ORTNORM_INLINE Floats gate(Floats y, Floats t) { return gate_divide(gate_expand(gate_reduce(y, t))); }
 
 // The same with the [6/6] Pade approximant, and ln(2) in two parts.
 ORTNORM_INLINE Doubles gate(Doubles y, Doubles t) {

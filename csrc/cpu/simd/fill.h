@@ -1,7 +1,7 @@
 // The one elementwise loop, which owns the ends of a row.
 #pragma once
 
-#include "cpu/simd/simd.h"
+#include "cpu/simd/memory.h"
 
 namespace ortnorm::cpu::ORTNORM_ISA {
 
@@ -22,21 +22,33 @@ struct Part {
   }
 };
 
+// What a loop prefetches: what will be read, and what will be written.
+template <class T>
+struct Ahead {
+  const T* x;
+  const T* y;
+};
+
+template <int Count, class T>
+ORTNORM_INLINE void prefetch_vectors(Ahead<T> ahead, Index at) {
+  prefetch_vectors<Count>(ahead.x, at);
+  prefetch_vectors<Count>(ahead.y, at);
+}
+
 enum class Pace : std::uint8_t {
   // Two vectors a turn, for work so cheap that the loop itself counts.
   kPaired,
   // For a costly `finish`. Each turn reads one vector, finishes the one before and stores the one before that: a single
   // chain from load to store is longer than the processor can look ahead.
   kStaggered,
-  // Around the cache, for at least two vectors. Here `read` must not read y.
-  kStreaming,
 };
 
-// y[i] = finish(read(place i)) for i < count, which is at least a vector, prefetching from `next` on in step.
+// y[i] = finish(read(place i)) for i < count, which is at least a vector, prefetching in step from `next`: a
+// pointer or an Ahead.
 // The last vector overlaps the one before it. It is read before that one is stored, so `read` may read y's own
 // elements.
-template <Pace kPace, class T, class Read, class Finish>
-ORTNORM_INLINE void fill(T* y, Index count, const T* next, Read read, Finish finish) {
+template <Pace kPace, class T, class Next, class Read, class Finish>
+ORTNORM_INLINE void fill(T* y, Index count, Next next, Read read, Finish finish) {
   constexpr Index kStep = kLanes<T>;
   const Index last = count - kStep;
   const auto result = [&](Index at) ORTNORM_LAMBDA { return finish(read(Whole{at})); };
@@ -44,24 +56,23 @@ ORTNORM_INLINE void fill(T* y, Index count, const T* next, Read read, Finish fin
   Index i = 0;
   if constexpr (kPace == Pace::kPaired) {
     for (; i + kStep < last; i += 2 * kStep) {
-      prefetch(next, i);
-      if constexpr (kStep * sizeof(T) == 64) prefetch(next, i + kStep);
+      prefetch_vectors<2>(next, i);
       const Vec<T> first = result(i);
       const Vec<T> second = result(i + kStep);
       store_pair(y + i, first, second);
     }
-    prefetch(next, i);
+    prefetch_vectors<2>(next, i);
     if (i < last) store(y + i, result(i));
-  } else if constexpr (kPace == Pace::kStaggered) {
+  } else {
     Vec<T> pending = read(Whole{least(kStep, last)});
     const auto turn = [&]() ORTNORM_LAMBDA {
-      prefetch(next, i);
+      prefetch_vectors<1>(next, i);
       store(y + i, held);
       held = finish(pending);
     };
     if constexpr (std::is_same_v<T, BFloat16>) {
       for (; i + 3 * kStep <= last; i += 2 * kStep) {
-        prefetch(next, i);
+        prefetch_vectors<1>(next, i);
         const Vec<T> second = finish(pending);
         const Vec<T> third = finish(read(Whole{i + 2 * kStep}));
         pending = read(Whole{i + 3 * kStep});
@@ -77,24 +88,35 @@ ORTNORM_INLINE void fill(T* y, Index count, const T* next, Read read, Finish fin
       turn();
       pending = read(Whole{last});
     }
-    prefetch(next, last);
-  } else {
-    i = static_cast<Index>((0 - reinterpret_cast<std::uintptr_t>(y)) / sizeof(T) % kStep);
-    if (i != 0) store(y, result(0));
-    for (; i <= last; i += kStep) {
-      prefetch(next, i);
-      stream(y + i, result(i));
-    }
-    if (i == count) return;
+    prefetch_vectors<1>(next, last);
   }
   store(y + last, held);
+}
+
+// As fill(), around the cache, for at least two vectors. `read` must not read y. With `backwards`, each KB is written
+// from its end.
+template <class T, class Read, class Finish>
+ORTNORM_INLINE void fill_streaming(T* y, Index count, const T* next, bool backwards, Read read, Finish finish) {
+  constexpr Index kStep = kLanes<T>;
+  constexpr Index kBlock = 1024 / sizeof(T);
+  const auto result = [&](Index at) ORTNORM_LAMBDA { return finish(read(Whole{at})); };
+  const auto first = static_cast<Index>((0 - reinterpret_cast<std::uintptr_t>(y)) / sizeof(T) % kStep);
+  const Index whole = (count - first) / kStep * kStep;
+  const Index reversed = backwards ? whole / kBlock * kBlock : 0;
+  for (Index i = 0; i < whole; i += kStep) {
+    const Index at = first + (i < reversed ? i ^ (kBlock - kStep) : i);
+    prefetch(next, at);
+    stream(y + at, result(at));
+  }
+  if (first != 0) store(y, result(0));
+  if (first + whole < count) store(y + count - kStep, result(count - kStep));
 }
 
 // y[i] = read(place i), for any count above 0.
 template <class T, class Read>
 ORTNORM_INLINE void fill(T* y, Index count, Read read) {
   if (count < kLanes<T>) return store_part(y, count, read(Part{count}));
-  fill<Pace::kPaired>(y, count, y, read, [](Vec<T> x) ORTNORM_LAMBDA { return x; });
+  fill<Pace::kPaired>(y, count, displaced(y, kStoreAhead), read, [](Vec<T> x) ORTNORM_LAMBDA { return x; });
 }
 
 }  // namespace ortnorm::cpu::ORTNORM_ISA

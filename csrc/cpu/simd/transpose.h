@@ -3,20 +3,9 @@
 
 #include <utility>
 
-#include "cpu/simd/simd.h"
+#include "cpu/simd/lanes.h"
 
 namespace ortnorm::cpu::ORTNORM_ISA {
-
-template <class F, int... I>
-ORTNORM_INLINE void unrolled(F&& f, std::integer_sequence<int, I...> /*indices*/) {
-  (f(std::integral_constant<int, I>{}), ...);
-}
-
-// Calls f(i) for every i < N, with i as a constant.
-template <int N, class F>
-ORTNORM_INLINE void unrolled(F&& f) {
-  unrolled(f, std::make_integer_sequence<int, N>{});
-}
 
 // Within each run of Span lanes: pieces of Piece lanes from a and b in turn, out of the low or the high half of the
 // run.

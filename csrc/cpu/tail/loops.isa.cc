@@ -2,6 +2,7 @@
 
 #include "cpu/simd/activations.h"
 #include "cpu/simd/fill.h"
+#include "cpu/simd/lanes.h"
 
 namespace ortnorm::cpu {
 namespace ORTNORM_ISA {

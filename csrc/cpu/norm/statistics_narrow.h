@@ -1,7 +1,7 @@
 // The statistics of rows so short that a vector holds one element from each of many.
 #pragma once
 
-#include "cpu/norm/statistics.h"
+#include "cpu/norm/statistics_rows.h"
 #include "cpu/simd/transpose.h"
 
 namespace ortnorm::cpu::ORTNORM_ISA {
@@ -11,6 +11,7 @@ constexpr Index kMaxNarrow = 15;
 // columns[j] gets element j of kLanes rows. Each row is read for at least four elements.
 template <class T>
 ORTNORM_INLINE void load_columns(const T* x, Index width, Index stride, Floats* columns) {
+#pragma GCC unroll 3
   for (Index next = 0; next < width; next += 4) {
     const Index at = width < 4 ? 0 : least(next, width - 4);
     Floats quads[4];
@@ -20,22 +21,46 @@ ORTNORM_INLINE void load_columns(const T* x, Index width, Index stride, Floats* 
   }
 }
 
-// The first center is the rounded mean: that of a few elements is too often far from 0.
+// The reverse, for dense rows. make(j, quads) gives the columns j to j + 3, or as many as there are.
+template <class T, class Make>
+ORTNORM_INLINE void store_columns(T* y, Index width, Make make) {
+#pragma GCC unroll 3
+  for (Index next = 0; next < width; next += 4) {
+    const Index at = width < 4 ? 0 : least(next, width - 4);
+    Floats quads[4];
+    make(at, quads);
+    transpose_quads(quads);
+    store_quads(y + at, width, least(width, 4), quads);
+  }
+}
+
+// The rounded mean: that of a few elements is too often far from 0.
+ORTNORM_INLINE Floats first_center(const Floats* columns, Index width, const Spread& spread) {
+  if (!spread.centered) return Floats{};
+  Floats sum{};
+#pragma GCC unroll 12
+  for (Index column = 0; column < width; ++column) sum += columns[column];
+  return sum * (1 / static_cast<float>(width));
+}
+
+// The sums of d and d^2. d = column - center is left in `shifted`.
+ORTNORM_INLINE Pair<Floats> sum_lanes(const Floats* columns, Index width, Floats center, Floats* shifted) {
+  Pair<Floats> sums{};
+#pragma GCC unroll 12
+  for (Index column = 0; column < width; ++column) {
+    const Floats d = shifted[column] = columns[column] - center;
+    sums = {sums.first + d, mul_add(d, d, sums.second)};
+  }
+  return sums;
+}
+
 ORTNORM_INLINE Estimate<Floats> estimate_lanes(const Floats* columns, Index width, const Spread& spread) {
   Estimate<Floats> estimate;
-  if (spread.centered) {
-    for (Index column = 0; column < width; ++column) estimate.center += columns[column];
-    estimate.center *= 1 / static_cast<float>(width);
-  }
+  estimate.center = first_center(columns, width, spread);
   for (int tried = 0; tried < kAttempts; ++tried) {
-    Floats first{};
-    Floats second{};
-    for (Index column = 0; column < width; ++column) {
-      const Floats d = columns[column] - estimate.center;
-      first += d;
-      second = mul_add(d, d, second);
-    }
-    if (!estimate.update(first, second, static_cast<float>(width), spread)) break;
+    Floats unused[kMaxNarrow];
+    const Pair<Floats> sums = sum_lanes(columns, width, estimate.center, unused);
+    if (!estimate.update(sums.first, sums.second, static_cast<float>(width), spread)) break;
   }
   return estimate;
 }

@@ -1,0 +1,150 @@
+// ortnorm_division_test: how the norms' work divides among more threads than a test machine has. Tasks are counted and
+// measured, not timed.
+#include <algorithm>
+#include <cstdio>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "cpu/runtime/dispatch.h"
+#include "registry.h"
+
+namespace ortnorm::test {
+namespace {
+
+struct Case {
+  const char* op;
+  Integers shape;
+  int weighted_axis;
+  std::map<std::string, AttributeValue> attributes;
+  int most = 64;  // the sets or slabs, where there are few and each stays in one task
+};
+
+const std::vector<std::size_t>& only_y() {
+  static const std::vector<std::size_t> wanted = {0};
+  return wanted;
+}
+
+// One run, on a pool that takes its tasks in order and gives each to whichever thread would be free first.
+class Division : public Call {
+ public:
+  Division(const Case& its_case, int threads) : Call(std::string(its_case.op) == "BatchNorm" ? 5 : 2, only_y()) {
+    shape_ = Dims::ones(static_cast<int>(its_case.shape.size()));
+    for (int axis = 0; axis < shape_.rank(); ++axis) shape_[axis] = its_case.shape[axis];
+    x_.resize(shape_.count());
+    for (std::size_t i = 0; i < x_.size(); ++i) x_[i] = static_cast<float>(i * 7919 % 101) - 50;
+    y_.assign(x_.size(), kUnwritten);
+    weights_.assign(shape_[its_case.weighted_axis], 1);
+    const std::int64_t weights = shape_[its_case.weighted_axis];
+    weights_shape_ = its_case.attributes.count("single_axis") != 0 ? Dims{weights, 1, 1} : Dims{weights};
+    const Operator& op = find_operator(its_case.op);
+    const Node node{op.schema, [&](const char* name) -> std::optional<AttributeValue> {
+                      const auto found = its_case.attributes.find(name);
+                      if (found == its_case.attributes.end()) return std::nullopt;
+                      return found->second;
+                    }};
+    threads_ = threads;
+    op.cpu.run_once(node, *this, {*cpu::available_isas().front(), {share_out, this, threads}});
+    write_time_ += newly_written();
+  }
+
+  // How many threads are busy on average while Y is written, or while statistics are taken if that is fewer.
+  double busy_threads() const {
+    const double writing = static_cast<double>(written_) / static_cast<double>(write_time_);
+    return read_time_ == 0 ? writing : std::min(writing, read_tasks_ / read_time_);
+  }
+
+  std::int64_t bytes() const { return shape_.count() * 4; }
+
+ private:
+  static constexpr float kUnwritten = 1e30F;
+  static constexpr std::size_t kSampling = 509;  // a prime, so that it is in step with no row
+
+  Tensor input(std::size_t index) override {
+    return {DType::kFloat32, index == 0 ? x_.data() : weights_.data(), index == 0 ? shape_ : weights_shape_};
+  }
+  Integers input_sizes(std::size_t /*index*/) override { return {}; }
+  void* output(std::size_t /*index*/, const OutputSpec& /*spec*/) override { return y_.data(); }
+
+  std::int64_t newly_written() {
+    const std::int64_t before = written_;
+    written_ = 0;
+    for (std::size_t i = 0; i < y_.size(); i += kSampling) written_ += y_[i] != kUnwritten ? 1 : 0;
+    return written_ - before;
+  }
+
+  // A task's size is how much of Y it writes. Those that write none take statistics, of equal pieces.
+  static void share_out(void* host, cpu::Pool::Task task, std::size_t count, void* closure) {
+    auto& self = *static_cast<Division*>(host);
+    self.write_time_ += self.newly_written();
+    std::vector<std::int64_t> loads(self.threads_);
+    for (std::size_t index = 0; index < count; ++index) {
+      task(closure, index);
+      *std::min_element(loads.begin(), loads.end()) += self.newly_written();
+    }
+    const std::int64_t longest = *std::max_element(loads.begin(), loads.end());
+    self.write_time_ += longest;
+    if (longest > 0) return;
+    self.read_tasks_ += static_cast<double>(count);
+    self.read_time_ += static_cast<double>(ceil_div(static_cast<std::int64_t>(count), self.threads_));
+  }
+
+  Dims shape_;
+  Dims weights_shape_;
+  std::vector<float> x_;
+  std::vector<float> y_;
+  std::vector<float> weights_;
+  int threads_ = 1;
+  std::int64_t written_ = 0;
+  std::int64_t write_time_ = 0;
+  double read_tasks_ = 0;
+  double read_time_ = 0;
+};
+
+std::vector<Case> cases() {
+  constexpr std::int64_t kOne = 1;
+  const std::pair<const std::string, AttributeValue> groups{"num_groups", std::int64_t{32}};
+  const std::pair<const std::string, AttributeValue> silu{"activation", std::string("silu")};
+  return {
+      {"GroupNorm", {2, 320, 64, 64}, 1, {groups, silu}},
+      {"GroupNorm", {2, 1280, 8, 8}, 1, {groups, silu}},
+      {"GroupNorm", {1, 128, 256, 256}, 1, {groups, silu}, 32},
+      {"GroupNorm", {1, 512, 64, 64}, 1, {groups}, 32},
+      {"GroupNorm", {3, 96, 37, 53}, 1, {groups, silu}},
+      {"GroupNorm", {2, 64, 64, 320}, 3, {groups, silu, {"channels_last", kOne}}},
+      {"InstanceNorm", {1, 512, 3999}, 1, {}},
+      {"InstanceNorm", {1, 3, 1024, 1024}, 1, {}},
+      {"InstanceNorm", {1, 16, 256, 256}, 1, {}, 16},
+      {"InstanceNorm", {8, 512, 7, 7}, 1, {}},
+      {"LayerNorm", {8, 128, 384}, 2, {}},
+      {"LayerNorm", {100000, 4}, 1, {}},
+      {"LayerNorm", {777, 1001}, 1, {}},
+      {"LayerNorm", {1, 96, 56, 56}, 1, {{"axis", kOne}, {"single_axis", kOne}}},
+      {"LayerNorm", {4, 768, 7, 7}, 1, {{"axis", kOne}, {"single_axis", kOne}}, 4},
+      {"RMSNorm", {1, 512, 4096}, 2, {}},
+      {"BatchNorm", {8, 256, 28, 28}, 1, {}},
+      {"BatchNorm", {4096, 256}, 1, {}},
+  };
+}
+
+}  // namespace
+}  // namespace ortnorm::test
+
+int main() {
+  // Half of the threads must be busy, of as many as the tensor has 64 KB for. Where whole sets are the limit, each must
+  // have a thread, to within the sampling.
+  bool divides = true;
+  for (const ortnorm::test::Case& its_case : ortnorm::test::cases()) {
+    std::printf("%-12s", its_case.op);
+    for (const int threads : {8, 16, 32, 64}) {
+      const ortnorm::test::Division division(its_case, threads);
+      const auto useful = static_cast<double>(std::min<std::int64_t>(threads, division.bytes() >> 16));
+      const bool enough = division.busy_threads() >= std::min(useful / 2, 0.95 * its_case.most);
+      std::printf(" %4.1f of %d%s", division.busy_threads(), threads, enough ? "," : " (too few),");
+      divides &= enough;
+    }
+    for (const std::int64_t size : its_case.shape) std::printf(" %lld", static_cast<long long>(size));
+    std::printf("\n");
+  }
+  return divides ? 0 : 1;
+}
