@@ -37,9 +37,13 @@ def test_a_row_has_the_same_bits_among_any_neighbours(isa, width, activation):
 
 
 @np.errstate(invalid="ignore")
-def test_bfloat16_results_round_to_even(isa):
+@pytest.mark.parametrize("among", [None, 1e-39, np.nan])
+def test_bfloat16_results_round_to_even(isa, among):
+    """A subnormal or a NaN sends its whole vector another way."""
     upper = np.arange(1 << 16, dtype=np.uint32)[:, None] << 16
     exact = (upper | np.array([0, 1, 0x7FFF, 0x8000, 0x8001, 0xFFFF], np.uint32)).view(np.float32).ravel()
+    if among is not None:
+        exact = np.insert(exact, np.arange(0, exact.size, 13), among)
     got = ortnorm.layer_norm(np.zeros(exact.size, BFLOAT16), np.ones_like(exact), exact)
     assert got.dtype == BFLOAT16
     np.testing.assert_array_equal(got.astype(np.float32), exact.astype(BFLOAT16).astype(np.float32))

@@ -41,6 +41,13 @@ bool runs(unsigned features, unsigned registers) {
   return runs(bit_AVX2 | bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL, 0xe6);
 }
 
+bool has_avx512_bf16() noexcept {
+  constexpr unsigned kBit = 1U << 5;
+  unsigned eax = 0;
+  unsigned unused = 0;
+  return __get_cpuid_count(7, 1, &eax, &unused, &unused, &unused) != 0 && (eax & kBit) != 0;
+}
+
 bool is_intel() {
   unsigned vendor = 0;
   __get_cpuid_max(0, &vendor);
@@ -49,11 +56,15 @@ bool is_intel() {
 
 #else
 
+bool has_avx512_bf16() noexcept { return false; }
+
 bool is_intel() { return false; }
 
 #endif
 
 }  // namespace
+
+const bool kHasAvx512Bf16 = has_avx512_bf16();
 
 std::vector<const Isa*> available_isas() {
   std::vector<const Isa*> isas;

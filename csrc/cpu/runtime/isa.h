@@ -16,6 +16,9 @@ struct Isa {
   IsaId id;
 };
 
+// An extension that the AVX-512 loops use where the processor has it.
+extern const bool kHasAvx512Bf16;
+
 template <class Loops, IsaId>
 const Loops& compiled_loops();
 

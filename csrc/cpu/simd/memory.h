@@ -19,14 +19,18 @@ ORTNORM_INLINE void store(T* p, Vec<T> x) {
 }
 
 // Two vectors, which for bfloat16 is faster than one after the other.
-template <class T>
+template <bool Adjacent = false, class T>
 ORTNORM_INLINE void store_apart(T* p, Vec<T> first, T* q, Vec<T> second) {
 #if defined(__AVX512F__)
   if constexpr (std::is_same_v<T, BFloat16>) {
-    if (__builtin_expect(_mm512_cmp_ps_mask(first, second, _CMP_UNORD_Q) == 0, 1)) {
-      const __m512i pair = to_bfloat_pair(first, second);
+    const auto put = [&](__m512i pair) ORTNORM_LAMBDA {
+      if constexpr (Adjacent) return _mm512_storeu_si512(p, pair);
       _mm256_storeu_si256(reinterpret_cast<__m256i*>(p), _mm512_castsi512_si256(pair));
-      return _mm256_storeu_si256(reinterpret_cast<__m256i*>(q), _mm512_extracti64x4_epi64(pair, 1));
+      _mm256_storeu_si256(reinterpret_cast<__m256i*>(q), _mm512_extracti64x4_epi64(pair, 1));
+    };
+    if (__builtin_expect(suits_bfloat_instruction(first, second), 1)) return put(bfloat_instruction(first, second));
+    if (__builtin_expect(_mm512_cmp_ps_mask(first, second, _CMP_UNORD_Q) == 0, 1)) {
+      return put(to_bfloat_pair(first, second));
     }
   }
 #elif defined(__AVX2__)
@@ -44,7 +48,7 @@ ORTNORM_INLINE void store_apart(T* p, Vec<T> first, T* q, Vec<T> second) {
 // Two vectors in a row.
 template <class T>
 ORTNORM_INLINE void store_pair(T* p, Vec<T> first, Vec<T> second) {
-  store_apart(p, first, p + kLanes<T>, second);
+  store_apart<true>(p, first, p + kLanes<T>, second);
 }
 
 // Four elements from each of p, p + stride, and so on, until a vector of floats is full.

@@ -1,6 +1,7 @@
 // Between a vector as it is stored and as it is computed with.
 #pragma once
 
+#include "cpu/runtime/isa.h"
 #include "cpu/simd/vector.h"
 
 namespace ortnorm::cpu::ORTNORM_ISA {
@@ -96,6 +97,23 @@ ORTNORM_INLINE Vector<long long> to_bfloat_pair(Floats first, Floats second) {
 }
 #endif
 
+#if defined(__AVX512F__)
+// Whether the processor has an instruction that rounds these as pack() does. It would take a subnormal for zero, and
+// keep a NaN's payload.
+ORTNORM_INLINE bool suits_bfloat_instruction(Floats first, Floats second) {
+  constexpr int kNanOrSubnormal = 0xa1;
+  return kHasAvx512Bf16 && _kortestz_mask16_u8(_mm512_fpclass_ps_mask(first, kNanOrSubnormal),
+                                               _mm512_fpclass_ps_mask(second, kNanOrSubnormal)) != 0;
+}
+
+// In assembly, so that the loops need not be compiled once more for it. Volatile keeps it behind the test above.
+ORTNORM_INLINE __m512i bfloat_instruction(Floats first, Floats second) {
+  __m512i pair;
+  asm volatile("vcvtne2ps2bf16 %1, %2, %0" : "=v"(pair) : "v"(first), "v"(second));
+  return pair;
+}
+#endif
+
 template <class T>
 ORTNORM_INLINE Vec<T> unpack(Stored<T> x) {
   if constexpr (std::is_same_v<T, Half>)
@@ -111,6 +129,11 @@ ORTNORM_INLINE Stored<T> pack(Vec<T> x) {
   if constexpr (std::is_same_v<T, Half>) {
     return to_half(x);
   } else if constexpr (std::is_same_v<T, BFloat16>) {
+#if defined(__AVX512F__)
+    if (__builtin_expect(suits_bfloat_instruction(x, x), 1)) {
+      return bits_as<Shorts>(_mm512_castsi512_si256(bfloat_instruction(x, x)));
+    }
+#endif
     // A NaN becomes all ones: rounding could carry its payload into the sign.
     const auto bits = bits_as<Words>(x);
     const auto is_nan = bits_as<Words>(x != x);  // NOLINT(misc-redundant-expression)
