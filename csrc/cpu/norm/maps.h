@@ -87,7 +87,10 @@ ORTNORM_INLINE void map_tile(const Tile& whole_tile, const Target& whole_target,
     for_rows([&](const T* x, T* y, auto g) ORTNORM_LAMBDA {
       const auto affine = [&](Whole place) ORTNORM_LAMBDA { return g(place(x), place); };
       if (__builtin_expect(streaming, 0)) {
-        return fill_streaming(y, tile.width, ahead(x, y).x, target.backwards, affine, activate);
+        return fill_streaming(y, tile.width, x, target.ahead, target.backwards, affine, activate);
+      }
+      if constexpr (decltype(cheap)::value) {
+        if (!kIsIntel) return fill<Pace::kPaired>(y, tile.width, FarAhead<T>{ahead(x, y).x}, affine, activate);
       }
       fill<decltype(cheap)::value ? Pace::kPaired : Pace::kStaggered>(y, tile.width, ahead(x, y), affine, activate);
     });

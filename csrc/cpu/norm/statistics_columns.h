@@ -20,7 +20,8 @@ ORTNORM_INLINE void estimate_columns(const Tile& tile, const Spread& spread, Sta
     const auto attempt = [&](auto shifted) ORTNORM_LAMBDA {
       const Sums<V> sums = sum_ways<V>(tile.rows, [&](int way, Index row) ORTNORM_LAMBDA {
         if (Fetch && !shifted && way * kLanes<T> * sizeof(T) % 64 == 0) {
-          prefetch(x, (tile.stride + column) * tile.rows + (row * kWays + way) * kLanes<T>);
+          const Index at = (tile.stride + column) * tile.rows + (row * kWays + way) * kLanes<T>;
+          with_best_level(true, [&](auto level) ORTNORM_LAMBDA { prefetch(x, at, level); });
         }
         const V value = read(x + row * tile.stride + columns[way]);
         return shifted ? value - estimates[way].center : value;

@@ -13,7 +13,9 @@ void row_statistics(const Tile& tile, const Spread& spread, Statistics<C> out) {
   const T* x = static_cast<const T*>(tile.x);
   const Index width = tile.width;
   if (width > kMaxRow) {
-    for (Index row = 0; row < tile.rows; ++row) put(out, row, moments<T>(x + row * tile.stride, width, spread), spread);
+    for (Index row = 0; row < tile.rows; ++row) {
+      put(out, row, run_moments(x + row * tile.stride, width, spread, true), spread);
+    }
     return;
   }
   const Index steps = width / kLanes<T>;

@@ -47,11 +47,11 @@ ORTNORM_INLINE Fit settle(Pair<C> sums, Index count, C center, const Spread& spr
 
 // `center` is the one to try first, and is left at the one that served.
 template <class T, class C = Compute<T>>
-ORTNORM_INLINE Moments block_moments(const T* x, Index count, const Spread& spread, C& center) {
+ORTNORM_INLINE Moments block_moments(const T* x, Index count, const Spread& spread, bool fetches, C& center) {
   const auto read = [x](Index at) ORTNORM_LAMBDA { return load(x + at); };
   Index fetched = 0;
   const auto fetch = [&]() ORTNORM_LAMBDA {
-    prefetch_vectors<kWays>(displaced(x, kReadAhead), fetched);
+    if (fetches) prefetch_vectors<kWays>(displaced(x, kReadAhead), fetched);
     fetched += kWays * kLanes<T>;
   };
   for (int attempt = 0; attempt < kAttempts; ++attempt) {
@@ -88,11 +88,16 @@ ORTNORM_INLINE Moments merged_blocks(Index count, Measure measure) {
 }
 
 template <class T>
-Moments moments(const void* data, Index count, const Spread& spread) {
+Moments run_moments(const T* x, Index count, const Spread& spread, bool fetches) {
   Compute<T> center = 0;
-  return merged_blocks(count, [&](Index begin, Index size) ORTNORM_LAMBDA {
-    return block_moments(static_cast<const T*>(data) + begin, size, spread, center);
-  });
+  return merged_blocks(count, [&](Index begin, Index size)
+                                  ORTNORM_LAMBDA { return block_moments(x + begin, size, spread, fetches, center); });
+}
+
+// Of a run that nothing has prefetched. AMD's processors follow it through memory faster by themselves.
+template <class T>
+Moments moments(const void* data, Index count, const Spread& spread) {
+  return run_moments(static_cast<const T*>(data), count, spread, kIsIntel);
 }
 
 }  // namespace ortnorm::cpu::ORTNORM_ISA

@@ -36,7 +36,8 @@ struct Sweep {
   const float* bias;
   Activation activation;  // none, ReLU or LeakyReLU
   float alpha;
-  bool fetch;  // the tensor is larger than SweepLoops::near_bytes
+  bool fetch;    // the tensor is larger than SweepLoops::near_bytes
+  bool distant;  // and so large that it may well come from memory
 };
 
 // How far a sweep got, in rows. It may leave a few plain ones at the end too.

@@ -51,9 +51,9 @@ class RowReader {
   }
 
   // For a loop that takes Count vectors a turn and is at `at`: what it reads and stages kReadAhead later.
-  template <int Count>
-  ORTNORM_INLINE void fetch(Index at) const {
-    const auto from = [at](const T* p) ORTNORM_LAMBDA { prefetch_vectors<Count>(displaced(p, kReadAhead), at); };
+  template <int Count, class Level>
+  ORTNORM_INLINE void fetch(Index at, Level level) const {
+    const auto from = [=](const T* p) ORTNORM_LAMBDA { prefetch_vectors<Count>(displaced(p, kReadAhead), at, level); };
     from(x_);
     if constexpr (Adds) {
       from(skip_);
@@ -112,8 +112,9 @@ class RowWriter {
     put(last, [&](int i, Floats y) ORTNORM_LAMBDA { return overlap ? load(x_ + i * width_ + last) : y; });
   }
 
-  ORTNORM_INLINE void fetch() const {
-    unrolled<Rows>([&](auto i) ORTNORM_LAMBDA { prefetch(displaced(y_, kStoreAhead), i * width_ + at_); });
+  template <class Level>
+  ORTNORM_INLINE void fetch(Level level) const {
+    unrolled<Rows>([&](auto i) ORTNORM_LAMBDA { prefetch(displaced(y_, kStoreAhead), i * width_ + at_, level); });
   }
 
   // Writes the next vector of each row.
@@ -174,7 +175,10 @@ class RunWriter {
         inv_std_(*statistics.inv_std),
         rectify_(sweep) {}
 
-  ORTNORM_INLINE void fetch() const { prefetch_vectors<4>(displaced(y_, kStoreAhead), at_); }
+  template <class Level>
+  ORTNORM_INLINE void fetch(Level level) const {
+    prefetch_vectors<4>(displaced(y_, kStoreAhead), at_, level);
+  }
 
   // Writes the next four vectors. False if there are none.
   ORTNORM_INLINE bool turn() {

@@ -46,7 +46,7 @@ __attribute__((noinline)) Swept sweep_short(const Sweep& given, const Spread& gi
     Sums<Floats> sums = sum_ways<Floats, Rows>(steps, read, [&]() ORTNORM_LAMBDA {
       meanwhile();
       if (!sweep.fetch) return;
-      readers[0].template fetch<Rows>(fetched);
+      readers[0].template fetch<Rows>(fetched, Near{});
       if constexpr (!Adds) prefetch_vectors<Rows>(written, fetched);
       fetched += Rows * kStep;
     });
@@ -115,7 +115,7 @@ __attribute__((noinline)) Swept sweep_long(const Sweep& given, const Spread& spr
   const Statistics<float> statistics{center, offset, gain};
   Swept swept{0, 0};
   bool plain = true;
-  const auto sum = [&](auto meanwhile) ORTNORM_LAMBDA {
+  const auto sum = [&](auto fetch_output, auto meanwhile) ORTNORM_LAMBDA {
     for (int i = 0; i < kRows; ++i) {
       const RowReader<T, Adds> reader(sweep, swept.staged++);
       const Moments moments = merged_blocks(sweep.width, [&](Index begin, Index count) ORTNORM_LAMBDA {
@@ -124,7 +124,12 @@ __attribute__((noinline)) Swept sweep_long(const Sweep& given, const Spread& spr
         const Pair<float> sums = sum_run<false>(
             row + begin, count, 0.0F, [&](Index at) ORTNORM_LAMBDA { return reader(begin + at); },
             [&]() ORTNORM_LAMBDA {
-              if (sweep.fetch) reader.template fetch<kWays>(fetched);
+              if (sweep.fetch) {
+                with_best_level(kRows > 1 && sweep.distant, [&](auto level) ORTNORM_LAMBDA {
+                  reader.template fetch<kWays>(fetched, level);
+                  if constexpr (!Adds) fetch_output(level);
+                });
+              }
               fetched += kWays * kLanes<T>;
               meanwhile();
             });
@@ -138,7 +143,7 @@ __attribute__((noinline)) Swept sweep_long(const Sweep& given, const Spread& spr
       plain &= any(ordinary_lanes(splat(gain[i])));
     }
   };
-  if (total > 0) sum(Idle{});
+  if (total > 0) sum([](auto) ORTNORM_LAMBDA {}, Idle{});
   for (; plain && swept.written < total; swept.written += kRows) {
     auto rows = [&]() ORTNORM_LAMBDA {
       if constexpr (How == Weighting::kByRun) {
@@ -148,10 +153,7 @@ __attribute__((noinline)) Swept sweep_long(const Sweep& given, const Spread& spr
       }
     }();
     if (swept.staged < total) {
-      sum([&]() ORTNORM_LAMBDA {
-        if (!Adds && sweep.fetch) rows.fetch();
-        rows.turn();
-      });
+      sum([&](auto level) ORTNORM_LAMBDA { rows.fetch(level); }, [&]() ORTNORM_LAMBDA { rows.turn(); });
     }
     rows.finish();
   }

@@ -6,6 +6,8 @@
 namespace ortnorm::cpu {
 namespace {
 
+constexpr std::int64_t kDistantBytes = 4 << 20;
+
 // Whether nothing but Y is made of the statistics, and nothing but a rectifier follows the weights.
 bool is_bare(const Job<float>& job) {
   const Config& config = job.plan.config;
@@ -47,7 +49,8 @@ Swept Sweeper::run(std::int64_t first, std::int64_t count, std::int64_t weights)
                     bias_ != nullptr ? bias_ + weights : nullptr,
                     config.activation,
                     static_cast<float>(config.alpha),
-                    large_};
+                    large_,
+                    job_.plan.shape.count() * job_.element > kDistantBytes};
   return loop_(sweep, job_.spread);
 }
 

@@ -48,7 +48,7 @@ bool has_avx512_bf16() noexcept {
   return __get_cpuid_count(7, 1, &eax, &unused, &unused, &unused) != 0 && (eax & kBit) != 0;
 }
 
-bool is_intel() {
+bool is_intel() noexcept {
   unsigned vendor = 0;
   __get_cpuid_max(0, &vendor);
   return vendor == signature_INTEL_ebx;
@@ -58,13 +58,14 @@ bool is_intel() {
 
 bool has_avx512_bf16() noexcept { return false; }
 
-bool is_intel() { return false; }
+bool is_intel() noexcept { return false; }
 
 #endif
 
 }  // namespace
 
 const bool kHasAvx512Bf16 = has_avx512_bf16();
+const bool kIsIntel = is_intel();
 
 std::vector<const Isa*> available_isas() {
   std::vector<const Isa*> isas;
@@ -98,8 +99,7 @@ const Isa& select_isa() {
 }
 
 bool streams_backwards(const void* x, const void* y) {
-  static const bool intel = is_intel();
-  return intel && (reinterpret_cast<std::uintptr_t>(y) - reinterpret_cast<std::uintptr_t>(x) - 1) % 4096 < 256;
+  return kIsIntel && (reinterpret_cast<std::uintptr_t>(y) - reinterpret_cast<std::uintptr_t>(x) - 1) % 4096 < 256;
 }
 
 }  // namespace ortnorm::cpu

@@ -18,6 +18,8 @@ struct Isa {
 
 // An extension that the AVX-512 loops use where the processor has it.
 extern const bool kHasAvx512Bf16;
+// Intel's processors and AMD's want memory fetched in different ways. Others are treated as AMD's.
+extern const bool kIsIntel;
 
 template <class Loops, IsaId>
 const Loops& compiled_loops();

@@ -35,6 +35,17 @@ ORTNORM_INLINE void prefetch_vectors(Ahead<T> ahead, Index at) {
   prefetch_vectors<Count>(ahead.y, at);
 }
 
+// The same for cheap work on AMD's processors, where prefetching Y costs more than it gains.
+template <class T>
+struct FarAhead {
+  const T* x;
+};
+
+template <int Count, class T>
+ORTNORM_INLINE void prefetch_vectors(FarAhead<T> ahead, Index at) {
+  prefetch_vectors<Count>(ahead.x, at, Far{});
+}
+
 enum class Pace : std::uint8_t {
   // Two vectors a turn, for work so cheap that the loop itself counts.
   kPaired,
@@ -44,7 +55,7 @@ enum class Pace : std::uint8_t {
 };
 
 // y[i] = finish(read(place i)) for i < count, which is at least a vector, prefetching in step from `next`: a
-// pointer or an Ahead.
+// pointer, an Ahead or a FarAhead.
 // The last vector overlaps the one before it. It is read before that one is stored, so `read` may read y's own
 // elements.
 template <Pace kPace, class T, class Next, class Read, class Finish>
@@ -93,10 +104,11 @@ ORTNORM_INLINE void fill(T* y, Index count, Next next, Read read, Finish finish)
   store(y + last, held);
 }
 
-// As fill(), around the cache, for at least two vectors. `read` must not read y. With `backwards`, each KB is written
-// from its end.
+// As fill(), around the cache, for at least two vectors. `read` must not read y. It prefetches `ahead` bytes from x.
+// With `backwards`, each KB is written from its end.
 template <class T, class Read, class Finish>
-ORTNORM_INLINE void fill_streaming(T* y, Index count, const T* next, bool backwards, Read read, Finish finish) {
+ORTNORM_INLINE void fill_streaming(T* y, Index count, const T* x, Index ahead, bool backwards, Read read,
+                                   Finish finish) {
   constexpr Index kStep = kLanes<T>;
   constexpr Index kBlock = 1024 / sizeof(T);
   const auto result = [&](Index at) ORTNORM_LAMBDA { return finish(read(Whole{at})); };
@@ -105,7 +117,8 @@ ORTNORM_INLINE void fill_streaming(T* y, Index count, const T* next, bool backwa
   const Index reversed = backwards ? whole / kBlock * kBlock : 0;
   for (Index i = 0; i < whole; i += kStep) {
     const Index at = first + (i < reversed ? i ^ (kBlock - kStep) : i);
-    prefetch(next, at);
+    with_best_level(ahead > 2 * kReadAhead,
+                    [&](auto level) ORTNORM_LAMBDA { prefetch(displaced(x, ahead), at, level); });
     stream(y + at, result(at));
   }
   if (first != 0) store(y, result(0));

@@ -192,22 +192,32 @@ ORTNORM_INLINE const T* displaced(const T* p, Index bytes) {
   return reinterpret_cast<const T*>(reinterpret_cast<std::uintptr_t>(p) + bytes);  // NOLINT(performance-no-int-to-ptr)
 }
 
-template <class T>
-ORTNORM_INLINE void prefetch(const T* p, Index at) {
-  __builtin_prefetch(displaced(p, at * Index{sizeof(T)}), 0, 3);
+// Where a prefetch leaves its line: in the first-level cache, or only in the second.
+using Near = std::integral_constant<int, 3>;
+using Far = std::integral_constant<int, 2>;
+
+template <class T, class Level = Near>
+ORTNORM_INLINE void prefetch(const T* p, Index at, Level /*level*/ = {}) {
+  __builtin_prefetch(displaced(p, at * Index{sizeof(T)}), 0, Level::value);
 }
 
-// Into the second-level cache only. On Intel's processors this costs more than prefetch() if the line is there already.
 template <class T>
 ORTNORM_INLINE void prefetch_far(const T* p, Index at) {
-  __builtin_prefetch(displaced(p, at * Index{sizeof(T)}), 0, 2);
+  prefetch(p, at, Far{});
 }
 
 // The lines of Count vectors from p[at] on.
-template <int Count, class T>
-ORTNORM_INLINE void prefetch_vectors(const T* p, Index at) {
-  unrolled<(Count * kLanes<T> * sizeof(T) + 63) / 64>([&](auto line)
-                                                          ORTNORM_LAMBDA { prefetch(displaced(p, line * 64), at); });
+template <int Count, class T, class Level = Near>
+ORTNORM_INLINE void prefetch_vectors(const T* p, Index at, Level level = {}) {
+  unrolled<(Count * kLanes<T> * sizeof(T) + 63) / 64>(
+      [&](auto line) ORTNORM_LAMBDA { prefetch(displaced(p, line * 64), at, level); });
+}
+
+// Calls fetch(level). `crowded` says that the lines under way would crowd the first-level cache, where AMD's processors
+// are faster with Far. On Intel's it costs more if the line is there already. The test is too dear for short rows.
+template <class Fetch>
+ORTNORM_INLINE void with_best_level(bool crowded, Fetch fetch) {
+  crowded && !kIsIntel ? fetch(Far{}) : fetch(Near{});
 }
 
 // Bytes ahead that a loop prefetches. The processor's own prefetching stops at the end of a page; and stores finish in
