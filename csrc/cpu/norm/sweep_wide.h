@@ -109,6 +109,8 @@ __attribute__((noinline)) Swept sweep_long(const Sweep& given, const Spread& spr
   const Sweep sweep = given;  // a copy, which the stores below cannot alias
   constexpr int kRows = How == Weighting::kByRun ? 1 : kWays;
   const Index total = sweep.rows / kRows * kRows;
+  // AMD's processors follow one stream of floats in, and one out, faster by themselves.
+  const bool fetches = sweep.fetch && (kIsIntel || kRows > 1 || sizeof(T) == 2);
   float center[kRows] = {};
   float offset[kRows] = {};
   float gain[kRows] = {};
@@ -124,7 +126,7 @@ __attribute__((noinline)) Swept sweep_long(const Sweep& given, const Spread& spr
         const Pair<float> sums = sum_run<false>(
             row + begin, count, 0.0F, [&](Index at) ORTNORM_LAMBDA { return reader(begin + at); },
             [&]() ORTNORM_LAMBDA {
-              if (sweep.fetch) {
+              if (fetches) {
                 with_best_level(kRows > 1 && sweep.distant, [&](auto level) ORTNORM_LAMBDA {
                   reader.template fetch<kWays>(fetched, level);
                   if constexpr (!Adds) fetch_output(level);
