@@ -117,7 +117,7 @@ __attribute__((noinline)) Swept sweep_long(const Sweep& given, const Spread& spr
   const Statistics<float> statistics{center, offset, gain};
   Swept swept{0, 0};
   bool plain = true;
-  const auto sum = [&](auto fetch_output, auto meanwhile) ORTNORM_LAMBDA {
+  const auto sum = [&]([[maybe_unused]] auto fetch_output, auto meanwhile) ORTNORM_LAMBDA {
     for (int i = 0; i < kRows; ++i) {
       const RowReader<T, Adds> reader(sweep, swept.staged++);
       const Moments moments = merged_blocks(sweep.width, [&](Index begin, Index count) ORTNORM_LAMBDA {
