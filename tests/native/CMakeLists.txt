@@ -12,3 +12,11 @@ endif()
 
 add_executable(ortnorm_division_test division.cc)
 target_link_libraries(ortnorm_division_test PRIVATE ortnorm_registry)
+
+# The checks build the host code four times, and half of a small file's time goes to these headers.
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
+  foreach(target ortnorm_core ortnorm_cpu)
+    target_precompile_headers(${target} PRIVATE <algorithm> <array> <cmath> <functional> <memory> <optional> <sstream>
+                                                <string> <vector>)
+  endforeach()
+endif()
