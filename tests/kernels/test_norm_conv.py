@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.conv import CONVS, check_conv, conv_calls, oracle, plain_call, run_conv
+from support.conv import BOUND, CONVS, check_conv, conv_calls, oracle, plain_call, run_conv
 
 
 def check_on_any_threads(op, inputs, attributes, outputs=("Y",), counts=(3,)):
@@ -60,7 +60,7 @@ def test_large_calls(isa, case, dtype):
     check_on_any_threads("GroupNormConv", inputs, attributes, counts=(2, 3, 8, 64))
 
 
-@pytest.mark.parametrize("op", CONVS[:3])
+@pytest.mark.parametrize("op", CONVS)
 @pytest.mark.parametrize("kernel", [(3, 3), (1, 1), (7,), (3, 3, 3)], ids=str)
 def test_a_mean_of_10_000_deviations(isa, op, kernel):
     inputs, attributes = plain_call(op, (2, 16, *[11] * len(kernel)), 9, kernel)
@@ -89,16 +89,11 @@ def test_sets_at_the_ends_of_the_range(isa, op, exponent, joined):
 
 @pytest.mark.parametrize("op", CONVS)
 @pytest.mark.parametrize("kernel", [(3, 3), (1, 1), (5,), (3, 3, 3)], ids=str)
-def test_a_nan_stays_in_its_tile_and_sample(isa, op, kernel):
+def test_a_nan_reaches_only_the_outputs_that_read_it(isa, op, kernel):
     inputs, attributes = plain_call(op, (3, 4, *[5] * (len(kernel) - 1), 41), 5, kernel)
-    clean = run_conv(op, inputs, **attributes)["Y"]
     inputs["X"][0][(1, 2, *[2] * (len(kernel) - 1), 20)] = np.nan
-    got = run_conv(op, inputs, **attributes)["Y"]
-    assert np.isnan(got[np.isnan(oracle(op, inputs, **attributes)["Y"])]).all()
-    np.testing.assert_array_equal(got[[0, 2]], clean[[0, 2]])
-    if op in ("Conv", "BatchNormConv"):  # No statistics carry it further, and no tile is more than 8 wide.
-        far = np.abs(np.arange(41) - 20) >= 8 + kernel[-1] // 2
-        np.testing.assert_array_equal(got[..., far], clean[..., far])
+    got, want = run_conv(op, inputs, **attributes)["Y"], oracle(op, inputs, **attributes)["Y"]
+    np.testing.assert_allclose(got, want, rtol=0, atol=BOUND * np.nanmax(np.abs(want)), equal_nan=True)
 
 
 @pytest.mark.parametrize("op", CONVS)

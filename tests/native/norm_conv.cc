@@ -102,8 +102,6 @@ Expected reference_conv(const ConvPlan& plan) {
 void try_norm_conv(Trial& trial) {
   const Integers kernel = any_kernel(trial);
   choose_geometry(trial, kernel);
-  // A set of one has no unbiased variance, and that NaN would reach its whole tile.
-  if (trial.attributes.count("average") != 0) trial.attributes["average"] = std::string("sum");
   const ConvConfig config = configure_conv(trial.node());
 
   // Sizes are chosen in turn, from any one on, for as long as the work allows.

@@ -183,8 +183,8 @@ def conv_calls(draw, op):
         if chance():
             inputs[name] = np.asarray(rng.standard_normal(sizes)).astype(its_type)
 
-    if op == "ChannelNormConv":  # A set of one has no unbiased variance, and the NaN would spread over its tile.
-        attributes |= general.random_deviation(rng) | ({"average": "sum"} if shape[1] == 1 else {})
+    if op == "ChannelNormConv":
+        attributes |= general.random_deviation(rng)
     if op != "Conv":
         attributes["epsilon"] = draw(st.sampled_from([2**-17, 0.5]))
         add("skip", shape if draw(st.booleans()) else thinned(shape))

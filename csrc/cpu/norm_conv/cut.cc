@@ -33,6 +33,16 @@ bool shares_slices(const Tiles& depth) { return depth.step == 1 && depth.gap == 
 
 }  // namespace
 
+std::array<Range, 3> output_box(const Tiling& tiling, const Block& block) {
+  std::array<Range, 3> box{};
+  for (const int axis : {kDepth, kHeight, kWidth}) {
+    const std::int64_t size = tiling.tiles[axis].outputs;
+    const std::int64_t first = block.tiles[axis].first * size;
+    box[axis] = {first, std::min(block.tiles[axis].count * size, tiling.geometry.axes[axis].output - first)};
+  }
+  return box;
+}
+
 Cut::Cut(const Tiling& tiling, const Loops& loops, std::int64_t processors)
     : groups(ceil_div(tiling.geometry.channels, loops.lanes)),
       output_groups(ceil_div(tiling.geometry.outputs, loops.lanes)),
@@ -122,12 +132,16 @@ void Cut::choose_box(std::int64_t wanted) {
 }
 
 Block Cut::block(std::int64_t index) const {
-  Block block{};
+  std::array<Range, 3> tiles{};
   for (const int axis : {kWidth, kHeight, kDepth}) {
-    block.tiles[axis] = part_of(tiling_.tiles[axis].count, parts_[axis + 1], index % parts_[axis + 1]);
+    tiles[axis] = part_of(tiling_.tiles[axis].count, parts_[axis + 1], index % parts_[axis + 1]);
     index /= parts_[axis + 1];
   }
-  block.samples = part_of(tiling_.geometry.samples, parts_[0], index);
+  return block(part_of(tiling_.geometry.samples, parts_[0], index), tiles);
+}
+
+Block Cut::block(Range samples, const std::array<Range, 3>& tiles) const {
+  Block block{samples, tiles, 0, 0, 0, 0};
   const Tiles& depth = tiling_.tiles[kDepth];
   block.tap_step = shares_slices(depth) ? 1 : block.tiles[kDepth].count;
   block.slices = block.tiles[kDepth].count + (depth.window - 1) * block.tap_step;

@@ -46,11 +46,16 @@ struct Block {
   std::int64_t count() const { return samples.count * tiles[kDepth].count * slice_tiles(); }
 };
 
+// The part of the output that a block makes.
+std::array<Range, 3> output_box(const Tiling& tiling, const Block& block);
+
 class Cut {
  public:
   Cut(const Tiling& tiling, const Loops& loops, std::int64_t processors);
 
   Block block(std::int64_t index) const;  // the first is the largest
+  // It has several samples only if the kernel is one slice deep.
+  Block block(Range samples, const std::array<Range, 3>& tiles) const;
 
   std::int64_t groups;         // of input channels
   std::int64_t output_groups;  // of output channels

@@ -19,6 +19,14 @@ struct Geometry {
   Geometry(const ConvConfig& config, const ConvWeights& weights);
   explicit Geometry(const ConvPlan& plan);
 
+  // The same convolution, with the same axes, by direct sums.
+  Geometry direct() const {
+    Geometry same = *this;
+    same.method = Method::kDirect;
+    same.piece = 0;
+    return same;
+  }
+
   // How many taps are transformed together.
   std::int64_t taps_together() const {
     if (piece != 0) return piece;

@@ -35,6 +35,54 @@ struct Reach {
   }
 };
 
+// The magnitudes of a block's part of the input, [samples][slices][rows][columns], over the groups read so far.
+class Meter {
+ public:
+  Meter(const Job& job, const Block& block, const Reach& columns, std::int64_t rows)
+      : block_(block), columns_(columns), field_(job.tiling, block), area_(rows * columns.source.count) {
+    if (job.tiling.winograd()) values_.resize(block.samples.count * field_.slices * area_ + kSlack);
+  }
+
+  // Null for direct sums, which need none.
+  Magnitude* at(std::int64_t sample, std::int64_t slice, std::int64_t row) {
+    if (values_.empty()) return nullptr;
+    return &values_[((sample - block_.samples.first) * field_.slices + slice) * area_ + row * columns_.source.count];
+  }
+
+  // Upsamples and pads them. source_row(row of the field) gives a row of these, or kPadding.
+  template <class SourceRow>
+  void write_field(const SourceRow& source_row, Magnitude* to) const {
+    if (values_.empty()) return;
+    const std::vector<std::int64_t>& table = columns_.table;
+    // As a rule all but the ends are consecutive columns.
+    std::int64_t first = field_.columns / 2;
+    std::int64_t end = first;
+    while (table[first] != kPadding && end < field_.columns && table[end] == table[first] + end - first) ++end;
+    while (first > 0 && table[first] > 0 && table[first - 1] == table[first] - 1) --first;
+    for (std::int64_t slice = 0; slice < block_.samples.count * field_.slices; ++slice) {
+      for (std::int64_t row = 0; row < field_.rows; ++row, to += field_.columns) {
+        if (source_row(row) == kPadding) {
+          std::fill_n(to, field_.columns, 0);
+          continue;
+        }
+        const Magnitude* from = &values_[slice * area_ + source_row(row) * columns_.source.count];
+        const auto pick = [from](std::int64_t column) { return column == kPadding ? 0 : from[column]; };
+        std::transform(table.begin(), table.begin() + first, to, pick);
+        if (end > first) std::copy_n(from + table[first], end - first, to + first);
+        std::transform(table.begin() + end, table.end(), to + end, pick);
+      }
+    }
+    std::fill_n(to, kSlack, 0);
+  }
+
+ private:
+  const Block& block_;
+  const Reach& columns_;
+  const Field field_;
+  const std::int64_t area_;
+  std::vector<Magnitude> values_;
+};
+
 std::int64_t source_slice(const Job& job, const Block& block, std::int64_t slice) {
   const std::int64_t first = block.tiles[kDepth].first;
   if (block.tap_step == 1) return job.tiling.source(kDepth, first, slice);
@@ -44,19 +92,22 @@ std::int64_t source_slice(const Job& job, const Block& block, std::int64_t slice
 // One group of channels of one sample.
 class Reader {
  public:
-  Reader(const Job& job, std::int64_t sample, std::int64_t group) : job_(job), sample_(sample) {
+  Reader(const Job& job, std::int64_t sample, std::int64_t group)
+      : job_(job), sample_(sample), first_(group * job.loops.lanes) {
     const Input& input = job.input;
-    const std::int64_t first = group * job.loops.lanes;
     for (std::int64_t lane = 0; lane < job.loops.lanes; ++lane) {
-      // The last channel stands in for those past it, whose weights are zero.
-      const Input::Channel& channel = input.channels[std::min(first + lane, job.tiling.geometry.channels - 1)];
+      // The last channel stands in for those past it, until they are trimmed.
+      const Input::Channel& channel = input.channels[std::min(first_ + lane, job.tiling.geometry.channels - 1)];
       planes_[lane] = channel.data + sample * channel.sample_bytes;
     }
-    map_ = input.map(sample, first);
+    map_ = input.map(sample, first_);
   }
 
-  // `rows` runs of `width` elements, `stride` apart from element `at` on.
-  void read(std::int64_t at, std::int64_t rows, std::int64_t width, std::int64_t stride, float* pixels) const {
+  std::int64_t sample() const { return sample_; }
+
+  // `rows` runs of `width` elements, `stride` apart from element `at` on. It raises `magnitudes`, unless null.
+  void read(std::int64_t at, std::int64_t rows, std::int64_t width, std::int64_t stride, float* pixels,
+            Magnitude* magnitudes) const {
     const auto read = planes_of(job_.loops, job_.input.type).read;
     if (width == stride) {
       read(planes_, at, rows * width, pixels);
@@ -70,11 +121,17 @@ class Reader {
                              job_.input.places_at(sample_, at + row * stride));
     }
     if (map_.gain != nullptr) job_.loops.map(pixels, rows * width, map_);
+    // Their weights are zero, but zero times an infinity is NaN.
+    if (const std::int64_t left = job_.tiling.geometry.channels - first_; left < job_.loops.lanes) {
+      job_.loops.trim(pixels, rows * width, left);
+    }
+    if (magnitudes != nullptr) job_.loops.measure(pixels, rows * width, job_.weights.importance(first_), magnitudes);
   }
 
  private:
   const Job& job_;
   std::int64_t sample_;
+  std::int64_t first_;  // channel
   const void* planes_[kMaxLanes];
   Map map_{};
 };
@@ -95,7 +152,8 @@ class Slices {
     std::fill_n(zeros_, zeros, 0.0F);
   }
 
-  void transform(const Reader& reader, std::int64_t slice, float* to) {
+  void transform(const Reader& reader, std::int64_t block_slice, float* to) {
+    const std::int64_t slice = source_slice(job_, block_, block_slice);
     if (slice == kPadding || width_ == 0) {
       for (std::int64_t position = 0; position < job_.tiling.input_positions; ++position) {
         std::fill_n(to + position * block_.position_stride, block_.slice_tiles() * lanes_, 0.0F);
@@ -112,13 +170,24 @@ class Slices {
         const std::int64_t row = rows_.table[index * tile_rows + tile_row];
         while (row >= ready) {
           const std::int64_t count = std::min(ceil_div(kBatch, width_), rows_.source.count - ready);
-          reader.read(corner + ready * stride, count, width_, stride, pixels_ + ready * width_ * lanes_);
+          reader.read(corner + ready * stride, count, width_, stride, pixels_ + ready * width_ * lanes_,
+                      meter_.at(reader.sample(), block_slice, ready));
           ready += count;
         }
         window_[index] = row == kPadding ? zeros_ : pixels_ + row * width_ * lanes_;
       }
       transform_row(to);
     }
+  }
+
+  void write_field(Magnitude* field) const {
+    const std::int64_t tiles = block_.tiles[kHeight].count;
+    const std::int64_t height = job_.tiling.tiles[kHeight].outputs;
+    const auto source_row = [&](std::int64_t row) {
+      const std::int64_t tile = std::min(row / height, tiles - 1);
+      return rows_.table[(row - tile * height) * tiles + tile];
+    };
+    meter_.write_field(source_row, field);
   }
 
  private:
@@ -140,6 +209,7 @@ class Slices {
   const Reach columns_;
   const std::int64_t lanes_ = job_.loops.lanes;
   const std::int64_t width_ = columns_.source.count;
+  Meter meter_{job_, block_, columns_, rows_.source.count};
   std::vector<const float*> window_;  // the rows of one row of tiles
   float* pixels_;
   float* zeros_;
@@ -164,18 +234,24 @@ class Line {
     room_ = pixels_ + pixels;
   }
 
-  void transform(const Reader& reader, float* to) const {
+  void transform(const Reader& reader, float* to) {
     const Range source = reach_.source;
-    if (source.count > 0) reader.read(source.first, 1, source.count, source.count, pixels_);
+    if (source.count > 0)
+      reader.read(source.first, 1, source.count, source.count, pixels_, meter_.at(reader.sample(), 0, 0));
     for (std::size_t at = 0; at < columns_.size(); at += length_, to += tiles_ * lanes_) {
       job_.transforms().input({&pixels_, &columns_[at], tiles_}, room_, to, block_.position_stride);
     }
+  }
+
+  void write_field(Magnitude* field) const {
+    meter_.write_field([](std::int64_t row) { return row; }, field);
   }
 
  private:
   const Job& job_;
   const Block& block_;
   const Reach reach_;
+  Meter meter_{job_, block_, reach_, 1};
   const std::int64_t lanes_ = job_.loops.lanes;
   const std::int64_t tiles_ = block_.tiles[kWidth].count;
   std::int64_t length_;                // of a row of columns
@@ -197,23 +273,25 @@ void for_readers(const Job& job, const Block& block, Range groups, float* inputs
 
 }  // namespace
 
-void transform_inputs(const Job& job, const Block& block, Range groups, float* inputs) {
+void transform_inputs(const Job& job, const Block& block, Range groups, float* inputs, Magnitude* field) {
   if (job.tiling.pointwise) {
     const Range run = block.tiles[kWidth];
-    return for_readers(job, block, groups, inputs,
-                       [&](const Reader& reader, float* to) { reader.read(run.first, 1, run.count, run.count, to); });
+    return for_readers(job, block, groups, inputs, [&](const Reader& reader, float* to) {
+      reader.read(run.first, 1, run.count, run.count, to, nullptr);
+    });
   }
   if (job.tiling.in_pieces()) {
-    const Line line(job, block);
-    return for_readers(job, block, groups, inputs,
-                       [&](const Reader& reader, float* to) { line.transform(reader, to); });
+    Line line(job, block);
+    for_readers(job, block, groups, inputs, [&](const Reader& reader, float* to) { line.transform(reader, to); });
+    return line.write_field(field);
   }
   Slices slices(job, block);
   for_readers(job, block, groups, inputs, [&](const Reader& reader, float* to) {
     for (std::int64_t slice = 0; slice < block.slices; ++slice, to += block.slice_tiles() * job.loops.lanes) {
-      slices.transform(reader, source_slice(job, block, slice), to);
+      slices.transform(reader, slice, to);
     }
   });
+  slices.write_field(field);
 }
 
 void list_inputs(const Job& job, const Block& block, Range groups, std::vector<Span>& spans) {

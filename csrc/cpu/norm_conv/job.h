@@ -6,6 +6,7 @@
 
 #include "core/types.h"
 #include "cpu/norm_conv/cut.h"
+#include "cpu/norm_conv/screen.h"
 #include "cpu/norm_conv/weights.h"
 #include "cpu/norm_conv/workspace.h"
 #include "cpu/runtime/pool.h"
@@ -101,12 +102,14 @@ struct Products {
   std::int64_t floats;
 };
 
-void transform_inputs(const Job& job, const Block& block, Range groups, float* inputs);
+// For Winograd's algorithm, it also writes the Field of those channels.
+void transform_inputs(const Job& job, const Block& block, Range groups, float* inputs, Magnitude* field);
 // The memory that this reads.
 void list_inputs(const Job& job, const Block& block, Range groups, std::vector<Span>& spans);
 
 // `products` are those of the first group. `room` takes output_room() floats.
-void write_outputs(const Job& job, const Block& block, Range groups, const float* products, float* room);
+void write_outputs(const Job& job, const Block& block, const Verdict& verdict, Range groups, const float* products,
+                   float* room);
 std::int64_t output_room(const Job& job, const Block& block);
 void list_outputs(const Job& job, const Block& block, Range groups, std::vector<Span>& spans);
 
@@ -114,8 +117,8 @@ void list_outputs(const Job& job, const Block& block, Range groups, std::vector<
 const float* share_weights(const Job& job, const Pool& pool);
 
 // The products and then the outputs, for those bands. `next` is the block to fetch meanwhile, or null.
-void make_outputs(const Job& job, const Block& block, Range bands, const float* inputs, const float* shared,
-                  const Block* next);
+void make_outputs(const Job& job, const Block& block, const Verdict& verdict, Range bands, const float* inputs,
+                  const float* shared, const Block* next);
 
 // Only the products, of one row of positions.
 void multiply_row(const Job& job, const Block& block, std::int64_t band, std::int64_t row, const float* inputs,

@@ -16,6 +16,13 @@ inline constexpr std::int64_t kMaxLanes = 16;
 // In a table of columns: padding, which is zero.
 inline constexpr std::int64_t kPadding = -1;
 
+// The bits of a float without its sign. As integers they are in order of size, with infinity and then NaN on top.
+using Magnitude = std::int32_t;
+// The loops over magnitudes may read and write this many more than they are asked to.
+inline constexpr std::int64_t kSlack = 32;
+// to[i] = the largest, or smallest, of from[i + tap * step] for tap < taps. `to` may be `from`.
+using Slide = void (*)(const Magnitude* from, std::int64_t taps, std::int64_t step, std::int64_t count, Magnitude* to);
+
 // `rows` ranges of memory, `stride` bytes apart.
 struct Span {
   const char* begin;
@@ -155,10 +162,16 @@ struct Loops {
   Planes float16;
   void (*standardize)(float* pixels, std::int64_t count, const Places& places);
   void (*map)(float* pixels, std::int64_t count, const Map& map);
+  // Zeros in all but the first `channels` lanes.
+  void (*trim)(float* pixels, std::int64_t count, std::int64_t channels);
+  // Raises magnitudes[i] to that of the largest lane of pixels[i] * importance.
+  void (*measure)(const float* pixels, std::int64_t count, const float* importance, Magnitude* magnitudes);
+  Slide largest;
+  Slide smallest;
   // to[i] = from[columns[i]], in pixels
   void (*gather)(const float* from, const std::int64_t* columns, std::int64_t count, float* to);
-  // to[i * step] = from[i], in pixels
-  void (*scatter)(const float* from, std::int64_t count, float* to, std::int64_t step);
+  // to[i * to_step] = from[i * from_step], in pixels
+  void (*scatter)(const float* from, std::int64_t from_step, std::int64_t count, float* to, std::int64_t to_step);
   void (*multiply)(Product& product);
   void (*multiply_planar)(PlanarProduct& product);
   Transforms transforms[static_cast<int>(Method::kDirect)];

@@ -1,5 +1,6 @@
 #include "cpu/norm_conv/loops.h"
 
+#include "cpu/norm_conv/magnitudes.h"
 #include "cpu/norm_conv/multiply.h"
 #include "cpu/norm_conv/pixels.h"
 #include "cpu/norm_conv/planar.h"
@@ -18,10 +19,14 @@ template <class T>
 constexpr conv::Planes kPlanes = {read_planes<T>, write_planes<T>, copy_planes<T>, finish_planes<T>};
 
 constexpr conv::Loops kConvLoops = {
-    kLanes<float>,  kBand,           kSlice,
-    kPlanes<float>, kPlanes<Half>,   standardize_pixels,
-    map_pixels,     gather_pixels,   scatter_pixels,
-    multiply,       multiply_planar, {kSquare<SixPoints>, kSquare<FivePoints>, kRow<3>, kRow<4>, kRow<5>, kRow<7>}};
+    kLanes<float>,   kBand,
+    kSlice,          kPlanes<float>,
+    kPlanes<Half>,   standardize_pixels,
+    map_pixels,      trim_pixels,
+    measure_pixels,  slide<true>,
+    slide<false>,    gather_pixels,
+    scatter_pixels,  multiply,
+    multiply_planar, {kSquare<SixPoints>, kSquare<FivePoints>, kRow<3>, kRow<4>, kRow<5>, kRow<7>}};
 
 }  // namespace
 }  // namespace ORTNORM_ISA

@@ -11,17 +11,6 @@ namespace {
 // Rows are written about this many pixels at a time, which stay in the first-level cache.
 constexpr std::int64_t kBatch = 192;
 
-// The part of the output that a block makes.
-std::array<Range, 3> output_box(const Tiling& tiling, const Block& block) {
-  std::array<Range, 3> box{};
-  for (const int axis : {kDepth, kHeight, kWidth}) {
-    const std::int64_t size = tiling.tiles[axis].outputs;
-    const std::int64_t first = block.tiles[axis].first * size;
-    box[axis] = {first, std::min(block.tiles[axis].count * size, tiling.geometry.axes[axis].output - first)};
-  }
-  return box;
-}
-
 std::array<std::int64_t, 3> output_sizes(const Tiling& tiling) {
   const auto& axes = tiling.geometry.axes;
   return {axes[kDepth].output, axes[kHeight].output, axes[kWidth].output};
@@ -33,9 +22,9 @@ class Writer {
 
   std::int64_t room() const { return (phases_ > 1 ? 3 : 2) * batch_floats_ + (tiles_ + 1) * kMaxPositions * lanes_; }
 
-  // `products` are those of the slice's first tile.
+  // `products` are those of the slice's first tile, and `zeros`, unless null, those of its first output.
   void write(std::int64_t sample, std::int64_t group, std::int64_t z, const float* products, std::int64_t stride,
-             float* room) const {
+             const std::uint8_t* zeros, float* room) const {
     const Output& output = job_.output;
     const std::int64_t outputs = job_.tiling.geometry.outputs;
     const std::int64_t plane = sizes_[kDepth] * sizes_[kHeight] * sizes_[kWidth];
@@ -51,6 +40,9 @@ class Writer {
                  pixels + row * height_ * width_ * lanes_);
       }
       const std::int64_t rows = std::min(count * height_, box_[kHeight].count - first * height_);
+      for (std::int64_t index = 0; zeros != nullptr && index < rows * width_; ++index) {
+        if (zeros[first * height_ * width_ + index] != 0) job_.loops.trim(pixels + index * lanes_, 1, 0);
+      }
       const std::int64_t at = (corner + first * height_ * sizes_[kWidth]) * element_;
       const bool whole = width_ == sizes_[kWidth];
       const Runs runs = output.runs(at, sample, {group * lanes_, std::min(lanes_, outputs - group * lanes_)}, plane,
@@ -65,14 +57,14 @@ class Writer {
     for (std::int64_t phase = 0; phase < phases_ && phases_ > 1; ++phase) {
       const std::int64_t count = tiles_ * job_.tiling.tiles[kWidth].outputs / phases_;
       job_.transforms().output(products + phase * tiles_ * lanes_, stride, tiles_, room + batch_floats_, room, count);
-      job_.loops.scatter(room, count, pixels + phase * lanes_, phases_);
+      job_.loops.scatter(room, 1, count, pixels + phase * lanes_, phases_);
     }
     if (phases_ > 1) return;
     if (job_.tiling.winograd()) return job_.transforms().output(products, stride, tiles_, room, pixels, width_);
     const std::int64_t phases = job_.tiling.tiles[kWidth].outputs;
     for (std::int64_t row = 0; row < height_; ++row) {
       for (std::int64_t phase = 0; phase < phases; ++phase, products += stride) {
-        job_.loops.scatter(products, tiles_, pixels + (row * width_ + phase) * lanes_, phases);
+        job_.loops.scatter(products, 1, tiles_, pixels + (row * width_ + phase) * lanes_, phases);
       }
     }
   }
@@ -97,10 +89,11 @@ class Writer {
 
 std::int64_t output_room(const Job& job, const Block& block) { return Writer(job, block).room(); }
 
-void write_outputs(const Job& job, const Block& block, Range groups, const float* products, float* room) {
+void write_outputs(const Job& job, const Block& block, const Verdict& verdict, Range groups, const float* products,
+                   float* room) {
   const Products layout(job, block);
   const Writer writer(job, block);
-  const Range depth = output_box(job.tiling, block)[kDepth];
+  const auto [depth, height, width] = output_box(job.tiling, block);
   const std::int64_t phases = job.tiling.tiles[kDepth].outputs;
   const std::int64_t phase_stride = job.tiling.output_positions / phases * layout.position_stride;
   const std::int64_t slice_floats = block.slice_tiles() * job.loops.lanes;
@@ -109,8 +102,9 @@ void write_outputs(const Job& job, const Block& block, Range groups, const float
       for (std::int64_t z = 0; z < depth.count; ++z) {
         const float* from = products + group * layout.group_stride + z % phases * phase_stride +
                             (sample * block.tiles[kDepth].count + z / phases) * slice_floats;
+        const std::int64_t first = (sample * depth.count + z) * height.count * width.count;
         writer.write(block.samples.first + sample, groups.first + group, depth.first + z, from, layout.position_stride,
-                     room);
+                     verdict.zeros.empty() ? nullptr : &verdict.zeros[first], room);
       }
     }
   }

@@ -43,6 +43,13 @@ inline void map_pixels(float* pixels, Index count, const conv::Map& map) {
   });
 }
 
+inline void trim_pixels(float* pixels, Index count, Index channels) {
+  Words kept{};
+  for (Index lane = 0; lane < channels; ++lane) kept[lane] = ~0U;
+  for (Index i = 0; i < count; ++i, pixels += kSide)
+    store(pixels, bits_as<Floats>(bits_as<Words>(load(pixels)) & kept));
+}
+
 template <class T>
 void finish_planes(const float* sums, Index stride, const conv::Runs& given) {
   const conv::Runs runs = given;  // a copy, which the stores below cannot alias
@@ -87,8 +94,8 @@ inline void gather_pixels(const float* from, const Index* columns, Index count, 
   }
 }
 
-inline void scatter_pixels(const float* from, Index count, float* to, Index step) {
-  for (Index i = 0; i < count; ++i) store(to + i * step * kSide, load(from + i * kSide));
+inline void scatter_pixels(const float* from, Index from_step, Index count, float* to, Index to_step) {
+  for (Index i = 0; i < count; ++i) store(to + i * to_step * kSide, load(from + i * from_step * kSide));
 }
 
 }  // namespace ortnorm::cpu::ORTNORM_ISA

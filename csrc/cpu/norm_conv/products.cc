@@ -19,7 +19,7 @@ struct Steps {
     return {first, std::min(job.cut.chunk, job.cut.groups - first)};
   }
   const float* packed(std::int64_t band, std::int64_t step) const {
-    return job.weights.at(band, term(step).tap, chunk(step).first * job.loops.lanes);
+    return job.weights.at(band, term(step).tap / apart, chunk(step).first * job.loops.lanes);
   }
   // Shared weights are [bands][steps][rows of positions], the order in which they are read.
   std::int64_t shared_offset(std::int64_t band, std::int64_t step) const {
@@ -32,7 +32,14 @@ struct Steps {
     job.transforms().weights(packed(band, step), kernels, row, to, column_floats);
   }
 
+  // For direct sums on weights that were packed for Winograd's algorithm: one tap of each kernel.
+  void pick(std::int64_t band, std::int64_t step, float* to) const {
+    const std::int64_t kernels = chunk(step).count * job.loops.lanes * job.weights.band(band).count;
+    job.loops.scatter(packed(band, step) + term(step).tap % apart * job.loops.lanes, apart, kernels, to, 1);
+  }
+
   const Job& job;
+  const std::int64_t apart = job.tiling.winograd() ? 1 : job.weights.taps_together();  // a term's packed weights
   const std::int64_t chunks = ceil_div(job.cut.groups, job.cut.chunk);
   const std::int64_t count = static_cast<std::int64_t>(job.tiling.terms.size()) * chunks;
   const std::int64_t column_floats =
@@ -53,7 +60,7 @@ class Multiplier {
     }
   }
 
-  void run(Range bands, const Block* next) {
+  void run(const Verdict& verdict, Range bands, const Block* next) {
     products_ = workspace(Room::kTask, layout_.floats + std::max(steps_.row_floats, output_room(job_, block_)));
     room_ = products_ + layout_.floats;
     if (tiling_.geometry.transposed) clear_unreached();
@@ -69,7 +76,7 @@ class Multiplier {
         const bool last = step + 1 == steps_.count;
         multiply({0, tiling_.rows}, index, step, last ? (index + 1) % job_.cut.bands : index, last ? 0 : step + 1);
       }
-      write_outputs(job_, block_, band, products_, room_);
+      write_outputs(job_, block_, verdict, band, products_, room_);
     }
   }
 
@@ -121,6 +128,9 @@ class Multiplier {
       } else if (tiling_.winograd()) {
         steps_.transform(index, step, row, room_);
         product.b = room_;
+      } else if (steps_.apart > 1) {
+        steps_.pick(index, step, room_);
+        product.b = room_;
       }
       product.next_a =
           row + 1 < rows.end() ? product.a + tiling_.columns * product.a_step : inputs_of(next_step) + skipped;
@@ -171,9 +181,9 @@ void multiply_row(const Job& job, const Block& block, std::int64_t band, std::in
   Multiplier(job, block, inputs, shared).run_row(band, row, products);
 }
 
-void make_outputs(const Job& job, const Block& block, Range bands, const float* inputs, const float* shared,
-                  const Block* next) {
-  Multiplier(job, block, inputs, shared).run(bands, next);
+void make_outputs(const Job& job, const Block& block, const Verdict& verdict, Range bands, const float* inputs,
+                  const float* shared, const Block* next) {
+  Multiplier(job, block, inputs, shared).run(verdict, bands, next);
 }
 
 }  // namespace ortnorm::cpu::conv

@@ -64,7 +64,7 @@ void finish_slowly(const ConvPlan& plan, const float* product, void* y, const Is
 
 ConvState::ConvState(const ConvConfig& config, const Node& node, const Context& context) {
   if (const auto constant = constant_weights(config, node)) {
-    weights.emplace(conv::Geometry(config, *constant), constant->tensor, loops_for<Loops>(context.isa));
+    weights.emplace(conv::Geometry(config, *constant), constant->tensor, context.isa);
   }
 }
 
@@ -101,7 +101,7 @@ void run_norm_conv(const ConvPlan& plan, const Outputs& outputs, const ConvState
   const conv::Geometry geometry(plan);
   const Loops& loops = loops_for<Loops>(isa);
   std::optional<conv::PackedWeights> own;
-  if (!state.weights) own.emplace(geometry, plan.weights.tensor, loops);
+  if (!state.weights) own.emplace(geometry, plan.weights.tensor, isa);
   Census::Count count(state.census, context.pool);
   conv::convolve(geometry, state.weights ? *state.weights : *own, prologue.input(), output, loops, count.pool(),
                  count.threads());

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cpu/norm_conv/workspace.h"
+#include "cpu/runtime/dispatch.h"
 
 namespace ortnorm::cpu::conv {
 namespace {
@@ -12,18 +13,20 @@ constexpr std::int64_t kBatch = 128;
 
 }  // namespace
 
-PackedWeights::PackedWeights(const Geometry& geometry, const Tensor& weights, const Loops& loops)
-    : band_(loops.band),
-      groups_(ceil_div(geometry.outputs, loops.lanes)),
-      channels_(ceil_div(geometry.channels, loops.lanes) * loops.lanes) {
+PackedWeights::PackedWeights(const Geometry& geometry, const Tensor& weights, const Isa& isa)
+    : together_(geometry.taps_together()) {
+  if (geometry.method != Method::kDirect) survey_.emplace(weights, isa);
+  const Loops& loops = loops_for<Loops>(isa);
   const std::int64_t lanes = loops.lanes;
+  band_ = loops.band;
+  groups_ = ceil_div(geometry.outputs, lanes);
+  channels_ = ceil_div(geometry.channels, lanes) * lanes;
   const std::int64_t taps = weights.shape.count(2, weights.shape.rank());
-  const std::int64_t together = geometry.taps_together();
-  taps_ = ceil_div(taps, together);
-  kernel_floats_ = together * lanes;
+  taps_ = ceil_div(taps, together_);
+  kernel_floats_ = together_ * lanes;
   const std::int64_t size = groups_ * taps_ * channels_ * kernel_floats_;
   prefer_huge_pages(values_.reserve(size), size * sizeof(float));
-  if (channels_ != geometry.channels || taps % together != 0) std::fill_n(values_.data(), size, 0.0F);
+  if (channels_ != geometry.channels || taps % together_ != 0) std::fill_n(values_.data(), size, 0.0F);
 
   // Each output's weights are read as a plane. A transposed convolution's are together for one channel only.
   const auto read = (weights.type == DType::kFloat16 ? loops.float16 : loops.float32).read;
@@ -44,8 +47,8 @@ PackedWeights::PackedWeights(const Geometry& geometry, const Tensor& weights, co
         for (std::int64_t tap = 0; tap < taps_; ++tap) {
           float* to = values_.data() + offset(index, tap, first) + group * kernel_floats_;
           for (std::int64_t channel = 0; channel < count; ++channel, to += floats(index)) {
-            const float* from = pixels.data() + (channel * taps + tap * together) * lanes;
-            std::copy_n(from, std::min(together, taps - tap * together) * lanes, to);
+            const float* from = pixels.data() + (channel * taps + tap * together_) * lanes;
+            std::copy_n(from, std::min(together_, taps - tap * together_) * lanes, to);
           }
         }
       }

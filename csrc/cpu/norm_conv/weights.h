@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "core/tensor.h"
 #include "cpu/norm_conv/cut.h"
+#include "cpu/norm_conv/filters.h"
 #include "cpu/runtime/scratch.h"
 
 namespace ortnorm::cpu::conv {
@@ -14,7 +16,12 @@ namespace ortnorm::cpu::conv {
 // memory, and reading it costs more than making it.
 class PackedWeights {
  public:
-  PackedWeights(const Geometry& geometry, const Tensor& weights, const Loops& loops);
+  PackedWeights(const Geometry& geometry, const Tensor& weights, const Isa& isa);
+
+  // Whether Winograd's algorithm suits both the geometry and the values.
+  bool allow_winograd() const { return survey_ && !survey_->needs_direct_sums; }
+  const float* importance(std::int64_t channel) const { return survey_ ? &survey_->importance[channel] : nullptr; }
+  std::int64_t taps_together() const { return together_; }
 
   // The groups of output channels in a band. Only the last can have fewer than the loops take.
   Range band(std::int64_t index) const { return {index * band_, std::min(band_, groups_ - index * band_)}; }
@@ -31,6 +38,8 @@ class PackedWeights {
     return index * band_ * taps_ * channels_ * kernel_floats_ + (tap * channels_ + channel) * floats(index);
   }
 
+  std::optional<FilterSurvey> survey_;
+  std::int64_t together_;
   std::int64_t band_;
   std::int64_t groups_;
   std::int64_t taps_;
