@@ -7,7 +7,7 @@ and edits leave them stale.
 from __future__ import annotations
 
 import functools
-from collections.abc import Collection, Hashable, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy.typing as npt
@@ -31,8 +31,6 @@ from ortnorm.dims._tables import Tables
 
 # A malformed node makes a rule trip over a list or a number. Its outputs are then unknown.
 _RULE_FAILURES = (NotKnownError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
-_SINGLE_TYPES = frozenset((ir.AttributeType.INT, ir.AttributeType.FLOAT, ir.AttributeType.STRING))
-_LIST_TYPES = frozenset((ir.AttributeType.INTS, ir.AttributeType.FLOATS, ir.AttributeType.STRINGS))
 
 
 def _declared_type(value: ir.Value) -> ir.DataType | None:
@@ -51,8 +49,6 @@ class Analysis:
         self._trusts_names = bool(trusted_names)
         self._opset = standard_opset(model)
         self._facts: dict[ir.Value, Fact] = {}
-        self._known: dict[Hashable, list[Fact]] = {}
-        self._stored_reads = 0
         # Nested loops are walked again for each guess at their state. This bounds the total.
         self._visits_left = 8 * check_limits(model) + 10_000
 
@@ -80,7 +76,6 @@ class Analysis:
         return constant_tensor(node.attributes) if qualified_name(node) == "Constant" else None
 
     def _short_input(self, node: ir.Node, index: int) -> npt.NDArray[Any] | None:
-        self._stored_reads += 1
         value = node.inputs[index] if index < len(node.inputs) else None
         tensor = None if value is None else self.stored_tensor(value)
         return read_tensor(tensor) if tensor is not None and tensor.size <= 2 * MAX_RANK else None
@@ -110,44 +105,8 @@ class Analysis:
                 self[value] = tensor_fact(value.const_value)
         self._visits_left -= len(graph) + len(graph.initializers) + 1
         for node in graph:
-            self._recall_or_visit(node, bindings, always_runs)
+            self._visit(node, bindings, always_runs)
         return [self[value] for value in graph.outputs]
-
-    def _recall_or_visit(self, node: ir.Node, bindings: Mapping[str, ir.Attr], always_runs: bool) -> None:
-        """Layers repeat, so most nodes ask what an earlier one has asked.
-
-        An answer serves again if it made no symbol, learned nothing of the others, and read no more than facts.
-        """
-        question = self._question(node, always_runs)
-        if (facts := self._known.get(question)) is not None:
-            for value, fact in zip(node.outputs, facts, strict=True):
-                self[value] = fact
-            return
-        before = self.symbols.state(), self._stored_reads
-        self._visit(node, bindings, always_runs)
-        if question and before == (self.symbols.state(), self._stored_reads) and node not in self.malformed:
-            self._known[question] = [self[value] for value in node.outputs]
-
-    def _question(self, node: ir.Node, always_runs: bool) -> Hashable:
-        """All that decides the facts of a node's outputs. None if that is more than can be compared."""
-        settings: list[Hashable] = []
-        for name, attribute in node.attributes.data.items():
-            if attribute.ref_attr_name is None and attribute.type in _SINGLE_TYPES:
-                settings += (name, attribute.type, attribute.value)
-            elif attribute.ref_attr_name is None and attribute.type in _LIST_TYPES:
-                settings += (name, attribute.type, tuple(attribute.value))
-            elif (
-                attribute.ref_attr_name is None
-                and attribute.type == ir.AttributeType.TENSOR
-                and node.op_type == "Constant"
-            ):
-                settings += (name, tensor_fact(attribute.value))
-            else:
-                return None
-        known = self._facts
-        inputs = tuple([None if value is None else known.get(value, UNKNOWN) for value in node.inputs])
-        declared = tuple([_declared_type(value) for value in node.outputs])
-        return node.op_identifier(), always_runs, self.symbols.equalities, inputs, declared, *settings
 
     def _visit(self, node: ir.Node, bindings: Mapping[str, ir.Attr], always_runs: bool) -> None:
         attributes = {}

@@ -183,7 +183,7 @@ def _slice_length(call: Call, size: Size, start: Size | None, end: Size | None, 
     if start is None or end is None or step is None:
         return call.symbols.fresh()
     if isinstance(size, int) and isinstance(start, int) and isinstance(end, int) and isinstance(step, int):
-        return len(_slice_indices(size, start, end, step))
+        return len(slice_indices(size, start, end, step))
     if isinstance(end, int) and end >= _TO_THE_END and isinstance(step, int) and step > 0:
         end = size
     if (start, end, step) == (0, size, 1):
@@ -193,7 +193,7 @@ def _slice_length(call: Call, size: Size, start: Size | None, end: Size | None, 
     return call.symbols.opaque("slice", size, start, end, step)
 
 
-def _slice_indices(size: int, start: int, end: int, step: int) -> range:
+def slice_indices(size: int, start: int, end: int, step: int) -> range:
     if step < 0:
         if end >= _TO_THE_END:
             raise NotKnownError  # onnxruntime reads this as "to the start", the standard as empty.
@@ -217,7 +217,7 @@ def _slice(call: Call) -> Fact:
         if call.fact(0).entries is not None and isinstance(start, int) and isinstance(end, int):
             source = call.entries(0)
             if isinstance(step, int):
-                entries = tuple(source[index] for index in _slice_indices(len(source), start, end, step))
+                entries = tuple(source[index] for index in slice_indices(len(source), start, end, step))
     return Fact(tuple(shape), entries)
 
 

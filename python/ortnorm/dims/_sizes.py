@@ -84,15 +84,6 @@ class Symbols:
         self._signed: set[int] = set()
         self._bound: dict[int, Size] = {}
 
-    @property
-    def equalities(self) -> int:
-        """How many have been found. Each may let a rule prove more than it did before."""
-        return len(self._bound)
-
-    def state(self) -> tuple[int, int, int]:
-        """Changes when a symbol is made, or something is learned of one."""
-        return self._count, len(self._bound), len(self._signed)
-
     def fresh(self) -> Product:
         """A size equal to no other."""
         self._count += 1

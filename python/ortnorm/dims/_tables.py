@@ -15,6 +15,7 @@ import onnx_ir as ir
 
 from ortnorm._graph import MAX_RANK
 from ortnorm.dims._facts import Call, Fact, NotKnownError
+from ortnorm.dims._layout_rules import slice_indices
 
 _SAME_ORDER = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Unsqueeze")
 
@@ -59,8 +60,6 @@ def _apply(call: Call, array: npt.NDArray[Any]) -> npt.NDArray[Any]:
     if call.op == "Slice":
         starts, ends = call.ints("starts", 1) or [], call.ints("ends", 2) or []
         axes, steps = call.ints("axes", 3) or range(len(starts)), call.ints("steps", 4) or [1] * len(starts)
-        cuts = [slice(None)] * array.ndim
         for axis, start, end, step in zip(axes, starts, ends, steps, strict=True):
-            cuts[axis] = slice(start, end, step)
-        return array[tuple(cuts)]
+            array = array.take(np.array(slice_indices(array.shape[axis], start, end, step), int), axis)
     return array
