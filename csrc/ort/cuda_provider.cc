@@ -9,6 +9,22 @@
 namespace ortnorm::ort {
 namespace {
 
+const OrtMemoryInfo* memory_of_first_input(const OrtKernelContext* kernel) {
+  const OrtValue* input = nullptr;
+  check(api().KernelContext_GetInput(kernel, 0, &input));
+  const OrtMemoryInfo* memory = nullptr;
+  check(api().GetTensorMemoryInfo(input, &memory));
+  return memory;
+}
+
+int device_of(const OrtMemoryInfo* memory) {
+  int id = 0;
+  check(api().MemoryInfoGetId(memory, &id));
+  return id;
+}
+
+// The CUDA provider selects its device for the calling thread, but its plugin form does not for a custom op.
+//
 // Scratch goes back to the arena as soon as the kernels are queued, as that of onnxruntime's own kernels does: the
 // arena knows its stream, and hands it out again only to work that comes later.
 class Device {
@@ -29,12 +45,8 @@ class Device {
 
  private:
   void* allocate(std::size_t bytes) {
-    if (allocator_ == nullptr) {
-      const OrtValue* x = nullptr;
-      check(api().KernelContext_GetInput(kernel_, 0, &x));
-      check(api().GetTensorMemoryInfo(x, &memory_));
-      check(api().KernelContext_GetAllocator(kernel_, memory_, &allocator_));
-    }
+    if (bytes == 0) return nullptr;
+    if (allocator_ == nullptr) check(api().KernelContext_GetAllocator(kernel_, memory_, &allocator_));
     buffers_.reserve(buffers_.size() + 1);
     void* buffer = nullptr;
     // GetScratchBuffer crashes some runtimes when the node has no stream.
@@ -45,8 +57,9 @@ class Device {
   }
 
   OrtKernelContext* kernel_;
+  const OrtMemoryInfo* memory_ = memory_of_first_input(kernel_);
+  cuda::DeviceScope scope_{device_of(memory_)};
   void* stream_ = nullptr;
-  const OrtMemoryInfo* memory_ = nullptr;
   OrtAllocator* allocator_ = nullptr;
   std::vector<void*> buffers_;
 };

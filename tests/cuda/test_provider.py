@@ -80,6 +80,16 @@ def test_kernels_and_scratch_are_on_the_stream_of_the_node(emulated_plugin, stre
     assert controls.count_unfreed() == 0
 
 
+def test_kernels_run_on_the_device_of_their_input(emulated_plugin):
+    options, controls = emulated_plugin
+    inputs = inputs_for("GroupNorm", (2, 4, 8))
+    session = session_of(options, "CPUExecutionProvider", "GroupNorm", inputs, **GROUPS)
+    controls.pretend_stream(STREAM)
+    controls.pretend_device(1)
+    compare({"Y": session.run(None, inputs)[0]}, "GroupNorm", inputs, GROUPS)
+    assert (controls.device_of_last_launch(), controls.current_device()) == (1, 0)
+
+
 def test_a_failed_launch_is_an_error_that_frees_scratch(emulated_plugin):
     options, controls = emulated_plugin
     options.log_severity_level = 4

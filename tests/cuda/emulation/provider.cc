@@ -18,6 +18,7 @@ namespace {
 
 Api real;
 void* given_stream;
+int given_device;
 int scratch_buffers;
 int unfreed;
 
@@ -57,6 +58,15 @@ void pretend_stream(void* stream) {
   emulation::device = {};
 }
 
+// After pretend_stream: tensors seem to be on this device.
+void pretend_device(int id) {
+  given_device = id;
+  const_cast<Api&>(ortnorm::ort::api()).MemoryInfoGetId = [](const OrtMemoryInfo*, int* out) {
+    *out = given_device;
+    return Status{};
+  };
+}
+
 void stop_pretending() {
   if (real.AllocatorFree != nullptr) const_cast<Api&>(ortnorm::ort::api()) = real;
   emulation::device = {};
@@ -65,6 +75,9 @@ void stop_pretending() {
 int count_stream_scratch() { return scratch_buffers; }
 int count_unfreed() { return unfreed; }
 void break_launches() { emulation::device.broken = true; }
+
+int current_device() { return emulation::device.current; }
+int device_of_last_launch() { return emulation::device.launches.back().device; }
 
 int count_launches_on(void* stream) {
   int count = 0;
