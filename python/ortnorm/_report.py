@@ -50,7 +50,7 @@ class Skipped:
 
 @dataclass(frozen=True)
 class Repaired:
-    """A node that onnxruntime would have failed on."""
+    """A node that onnxruntime would have failed on, or computed wrongly."""
 
     op: str
     name: str
@@ -66,7 +66,7 @@ class Report:
     """The norms that stay."""
     warnings: list[str] = field(default_factory=list)
     disabled_optimizers: list[str] = field(default_factory=list)
-    """onnxruntime's graph optimizers that would miscompile this model, as `InferenceSession` takes them."""
+    """onnxruntime's graph optimizers that would miscompile the original model, as `InferenceSession` takes them."""
     folded_shapes: int = 0
     """How many sliced Shape nodes became constants."""
     skipped_convolutions: list[Skipped] = field(default_factory=list)

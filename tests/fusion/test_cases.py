@@ -32,7 +32,7 @@ def test_export(name):
     to_onnx(lowered)
     assert not any(node.domain == DOMAIN for node in lowered.graph)
     for model, plugin in ((result.model, True), (result.model, False), (ir.to_proto(lowered), False)):
-        runner = session(model, plugin=plugin, disabled=result.report.disabled_optimizers)
+        runner = session(model, plugin=plugin)
         assert_gives_stored_outputs(runner, path, case["tolerance"])
         onnx.checker.check_model(model, full_check=True)
 
@@ -41,7 +41,7 @@ def test_export(name):
 def test_report(name):
     path = CASES / f"reports/{name}.onnx"
     result = rewrite(onnx.load(path), convolutions=True)
-    runner = session(result.model, plugin=True, disabled=result.report.disabled_optimizers)
+    runner = session(result.model, plugin=True)
     assert_gives_stored_outputs(runner, path, REPORTS[name]["tolerance"])
 
 

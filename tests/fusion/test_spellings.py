@@ -3,6 +3,7 @@
 import pytest
 
 from support.fusion import check
+from support.siblings import with_siblings
 from support.spellings import FLAWS, Spelling
 
 
@@ -12,6 +13,13 @@ def test_any_spelling_fuses(seed):
     result = check(spelling.model, spelling.tolerance, **spelling.feeds)
     assert sum(fused.is_norm for fused in result.report.fused) == 1, result.reasons
     assert not result.report.skipped
+
+
+@pytest.mark.parametrize("seed", range(80))
+def test_spellings_that_differ_in_one_constant_keep_their_own_results(seed):
+    spelling = Spelling(seed)
+    result = check(with_siblings(spelling.model, spelling.feeds, seed), spelling.tolerance, **spelling.feeds)
+    assert any(fused.is_norm for fused in result.report.fused)
 
 
 @pytest.mark.parametrize("seed", range(8))

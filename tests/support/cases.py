@@ -11,6 +11,7 @@ CASES = Path(__file__).parents[1] / "cases"
 EXPORTS = json.loads((CASES / "exports/manifest.json").read_text())
 VARIANTS = json.loads((CASES / "variants/manifest.json").read_text())
 REPORTS = json.loads((CASES / "reports/manifest.json").read_text())
+CONVOLUTIONS = json.loads((CASES / "convolutions/manifest.json").read_text())
 
 
 def assert_gives_stored_outputs(runner, path, tolerance):

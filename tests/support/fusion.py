@@ -131,7 +131,7 @@ def check(original: onnx.ModelProto, tolerance: float = 1e-5, *, want=None, conv
     if want is None:
         want = session(original, optimize=False).run(None, feeds)
     for plugin in (True, False):
-        got = session(result.model, plugin=plugin, disabled=result.report.disabled_optimizers).run(None, feeds)
+        got = session(result.model, plugin=plugin).run(None, feeds)
         assert_close(got, want, tolerance)
     try:
         onnx.checker.check_model(original, full_check=True)

@@ -29,9 +29,7 @@ def is_simple(case):
 @pytest.mark.filterwarnings("ignore:onnxruntime may wrongly fuse")
 @pytest.mark.parametrize("case", list(filter(is_simple, sorted(CASES.glob("exports/*.onnx")))), ids=lambda p: p.stem)
 def test_an_optimized_case(case, tmp_path):
-    model, report = ortnorm.optimize(case, convolutions=True)
-    if report.disabled_optimizers:
-        pytest.skip("onnxruntime miscompiles this look-alike unless its host turns a fusion off")
+    model = ortnorm.optimize(case, convolutions=True).model
     if not os.environ.get("ORTNORM_HOST_LACKS_PLUGIN"):
         del model.functions[:]  # Now it loads only with the plugin.
     onnx.save(model, path := tmp_path / "модель 模型.onnx")

@@ -13,9 +13,9 @@ from ortnorm._graph import function_calls, qualified_name, subgraphs
 from ortnorm._ops import DOMAIN
 from ortnorm.fusion.common import ACTIVATION_OPS, CASTS, RESHAPES
 from ortnorm.fusion.norm import READERS, REDUCTIONS
-from ortnorm.fusion.repair import NEEDS_REPAIR
+from ortnorm.fusion.repair import may_need_repair
 
-_ANCHORS = frozenset((*READERS, *REDUCTIONS, *NEEDS_REPAIR, "ReduceL1", "ReduceL2", "Sqrt", "Pow"))
+_ANCHORS = frozenset((*READERS, *REDUCTIONS, "ReduceL1", "ReduceL2", "Sqrt", "Pow"))
 
 
 # A function of nothing but these may be a piece of a norm or of a convolution's input, or an activation.
@@ -58,7 +58,7 @@ def select(model: ir.Model, *, convolutions: bool) -> tuple[set[ir.OperatorIdent
     anchors = _ANCHORS | {"Conv", "ConvTranspose"} if convolutions else _ANCHORS
 
     def visit(graph: ir.Graph) -> bool:
-        found = any(qualified_name(node) in anchors for node in graph.all_nodes())
+        found = any(qualified_name(node) in anchors or may_need_repair(node) for node in graph.all_nodes())
         for node, function in function_calls(model, graph):
             callers.setdefault(function, []).append(node)
             if function not in has_anchor:

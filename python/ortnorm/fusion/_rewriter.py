@@ -10,7 +10,7 @@ from ortnorm._graph import OLDEST_OPSET, check_limits, inline, sort_nodes, stand
 from ortnorm._report import Report, Skipped
 from ortnorm.fusion import _functions
 from ortnorm.fusion.common import Editor, Rewrite, View
-from ortnorm.fusion.norm import find_hazards, fuse_norm, report_hazards
+from ortnorm.fusion.norm import find_hazards, fuse_norm, report_hazards, shield_hazards
 from ortnorm.fusion.norm_conv import fuse_convolutions
 from ortnorm.fusion.pow import replace_pow
 from ortnorm.fusion.repair import repair
@@ -63,26 +63,26 @@ def scan(model: ir.Model) -> Report:
         model = model.clone()
         inline(model, chosen, everywhere=False)
     report = Report()
-    report_hazards(report, find_hazards(View(model), (node for node, _ in walk(model.graph))), ())
+    report_hazards(report, find_hazards(View(model), walk(model.graph)), (), "This session turns that fusion off.")
     return report
 
 
 def _run_passes(model: ir.Model, convolutions: bool, for_gpu: bool, progress: Progress | None) -> Report:
     sort_nodes(model)
-    view = View(model)
-    if repaired := repair(model, view, for_gpu=for_gpu):
-        view = View(model)
+    repaired = []
+    while more := repair(model, view := View(model), for_gpu=for_gpu):
+        repaired += more
     rewrite = Rewrite(view, Editor(model, view), for_gpu)
     removed = rewrite.editor.removed
     nodes = list(walk(model.graph))
     # To judge a Div is to match a norm, so the Divs wait until those that are norms have gone.
-    hazards = find_hazards(view, (node for node, _ in nodes if node.op_type != "Div"))
+    hazards = find_hazards(view, (entry for entry in nodes if entry[0].op_type != "Div"))
     for index, (node, scope) in enumerate(nodes):
         if progress is not None and index % _PROGRESS_STRIDE == 0:
             progress(index, len(nodes))
         if node not in removed:
             fuse_norm(rewrite, node, scope)
-    hazards += find_hazards(view, (node for node, _ in nodes if node not in removed and node.op_type == "Div"))
+    hazards += find_hazards(view, (entry for entry in nodes if entry[0].op_type == "Div" and entry[0] not in removed))
     if convolutions:
         fuse_convolutions(rewrite, model.graph)
     # On a GPU a tail is a launch of its own. Once it is ours, a convolution beside it may be worth taking.
@@ -96,10 +96,11 @@ def _run_passes(model: ir.Model, convolutions: bool, for_gpu: bool, progress: Pr
             replace_pow(rewrite, node, scope)
         elif node not in removed and view.op(node) == "Shape" and not for_gpu:  # Attention patterns hold them.
             fold_shape(rewrite, node)
+    repaired += shield_hazards(rewrite, hazards)
     rewrite.editor.finish()
     report = rewrite.report()
     report.repaired = repaired
-    report_hazards(report, hazards, removed)
+    report_hazards(report, hazards, removed, "The optimized model is safe from that.")
     if progress is not None:
         progress(len(nodes), len(nodes))
     return report

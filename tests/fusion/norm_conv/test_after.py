@@ -83,7 +83,7 @@ def test_a_fold_that_would_overflow_leaves_the_convolution():
         "c = Conv(x, w)  y = Mul(c, k)",
         "float16[B,4,H,W] x",
         "float16[] y",
-        w=np.full((4, 4, 3, 3), 300, np.float16),
+        w=weights(4, 4, 3, 3, dtype=np.float16) * 1000,
         k=np.float16(300),
     )
     report = ortnorm.optimize(original, convolutions=True).report
@@ -130,13 +130,22 @@ def test_a_pre_activation_resnet_s_batch_norm_goes_into_the_next_convolution():
     assert (result.ops, result.report.skipped) == (["Conv", "BatchNormConv"], [])
 
 
-def test_weights_are_read_only_to_fold_into_them():
-    original = ir.from_proto(model(f"{CONV}  a = Add(c, k)  y = Relu(a)", k=(4, 1, 1)))
+@pytest.mark.parametrize(("divisor", "absorbed"), [(3.0, ()), (4.0, ("scale",))])
+def test_whole_weights_take_only_a_factor_that_keeps_them_exact(divisor, absorbed):
+    whole = np.round(weights(4, 4, 3, 3) * 20)
+    original = model("c = Conv(x, w)  d = Div(c, k)  y = Floor(d)", w=whole, k=divisor)
+    x = np.random.default_rng(0).integers(-9, 10, (2, 4, 20, 20)).astype(np.float32)
+    assert check(original, 0, x=x).report.fused[0].absorbed == absorbed
+
+
+def test_large_weights_are_read_only_to_fold_into_them():
+    constants = {"w": weights(96, 96, 3, 3), "b": weights(96), "k": (96, 1, 1)}
+    original = ir.from_proto(model(f"{CONV}  a = Add(c, k)  y = Relu(a)", "float[B,96,H,W] x", **constants))
 
     def read():
         pytest.fail("the weights were read")
 
-    original.graph.initializers["w"].const_value = ir.LazyTensor(read, ir.DataType.FLOAT, ir.Shape([4, 4, 3, 3]))
+    original.graph.initializers["w"].const_value = ir.LazyTensor(read, ir.DataType.FLOAT, ir.Shape([96, 96, 3, 3]))
     assert fuse(original).fused[0].absorbed == ("bias", "relu")
 
 

@@ -81,6 +81,8 @@ class View:
         self.opset = standard_opset(model)
         self.fills: dict[ir.Value, float | None] = {}
         """Remembers the number that each constant is filled with."""
+        self.hand_made: dict[tuple[ir.Value, bool], bool] = {}
+        """Remembers that of a convolution's weights, as they are read plain or transposed."""
         seen: set[str] = set()
         shared: set[str] = set()
         doubtful: set[str] = set()

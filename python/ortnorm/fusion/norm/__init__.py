@@ -1,6 +1,6 @@
 """The norm pass. Its stages are folders: `recognise`, `classify`, `absorb`; then it emits the node."""
 
-from ortnorm.fusion.norm._hazards import find_hazards, report_hazards
+from ortnorm.fusion.norm._hazards import find_hazards, report_hazards, shield_hazards
 from ortnorm.fusion.norm._pass import fuse_blocked_norm, fuse_norm
 from ortnorm.fusion.norm.recognise import READERS, REDUCTIONS, looks_like_norm
 
@@ -12,4 +12,5 @@ __all__ = [
     "fuse_norm",
     "looks_like_norm",
     "report_hazards",
+    "shield_hazards",
 ]

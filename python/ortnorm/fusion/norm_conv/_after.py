@@ -25,7 +25,7 @@ from ortnorm.fusion.common import (
     unchanged_operand,
     use_count,
 )
-from ortnorm.fusion.norm_conv._read import Convolution
+from ortnorm.fusion.norm_conv._read import Convolution, is_hand_made
 
 Vector = npt.NDArray[Any]
 IsReady = Callable[[ir.Value], bool]
@@ -92,6 +92,9 @@ def _step(view: View, conv: Convolution, found: After, is_ready: IsReady) -> Aft
         return None
     if op == "Sub":
         return _affine(view, conv, found, None, -vector, result, "bias")
+    # Whole sums stay exact only if the factor comes after them, or is a power of two.
+    if (np.abs(np.frexp(vector)[0]) != 0.5).any() and is_hand_made(view, conv):
+        return None
     with np.errstate(all="ignore"):
         return _affine(view, conv, found, vector if op == "Mul" else 1 / vector, None, result, "scale")
 

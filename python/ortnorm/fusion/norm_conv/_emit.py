@@ -15,9 +15,7 @@ from ortnorm._report import Fused
 from ortnorm.fusion.common import RefusalError, Replacement, Rewrite, View, evaluate, read_slots
 from ortnorm.fusion.norm_conv._after import Vector
 from ortnorm.fusion.norm_conv._plan import Plan, make_plan
-from ortnorm.fusion.norm_conv._read import Convolution
-
-_MAX_FOLDED_ELEMENTS = 1 << 28  # A gigabyte of float32. A file of a few bytes can describe any number of weights.
+from ortnorm.fusion.norm_conv._read import Convolution, read_weights
 
 
 def emit(rewrite: Rewrite, conv: Convolution, taken: Container[ir.Node], scope: str) -> None:
@@ -98,11 +96,10 @@ def _attributes(plan: Plan, op: str) -> dict[str, Any]:
 
 
 def _folded_weights(view: View, plan: Plan) -> Vector | None:
-    """The one place where weights are read."""
     conv, scale = plan.conv, plan.after.scale
     if scale is None:
         return None
-    weights = evaluate(view, conv.weights, limit=_MAX_FOLDED_ELEMENTS)
+    weights = read_weights(view, conv)
     if weights is None:
         raise RefusalError("its weights cannot be read, to fold the factors after it into them")
     along_filters = (-1, *(1,) * (conv.rank - 1 - conv.transposed))

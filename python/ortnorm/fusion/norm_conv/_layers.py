@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable, Iterable, Mapping
 
 import onnx_ir as ir
@@ -22,7 +23,7 @@ from ortnorm.fusion.common import (
 )
 from ortnorm.fusion.norm_conv._before import NORMS
 from ortnorm.fusion.norm_conv._plan import Plan
-from ortnorm.fusion.norm_conv._read import CONVOLUTIONS
+from ortnorm.fusion.norm_conv._read import CONVOLUTIONS, is_hand_made
 from ortnorm.fusion.norm_conv._times import Layer, Link
 
 EVERY_CONVOLUTION = frozenset(
@@ -39,6 +40,8 @@ _BLOCKED = frozenset(
 _THEIR_ACTIVATIONS = ("Clip", "Sigmoid", "HardSigmoid", "Tanh")  # It fuses these into a convolution, and we do not.
 _LINKING = _BLOCKED | ACTIVATION_OPS | {*NORMS, "Pad", "Cast", "HardSwish", "Elu"}
 _MAX_VISITS = 48  # Nodes that one search for neighbours passes. It keeps the time linear along a residual stream.
+# Weights. Reading more would slow every load, and in so wide a layer our direct sums keep up with onnxruntime's.
+_MAX_SURVEYED = 1 << 16
 
 _Neighbours = Callable[[ir.Node], list[tuple[ir.Node | None, bool, bool]]]
 
@@ -58,6 +61,9 @@ def describe_layers(rewrite: Rewrite, nodes: Iterable[ir.Node], plans: Mapping[i
             layer.before = tuple(dict.fromkeys((*joined, *["norm"] * has_norm, *plan.before.absorbed)))
             layer.after = (*plan.after.absorbed, *["skip"] * (plan.after.next_norm is not None))
             layer.strands_activation = view.op(view.sole_reader(plan.after.y)) in _THEIR_ACTIVATIONS
+            conv = plan.conv
+            if max(conv.kernel) > 1 and conv.channels * conv.filters * math.prod(conv.kernel) <= _MAX_SURVEYED:
+                layer.is_hand_made = is_hand_made(view, conv)
     return layers
 
 

@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Any
 
+import numpy.typing as npt
 import onnx_ir as ir
 
+from ortnorm import _core
 from ortnorm._graph import attribute
-from ortnorm.fusion.common import MAX_STEPS, RefusalError, View, operand, optional_operand, use_count
+from ortnorm.fusion.common import MAX_STEPS, RefusalError, View, evaluate, operand, optional_operand, use_count
 
 CONVOLUTIONS = ("Conv", "ConvTranspose")
+
+_MAX_WEIGHTS = 1 << 28  # A gigabyte of float32. A file of a few bytes can describe any number of weights.
 
 Ints = tuple[int, ...]
 
@@ -72,6 +77,20 @@ def read_convolution(view: View, node: ir.Node) -> Convolution:
     channels, filters = shape[:2] if transposed else shape[1::-1]
     pads = _pads(view, node, kernel, strides, dilations, extra)
     return Convolution(node, weights, bias, dtype, channels, filters, kernel, strides, dilations, pads, extra)
+
+
+def read_weights(view: View, conv: Convolution) -> npt.NDArray[Any] | None:
+    return evaluate(view, conv.weights, limit=_MAX_WEIGHTS)
+
+
+def is_hand_made(view: View, conv: Convolution) -> bool:
+    """Whether the kernel will take it that a filter must be summed directly, as one of whole numbers must."""
+    if (key := (conv.weights, conv.transposed)) not in view.hand_made:
+        weights = read_weights(view, conv)
+        view.hand_made[key] = weights is not None and _core.needs_direct_sums(
+            weights.swapaxes(0, 1) if conv.transposed else weights
+        )
+    return view.hand_made[key]
 
 
 def _is_quantized(view: View, node: ir.Node) -> bool:

@@ -53,6 +53,8 @@ class Layer:
     """And on its output side: batch_norm, scale, bias, embedding, residual, skip, an activation's name."""
     strands_activation: bool = False
     """Whether an activation follows that onnxruntime would fuse, and that would be a node of its own after ours."""
+    is_hand_made: bool = False
+    """Whether its weights keep our kernel from Winograd's algorithm."""
     producers: list[Link] = field(default_factory=list)
     """The nearest convolutions whose results reach its data."""
     consumers: list[Link] = field(default_factory=list)
@@ -137,6 +139,8 @@ class Times:
     def _winograd(self) -> tuple[tuple[int, ...], int] | None:
         """The size of a tile along the last axes, and its products. As in csrc/cpu/norm_conv/geometry.cc."""
         layer, kernel = self._layer, self._kernel
+        if layer.is_hand_made:
+            return None
         dense = [not layer.transposed and s == d == 1 for s, d in zip(layer.strides, layer.dilations, strict=False)]
         is_line = len(kernel) == 1 and not layer.transposed and layer.strides == (1,)
         if is_line and kernel[0] >= 3 and max(layer.dilations) <= _WIDEST_DILATION:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import functools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,10 @@ class Builder:
     def __init__(self, model: ir.Model, view: View) -> None:
         self.view = view
         self._model = model
-        self._unique = Names(model.graph).unique
+
+    @functools.cached_property
+    def _unique(self) -> Callable[[str], str]:
+        return Names(self._model.graph).unique
 
     def node(
         self, before: ir.Node, op: str, inputs: Sequence[ir.Value | None], outputs: int = 1, /, **attributes: Any

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from ortnorm._graph import attribute, qualified_name, walk
 from ortnorm._report import Repaired
 from ortnorm.fusion.common import RefusalError, View, operand
-from ortnorm.fusion.repair import _gpu_ops
+from ortnorm.fusion.repair import _gpu_ops, _same_padding
 from ortnorm.fusion.repair._builder import FIRST, LAST, Builder, is_transpose
 
 _NHWC_CONV = "com.microsoft.NhwcConv"
@@ -21,21 +21,26 @@ _GPU_OPS: dict[str, Callable[[Builder, ir.Node], str | None]] = {
     "com.microsoft.BiasSplitGelu": _gpu_ops.bias_split_gelu,
     "com.microsoft.MultiHeadAttention": _gpu_ops.packed_attention,
 }
-NEEDS_REPAIR = frozenset(_GPU_OPS)
+
+
+def may_need_repair(node: ir.Node) -> bool:
+    return qualified_name(node) in _GPU_OPS or _same_padding.may_be_dilated_same(node)
 
 
 def repair(model: ir.Model, view: View, *, for_gpu: bool) -> list[Repaired]:
-    """If there is any, `view` no longer holds."""
+    """If there is any, `view` no longer holds, and the nodes that it made may need a repair in turn."""
     nodes = list(walk(model.graph))
     repaired = [
         Repaired(node.op_type, node.outputs[0].name or "", "spatial=0 became 1: its parameters are per channel", scope)
         for node, scope in nodes
         if node.op_type == "BatchNormalization" and _make_spatial(view, node)
     ]
-    ops = set() if for_gpu else {qualified_name(node) for node, _ in nodes if node.domain}
-    if ops.isdisjoint(_GPU_OPS):
-        return repaired
     builder = Builder(model, view)
+    for node, scope in nodes:
+        if _same_padding.may_be_dilated_same(node) and (change := _same_padding.spell_out_padding(builder, node)):
+            repaired.append(Repaired(node.op_type, node.outputs[0].name or "", change, scope))
+    if for_gpu or not any(qualified_name(node) in _GPU_OPS for node, _ in nodes if node.domain):
+        return repaired
     has_convolution = False
     for node, scope in nodes:
         op, name = view.op(node) if node.graph is not None else "", node.outputs[0].name if node.outputs else None
