@@ -142,6 +142,7 @@ def test_lower_gives_back_the_standard_nodes(name, kept):
     assert kept not in ops(ortnorm.lower(optimized(name), expand=True).model)
 
 
+@pytest.mark.slow
 def test_the_transformer_optimizer_finds_minilm_s_attentions_after_lower():
     path = pytest.importorskip("huggingface_hub").hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
 

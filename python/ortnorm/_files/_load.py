@@ -18,6 +18,8 @@ from ortnorm._graph import CHECKED, check_limits, sort_nodes
 from ortnorm._ops import DOMAIN, VERSION
 
 Source = str | os.PathLike[str] | bytes | bytearray | memoryview | onnx.ModelProto | ir.Model
+IsSupplied = Callable[[str, str], bool]
+"""Takes the name and the location of an external tensor."""
 
 _HEAD = 64
 _STAMPED_VERSION = 1000  # What onnxruntime writes for each domain that its process knows and the model did not import.
@@ -47,6 +49,16 @@ class Loaded:
     """None when the source held all its weights."""
     map_types: dict[str, onnx.TypeProto]
     """Types of the main graph's values that onnx_ir cannot hold, by name."""
+    supplied: frozenset[_external.Span]
+    """What the external tensors say whose data comes from a session's options. No file holds it."""
+
+    @staticmethod
+    def is_supplied(tensor: ir.TensorProtocol | None) -> bool:
+        return isinstance(tensor, ir.ExternalTensor) and tensor.base_dir == os.devnull
+
+    def in_files(self, proto: onnx.ModelProto) -> list[onnx.TensorProto]:
+        """The external tensors of this model's `proto` whose data is in `data.folder`."""
+        return [t for t in _protos.tensors(proto) if _protos.is_external(t) and _external.span(t) not in self.supplied]
 
     @property
     def files(self) -> frozenset[Path]:
@@ -73,8 +85,11 @@ class Loaded:
         return proto
 
 
-def load(source: Source, *, data_folder: Path | None = None) -> Loaded:
-    """A copy of `source`. External data is looked for in `data_folder`, or else beside the model's file."""
+def load(source: Source, *, data_folder: Path | None = None, is_supplied: IsSupplied = lambda *_: False) -> Loaded:
+    """A copy of `source`. External data is looked for in `data_folder`, or else beside the model's file.
+
+    A tensor that `is_supplied` is left as it is, and cannot be read.
+    """
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     label = "model" if path is None else str(path)
     with about(label):
@@ -90,18 +105,24 @@ def load(source: Source, *, data_folder: Path | None = None) -> Loaded:
                     opset.version = VERSION
 
         data = None
-        if external := [tensor for tensor in _protos.tensors(proto) if _protos.is_external(tensor)]:
+        spans = [(tensor, _external.span(tensor)) for tensor in _protos.tensors(proto) if _protos.is_external(tensor)]
+        supplied = frozenset(where for tensor, where in spans if is_supplied(tensor.name, where.location))
+        if external := [tensor for tensor, where in spans if where not in supplied]:
             real_folder = None if path is None else Path(os.path.realpath(path)).parent
             folder = data_folder if data_folder is not None or path is None else path.parent
             data = _external.resolve(external, _folder_finder(source, folder), real_folder)
             if path is not None and path.is_file() and _external.version(path) != version:
-                return load(source, data_folder=data_folder)  # The data may be that of the graph's successor.
+                # The data may be that of the graph's successor.
+                return load(source, data_folder=data_folder, is_supplied=is_supplied)
         map_types = _take_map_types(proto)
         model = to_ir(proto, None if data is None else data.folder)
+        for held in _external_tensors(model) if supplied else ():
+            if (os.fspath(held.location), held.offset or 0, held.nbytes) in supplied:
+                held.base_dir = os.devnull
         if not in_order:
             sort_nodes(model)
         check_limits(model)
-    return Loaded(model, label, path, data, map_types)
+    return Loaded(model, label, path, data, map_types, supplied)
 
 
 def is_ort_format(source: Source) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import BinaryIO
 
@@ -19,15 +19,16 @@ _MIN_EXTERNAL = 1024  # Shape inference cannot read a tensor that is outside the
 _MAPPED = 1 << 20  # A tensor this large starts on a boundary from which every system can map it.
 
 
-def fits_in_one_file(proto: onnx.ModelProto) -> bool:
-    return sum(map(_protos.byte_size, _protos.tensors(proto))) < MAX_INLINE
+def fits_in_one_file(proto: onnx.ModelProto, supplied: Collection[_external.Span] = ()) -> bool:
+    size = sum(map(_protos.byte_size, _protos.tensors(proto))) - sum(where.length for where in supplied)
+    return size < MAX_INLINE
 
 
 def read_weights(proto: onnx.ModelProto, source: Loaded) -> None:
     """Moves the external data of `source` into `proto`."""
     if source.data is not None:
         with about(source.label):
-            for tensor in filter(_protos.is_external, _protos.tensors(proto)):
+            for tensor in source.in_files(proto):
                 _external.read_in(tensor, source.data.folder)
             source.check_data()
 

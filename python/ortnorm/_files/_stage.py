@@ -23,7 +23,7 @@ from google.protobuf.message import DecodeError
 from ortnorm._errors import ModelError, about
 from ortnorm._files import _external, _protos, _save, _skim
 from ortnorm._files._drafts import Drafts
-from ortnorm._files._load import MAX_FILE, Loaded, Source, load
+from ortnorm._files._load import MAX_FILE, IsSupplied, Loaded, Source, load
 from ortnorm._files._temporary import private_folder
 
 _ALIGNMENT = 4096  # A page. A kernel that has packed a weight can then have all of it unmapped.
@@ -47,14 +47,17 @@ class Stage(contextlib.ExitStack):
     def folder(self) -> Path:
         return self.enter_context(private_folder())
 
-    def load(self, source: Source) -> Loaded:
+    def load(self, source: Source, is_supplied: IsSupplied = lambda *_: False) -> Loaded:
         """As `load`, but the large weights inside a file or bytes become external tensors."""
         if self._may_add_data and isinstance(source, str | bytes):
             # The ordinary load names a fault better, needs no room on disk, and knows of the model's own data files.
             with contextlib.suppress(OSError, ValueError, DecodeError):
                 if loaded := self._load_skimmed(source):
                     return loaded
-        return load(source, data_folder=self._data_folder)
+        loaded = load(source, data_folder=self._data_folder, is_supplied=is_supplied)
+        if loaded.supplied and loaded.data is None:  # With files in memory, onnxruntime reads none from the disk.
+            self._may_add_data = False
+        return loaded
 
     def _load_skimmed(self, source: str | bytes) -> Loaded | None:
         """None if the model has no large weight inside it."""
@@ -90,12 +93,12 @@ class Stage(contextlib.ExitStack):
         return model
 
     def _hand_over(self, proto: onnx.ModelProto, source: Loaded) -> str | bytes:
-        external = [tensor for tensor in _protos.tensors(proto) if _protos.is_external(tensor)]
+        external = source.in_files(proto)
         home = source.data.folder if source.data is not None and external else None
         if not self._may_add_data:
             if home is not None and self._data_folder and home == self._data_folder.resolve() and not self._is_saved:
                 return bytes(proto.SerializeToString())
-            if _save.fits_in_one_file(proto):
+            if _save.fits_in_one_file(proto, source.supplied):
                 _save.read_weights(proto, source)
                 return bytes(proto.SerializeToString())
             if home is None:

@@ -1,7 +1,8 @@
 """Private folders for the files that a session loads.
 
-Windows deletes no file that a session has mapped. Such a folder is marked as left over, and removed when this process
-ends or any makes the next one, if its session has gone by then.
+A folder can outlive its use: its process may be killed, and Windows deletes no file that a session has mapped. So each
+holds a mark, which its owner claims and only then writes to. A folder whose mark has content and no claim is left over.
+It is removed when any process makes the next one, or when one that has ortnorm's sessions ends.
 """
 
 from __future__ import annotations
@@ -10,12 +11,13 @@ import atexit
 import contextlib
 import os
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-_PREFIX, _MARK = "ortnorm-", "left-over"
+from ortnorm._files._locks import claim, is_claimed
+
+_PREFIX, _MARK = "ortnorm-", "in-use-while-locked"
 
 
 @contextlib.contextmanager
@@ -24,19 +26,25 @@ def private_folder() -> Iterator[Path]:
     _sweep()
     folder = Path(os.path.realpath(tempfile.mkdtemp(prefix=_PREFIX)))
     try:
-        yield folder
+        with open(folder / _MARK, "xb", buffering=0) as mark, claim(mark):
+            mark.write(b"\n")
+            yield folder
     finally:
         _remove(folder)
 
 
 def _remove(folder: Path) -> None:
     shutil.rmtree(folder, ignore_errors=True)
-    with contextlib.suppress(OSError):  # As a rule it has gone.
-        (folder / _MARK).touch()
+    with contextlib.suppress(OSError), open(folder / _MARK, "xb") as mark:  # As a rule the folder has gone.
+        mark.write(b"\n")
 
 
 @atexit.register
 def _sweep() -> None:
-    if sys.platform == "win32":
-        for mark in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*/{_MARK}"):
-            _remove(mark.parent)
+    with contextlib.suppress(OSError):  # There may be no temporary folder.
+        for folder in Path(tempfile.gettempdir()).glob(f"{_PREFIX}*"):
+            with contextlib.suppress(OSError):  # It is another user's, or has just gone.
+                mark = folder / _MARK
+                if not folder.is_symlink() and mark.stat().st_size and not is_claimed(mark):
+                    mark.unlink()  # On Windows this is what fails while it is claimed.
+                    _remove(folder)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from pathlib import Path
 
 import onnx
@@ -16,11 +16,13 @@ from ortnorm._errors import ModelError, about, one_line
 from ortnorm._graph import collector_paused
 from ortnorm._register import CONVOLUTIONS_KEY, STANDARD_KEY, config_entry, register
 from ortnorm._report import Report
-from ortnorm._session import _blocked, _replaced, _standard, _stock
+from ortnorm._session import _blocked, _standard, _stock
 from ortnorm._session._providers import Device, ProviderOptions, Providers, cuda_obstacle, device_of, expected_device
+from ortnorm._session._replaced import Replaced
 from ortnorm._session._rewrite import rewrite
 
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+_DATA_FOLDER_WITH_A_PATH = (1, 28)  # An older onnxruntime reads the entry only for a model in memory.
 _warn_once = functools.cache(_stock.warn)
 
 
@@ -61,10 +63,8 @@ def create(
         creation.load(expected := expected_device(providers, creation.options))
         obstacle = cuda_obstacle(session)
         actual = Device.OTHER if obstacle else device_of(session.get_providers())
-        # So it is with the weights that the options replace.
-        replaced = set() if actual is Device.OTHER else _replaced.among(creation.constants, session)
-        if actual is not expected or replaced:
-            creation.load(actual, replaced)
+        if actual is not expected:
+            creation.load(actual)
     if obstacle and request.fuses:
         creation.report.warnings.append(_warn_once(f"ortnorm fuses nothing for the CUDA provider: {obstacle}"))
     if isinstance(getattr(session, "report", creation.report), Report):  # A subclass may have a use for the name.
@@ -77,29 +77,29 @@ class _Creation:
     ) -> None:
         self.options = session._sess_options or onnxruntime.SessionOptions()
         self.report = Report()
-        self.constants: set[str] = set()
-        """The names of the model's constant weights, if it could be read."""
         self._session, self._request, self._stock = session, request, stock
         self._original = session._model_path or session._model_bytes
+        if session._model_path and Path(session._model_path).is_fifo():  # A pipe can be read only once.
+            self._original = Path(session._model_path).read_bytes()
         self._serves_standard = config_entry(self.options, STANDARD_KEY) == "1"
         self._serves_everything = False
 
-    def load(self, device: Device, replaced: Collection[str] = ()) -> None:
+    def load(self, device: Device) -> None:
         try:
-            self._load(device, replaced)
+            self._load(device)
         except Exception as error:
             if not (self._serves_standard and _stock.is_native(error)):
                 raise
             self._serves_everything = True  # onnxruntime may have no kernel for a node that was left to it.
-            self._load(device, replaced)
+            self._load(device)
         if self._serves_standard and (saved := self.options.optimized_model_filepath):
             _standard.restore(saved)
 
-    def _load(self, device: Device, replaced: Collection[str]) -> None:
+    def _load(self, device: Device) -> None:
         """Starts on the rewritten model, or else on the original."""
         self.report = Report()
         try:
-            is_started = self._start_rewritten(device, replaced)
+            is_started = self._start_rewritten(device)
         except Exception as failure:  # Even a fault of the rewriter's must not stop a model that onnxruntime loads.
             if self._request.in_memory is None:
                 return self._start_original(failure)
@@ -109,19 +109,16 @@ class _Creation:
         if not is_started:
             self._start(self._original)
 
-    def _start_rewritten(self, device: Device, replaced: Collection[str]) -> bool:
+    def _start_rewritten(self, device: Device) -> bool:
         """False if the original is as good."""
         options, in_memory = register(self.options), self._request.in_memory
         if _files.is_ort_format(self._original):
             return False
-        # Never set this entry: it would stay for the options' next model.
-        data_folder = Path(folder) if (folder := config_entry(options, _DATA_FOLDER)) else None
+        data_folder, weights = self._data_folder(), Replaced(options)
         with _files.Stage(data_folder, is_saved=bool(options.optimized_model_filepath)) as stage:
             with collector_paused():
-                source = stage.load(self._original if in_memory is None else in_memory)
-                self.constants = _replaced.constant_names(source.model)
-                if replaced:
-                    _replaced.make_inputs(source.model, replaced)
+                source = stage.load(self._original if in_memory is None else in_memory, weights.is_supplied)
+                replaced = device is not Device.OTHER and weights.make_inputs(source)
                 changed = self._rewrite(source, device)
                 blocked = (
                     self._request.fuses
@@ -144,6 +141,12 @@ class _Creation:
             with about(source.label):
                 source.check_data()
         return True
+
+    def _data_folder(self) -> Path | None:
+        """Never set this entry: it would stay for the options' next model."""
+        folder = config_entry(self.options, _DATA_FOLDER)
+        is_ignored = isinstance(self._original, str) and _stock.version() < _DATA_FOLDER_WITH_A_PATH
+        return Path(folder) if folder and not is_ignored else None
 
     def _rewrite(self, source: _files.Loaded, device: Device) -> bool:
         """Says whether the model changed."""

@@ -69,7 +69,7 @@ def patch(*, convolutions: bool | None = None) -> Patch:
     """Makes every `onnxruntime.InferenceSession` from now on, in any thread, optimize its model first.
 
     As `with ortnorm.patch():` it lasts for the block. Patches nest, and the latest one decides. Each session behaves
-    as `ortnorm.InferenceSession` does, and has its `report`.
+    as `ortnorm.InferenceSession` does, and has its `report`. One with `optimized_model_filepath` is left alone.
 
     Args:
         convolutions: False leaves the convolutions to onnxruntime.
@@ -109,6 +109,8 @@ def _request_of(session: onnxruntime.InferenceSession, disabled_optimizers: Any)
         if options is not None and not isinstance(options, onnxruntime.SessionOptions):
             return None  # onnxruntime has its own error for that.
         asked = [key for key in (OPTIMIZE_KEY, STANDARD_KEY) if options and config_entry(options, key) == "1"]
+        if options is not None and options.optimized_model_filepath and OPTIMIZE_KEY not in asked:
+            patches = []  # Whoever saves a model expects one that onnxruntime alone can load.
         if not patches and not asked:
             return None
         default = patches[-1]._convolutions if patches else None

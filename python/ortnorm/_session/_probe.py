@@ -1,9 +1,13 @@
-"""Asking onnxruntime which custom ops a SessionOptions has, which it cannot list."""
+"""Asking onnxruntime what a SessionOptions holds, which it cannot list."""
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator, Sequence
+
 import onnxruntime
-from onnx import TensorProto, helper
+from onnx import NodeProto, TensorProto, helper
+from onnxruntime.capi import _pybind_state as native
 
 from ortnorm._session import _stock
 
@@ -19,16 +23,33 @@ def has_op(options: onnxruntime.SessionOptions, domain: str, op: str) -> bool:
         helper.make_node(op, ["x"], ["y"], domain=domain),
         helper.make_node(_NO_SUCH_OP, ["y"], ["z"], domain=domain),
     ]
-    x, z = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "xz")
-    opsets = [helper.make_opsetid("", 13), helper.make_opsetid(domain, 1)]
-    model = helper.make_model(helper.make_graph(nodes, "probe", [x], [z]), opset_imports=opsets, ir_version=7)
-    is_profiled, options.enable_profiling = options.enable_profiling, False  # That would write a file.
-    message = ""
     try:
-        with _stock.unhooked():
-            onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        with _unprofiled(options), _stock.unhooked():
+            onnxruntime.InferenceSession(_model(nodes, domain), options, ["CPUExecutionProvider"])
     except Exception as error:
-        message = str(error)
+        return f"{domain}:{_NO_SUCH_OP}" in str(error)
+    return False
+
+
+def copy_options(options: onnxruntime.SessionOptions) -> onnxruntime.SessionOptions:
+    """Only a native session can copy options. This one is never initialized, so no provider starts."""
+    with _unprofiled(options):
+        session = native.InferenceSession(options, _model([helper.make_node("Abs", ["x"], ["z"])]), False, False)
+    return session.session_options
+
+
+def _model(nodes: Sequence[NodeProto], *domains: str) -> bytes:
+    x, z = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "xz")
+    opsets = [helper.make_opsetid("", 13), *(helper.make_opsetid(domain, 1) for domain in domains)]
+    model = helper.make_model(helper.make_graph(nodes, "probe", [x], [z]), opset_imports=opsets, ir_version=7)
+    return bytes(model.SerializeToString())
+
+
+@contextlib.contextmanager
+def _unprofiled(options: onnxruntime.SessionOptions) -> Iterator[None]:
+    """A profiled session writes a file as soon as it is made."""
+    is_profiled, options.enable_profiling = options.enable_profiling, False
+    try:
+        yield
     finally:
         options.enable_profiling = is_profiled
-    return f"{domain}:{_NO_SUCH_OP}" in message

@@ -83,7 +83,8 @@ def _is_optimized_away(node: ir.Node, analysis: Analysis, constants: set[ir.Valu
         return False
     if node.op_type == "Pow":  # Spelled-out layer and RMS norms have a square, and GELU has a cube.
         exponent = analysis.stored_tensor(parameters[0]) if parameters and parameters[0] else None
-        return exponent is not None and exponent.size == 1 and exponent.numpy().item() in (2, 3)
+        array = None if exponent is None else _graph.read_tensor(exponent, 1)
+        return array is not None and array.ravel().tolist() in ([2], [3])
     if len(node.outputs) > 1 or _graph.attribute(node, "training_mode", 0) or not _graph.attribute(node, "spatial", 1):
         return False
     producer = data.producer()

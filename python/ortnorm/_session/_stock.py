@@ -19,6 +19,10 @@ _PARAMETERS = ["providers", "provider_options", "disabled_optimizers"]
 _is_ours = contextvars.ContextVar("is_ours", default=False)
 
 
+def version() -> tuple[int, ...]:
+    return tuple(map(int, onnxruntime.__version__.split(".")[:2]))
+
+
 def mismatch() -> str | None:
     """Why onnxruntime's method cannot be wrapped, if it is not the one that we know."""
     method: Callable[..., None] | None = getattr(onnxruntime.InferenceSession, METHOD, None)

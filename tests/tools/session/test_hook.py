@@ -56,6 +56,16 @@ def test_only_the_options_that_ask_are_optimized(tmp_path):
     assert fused(InferenceSession(MODEL, ortnorm.register(onnxruntime.SessionOptions()))) is None
 
 
+def test_a_patch_leaves_a_session_that_saves_its_model_alone(tmp_path):
+    plain, asking = onnxruntime.SessionOptions(), optimizing()
+    for options, name in ((plain, "plain.onnx"), (asking, "asking.onnx")):
+        options.optimized_model_filepath, options.log_severity_level = str(tmp_path / name), 3
+    with ortnorm.patch():
+        assert fused(InferenceSession(MODEL, plain)) is None
+        assert fused(InferenceSession(MODEL, asking)) == 1
+    assert (our_ops(tmp_path / "plain.onnx"), our_ops(tmp_path / "asking.onnx")) == ([], ["LayerNorm"])
+
+
 def test_a_block_restores_what_was_there():
     options = onnxruntime.SessionOptions()
     with ortnorm.patch():

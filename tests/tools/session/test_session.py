@@ -139,8 +139,7 @@ def test_weights_supplied_through_the_options(tmp_path):
     values = [onnxruntime.OrtValue.ortvalue_from_numpy(array) for array in arrays]
     options = onnxruntime.SessionOptions()
     options.add_external_initializers([weight.name for weight in model.graph.initializer], values)
-    with pytest.warns(RuntimeWarning, match="'weights' is missing"):
-        check(ortnorm.InferenceSession(path, options), fused=0)
+    assert_is_norm_model(ortnorm.InferenceSession(path, options).run(None, {"x": X})[0], 0)
 
 
 def test_errors_keep_onnxruntimes_types_and_gain_the_cause(tmp_path):

@@ -5,8 +5,11 @@ import gc
 import os
 import re
 import signal
+import subprocess
+import sys
+import threading
 import tracemalloc
-import warnings
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -218,14 +221,101 @@ def test_a_replaced_constant_node_is_left_to_onnxruntime():
         assert not ortnorm.InferenceSession(model.SerializeToString(), options).report.fused
 
 
-@pytest.mark.parametrize("name", ["table", "scale"])
-def test_external_weights_replaced_through_the_options_are_honoured(name, tmp_path):
-    path, want = save(table_model(), tmp_path / "m.onnx", "weights"), table_model()
-    (tensor,) = (t for t in want.graph.initializer if t.name == name)
-    tensor.CopyFrom(numpy_helper.from_array(new := numpy_helper.to_array(tensor) * 2, name))
-    options, value = quiet_options(), onnxruntime.OrtValue.ortvalue_from_numpy(new)
+def assert_gives(session, model):
+    x = np.random.default_rng(1).standard_normal((1, 64, 32, 32), dtype=np.float32)
+    want = run_stock(model, x)
+    np.testing.assert_allclose(session.run(None, {"x": x})[0], want, atol=1e-4 * np.abs(want).max())
+
+
+def other_values(model, *names):
+    tensors = {t.name: numpy_helper.to_array(t) for t in model.graph.initializer if t.name in names}
+    return {
+        name: np.random.default_rng(2).uniform(0.1, 3, old.shape).astype(old.dtype) for name, old in tensors.items()
+    }
+
+
+def save_outside(model, path):
+    path.parent.mkdir(exist_ok=True)
+    onnx.save(model, path, save_as_external_data=True, location="weights", size_threshold=0)
+    return path
+
+
+@pytest.mark.parametrize("is_shared", [False, True])
+@pytest.mark.parametrize("name", ["w", "scale", "var", "epsilon"])
+def test_external_weights_replaced_through_the_options_are_honoured(name, is_shared, tmp_path):
+    def model(**replaced):
+        made = conv_model(**replaced)
+        made.graph.node[-2].input[1] = "w" if is_shared else "v"
+        return made
+
+    new = other_values(model(), name)
+    options, value = quiet_options(), onnxruntime.OrtValue.ortvalue_from_numpy(new[name])
     options.add_external_initializers([name], [value])
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "ortnorm runs this model as it is")
-        got = ortnorm.InferenceSession(path, options).run(None, {"x": X})[0]
-    np.testing.assert_allclose(got, run_stock(want), atol=1e-5)
+    session = ortnorm.InferenceSession(save_outside(model(), tmp_path / "m.onnx"), options)
+    assert session.report.fused
+    assert_gives(session, model(**new))
+
+
+def test_a_weight_that_is_not_external_is_refused_as_in_stock():
+    options, value = quiet_options(), onnxruntime.OrtValue.ortvalue_from_numpy(np.ones((64, 64, 3, 3), np.float32))
+    options.add_external_initializers(["v"], [value])
+    with pytest.raises(Exception, match="non-external initializer"):
+        ortnorm.InferenceSession(conv_model().SerializeToString(), options)
+
+
+@pytest.mark.skipif(
+    not hasattr(onnxruntime.SessionOptions, "add_external_initializers_from_files_in_memory"),
+    reason="this onnxruntime takes no files in memory",
+)
+@pytest.mark.parametrize("source", ["path", "path without the file", "bytes"])
+def test_files_in_memory_are_honoured(source, tmp_path):
+    new = other_values(conv_model(), "w", "v", "scale", "bias", "mean", "var", "epsilon")
+    data = save_outside(conv_model(**new), tmp_path / "new" / "m.onnx").with_name("weights").read_bytes()
+    path = save_outside(conv_model(), tmp_path / "m.onnx")
+    if source != "path":
+        path.with_name("weights").unlink()
+    options = quiet_options()
+    options.add_external_initializers_from_files_in_memory(["weights"], [data], [len(data)])
+    session = ortnorm.InferenceSession(path.read_bytes() if source == "bytes" else path, options)
+    assert session.report.fused
+    assert_gives(session, conv_model(**new))
+
+
+def test_a_data_folder_counts_with_a_path_only_where_it_does_in_stock(tmp_path):
+    other = save_outside(conv_model(**other_values(conv_model(), "scale", "bias")), tmp_path / "new" / "m.onnx")
+    path, options = save_outside(conv_model(), tmp_path / "m.onnx"), quiet_options()
+    options.add_session_config_entry("session.model_external_initializers_file_folder_path", str(other.parent))
+    x = np.random.default_rng(1).standard_normal((1, 64, 32, 32), dtype=np.float32)
+    (want,) = onnxruntime.InferenceSession(path, options).run(None, {"x": x})
+    (got,) = ortnorm.InferenceSession(path, options).run(None, {"x": x})
+    np.testing.assert_allclose(got, want, atol=1e-4 * np.abs(want).max())
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+@pytest.mark.parametrize("has_norm", [True, False])
+def test_a_model_from_a_pipe(has_norm, tmp_path):
+    model = (
+        table_model()
+        if has_norm
+        else parse("g (float[N, 64] x) => (float[N, 64] y) { y = Neg(x) }".replace("64", str(WIDTH)))
+    )
+    os.mkfifo(pipe := tmp_path / "pipe")
+    threading.Thread(target=pipe.write_bytes, args=[model.SerializeToString()], daemon=True).start()
+    session = ortnorm.InferenceSession(pipe)
+    assert len(session.report.fused) == has_norm
+    np.testing.assert_allclose(session.run(None, {"x": X})[0], run_stock(model), atol=1e-5)
+
+
+def test_the_folder_of_a_killed_process_is_swept_and_that_of_a_live_one_is_not(temporary):
+    script = "from ortnorm._files._temporary import *\nwith private_folder() as f: print(f, flush=True); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen(
+        [sys.executable, "-c", script], env=os.environ | {"TMPDIR": str(temporary)}, **pipes
+    ) as child:
+        folder = Path(child.stdout.readline().strip())
+        (folder / "weights").touch()
+        check(ortnorm.InferenceSession(table_model()))
+        assert (folder / "weights").exists()
+        child.kill()
+    check(ortnorm.InferenceSession(table_model()))
+    assert not folder.exists()

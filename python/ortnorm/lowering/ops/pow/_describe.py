@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 import onnx_ir as ir
 
+from ortnorm._graph import read_tensor
 from ortnorm.lowering.common import FLOATS, Call, Typing, input_types, read_call, refuse
 
 _BASES = FLOATS | {ir.DataType.INT32, ir.DataType.INT64}
@@ -27,9 +28,10 @@ def _exponent_bits(exponent: ir.Value | None) -> int | None:
     if producer is not None and any(attribute.is_ref() for attribute in producer.attributes.values()):
         return None
     tensor = ir.convenience.get_const_tensor(exponent)
-    if tensor is None or not 0 < tensor.size <= _SMALL_CONSTANT:
+    array = None if tensor is None else read_tensor(tensor, _SMALL_CONSTANT)
+    if array is None or not array.size:
         return None
-    values = tensor.numpy().astype(np.float64)
+    values = array.astype(np.float64)
     if not np.all((values >= 0) & (values < 2**32) & (values == np.trunc(values))):
         return None
     return max(int(values.max()).bit_length(), 1)
