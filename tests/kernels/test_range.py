@@ -89,17 +89,6 @@ def test_every_fused_form(isa, op):
         assert reference.error(run(op, inputs, attributes)[0], want) <= 2e-6, f"seed {seed}"
 
 
-def test_the_blocked_layout():
-    x = np.random.default_rng(0).choice(np.float32([3e38, -3e38]), (2, 8, 5))
-    inputs = {"X": x, "scale": np.arange(8.0), "bias": np.ones(8), "mean": np.full(8, -3e38), "var": np.full(8, 1e76)}
-
-    def blocked(array):
-        return array.reshape(2, 2, 4, 5).swapaxes(2, 3).reshape(2, 8, 5)
-
-    (got,) = run("BatchNorm", {**inputs, "X": blocked(x)}, {"__block": 4})
-    assert reference.error(got, blocked(reference.norm("BatchNorm", inputs)["Y"])) <= 2e-6
-
-
 def test_the_statistics_are_rescued_too():
     x = np.array([[1.5e308, -1.5e308, -1.5e308]])
     _, mean, inv_std_dev = run("LayerNorm", {"X": x}, {"stash_type": 11}, ("Y", "Mean", "InvStdDev"))

@@ -32,7 +32,7 @@ Place place_of(const NormPlan& plan, std::int64_t set, std::int64_t element) {
   const std::int64_t plane = plan.config.kind() == Kind::kBatch ? element / spatial * plan.channels() + set
                                                                 : set * plan.frame[2] + element / spatial;
   // The channels that lie side by side.
-  const std::int64_t block = plan.channels_last ? plan.channels() : std::max<std::int64_t>(plan.config.block, 1);
+  const std::int64_t block = plan.channels_last ? plan.channels() : 1;
   return {(plane / block * spatial + element % spatial) * block + plane % block, plane};
 }
 

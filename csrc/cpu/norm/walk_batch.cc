@@ -26,9 +26,7 @@ class Walk {
       read<C>(statistics.statistics());
     }
     fold(statistics.statistics());
-    if (plan_.config.block != 0) {
-      write_blocks();
-    } else if (planar_) {
+    if (planar_) {
       write_planes();
     } else if (variants_ == 1) {
       matrix(job_.pool, plan_.outer).write(0, affine_.affine(), plan_.config.training);
@@ -136,20 +134,6 @@ class Walk {
         at += rows * width;
       }
     });
-  }
-
-  // Each block of channels is a [spatial, block] matrix.
-  void write_blocks() {
-    const std::int64_t block = plan_.config.block;
-    const std::int64_t size = block * spatial_;
-    job_.pool.for_ranges(plan_.outer * channels_ / block, size * job_.element,
-                         [&](std::int64_t first, std::int64_t count) {
-                           const Pool serial;
-                           const Matrix<C> matrix(job_, serial, spatial_, block, 1);
-                           for (std::int64_t index = first; index < first + count; ++index) {
-                             matrix.write(index * size, affine_.affine(index * block % (variants_ * channels_)), false);
-                           }
-                         });
   }
 
   void write_samples() {

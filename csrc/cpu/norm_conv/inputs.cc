@@ -20,18 +20,31 @@ struct Reach {
   Reach(const Tiling& tiling, int axis, Range tiles, bool overlapping) {
     const Tiles& along = tiling.tiles[axis];
     const std::int64_t size = overlapping ? (tiles.count - 1) * along.step + along.window : along.window * tiles.count;
-    table.reserve(size);
-    for (std::int64_t index = 0; index < (overlapping ? size : along.window); ++index) {
-      for (std::int64_t tile = 0; tile < (overlapping ? 1 : tiles.count); ++tile) {
-        table.push_back(tiling.source(axis, tiles.first + tile, index));
+    const Axis& input = tiling.geometry.axes[axis];
+    const std::int64_t count = overlapping ? 1 : tiles.count;
+    const std::int64_t window = size / count;
+    const std::int64_t step = along.step;
+    const std::int64_t gap = along.gap;
+    const std::int64_t origin = along.origin + tiles.first * step;
+    // Where nothing is upsampled, places inside the input are their own source.
+    const std::int64_t inside = input.upsample == 1 ? input.input : 0;
+    std::int64_t least = input.input;
+    std::int64_t most = kPadding;
+    table.resize(size);
+    std::int64_t* entry = table.data();
+    for (std::int64_t index = 0; index < window; ++index) {
+      for (std::int64_t tile = 0; tile < count; ++tile) {
+        std::int64_t at = origin + tile * step + index * gap;
+        if (at < 0 || at >= inside) at = tiling.source(axis, tiles.first + tile, index);
+        *entry++ = at;
+        least = at == kPadding ? least : std::min(least, at);
+        most = std::max(most, at);
       }
     }
-    const std::int64_t last = *std::max_element(table.begin(), table.end());
-    if (last == kPadding) return;
-    source.first = last;
-    for (const std::int64_t at : table) source.first = at == kPadding ? source.first : std::min(source.first, at);
-    source.count = last + 1 - source.first;
-    for (std::int64_t& at : table) at -= at == kPadding ? 0 : source.first;
+    if (most == kPadding) return;
+    source = {least, most + 1 - least};
+    if (least == 0) return;
+    for (std::int64_t& at : table) at -= at == kPadding ? 0 : least;
   }
 };
 
@@ -61,11 +74,12 @@ class Meter {
     while (first > 0 && table[first] > 0 && table[first - 1] == table[first] - 1) --first;
     for (std::int64_t slice = 0; slice < block_.samples.count * field_.slices; ++slice) {
       for (std::int64_t row = 0; row < field_.rows; ++row, to += field_.columns) {
-        if (source_row(row) == kPadding) {
+        const std::int64_t source = source_row(row);
+        if (source == kPadding) {
           std::fill_n(to, field_.columns, 0);
           continue;
         }
-        const Magnitude* from = &values_[slice * area_ + source_row(row) * columns_.source.count];
+        const Magnitude* from = &values_[slice * area_ + source * columns_.source.count];
         const auto pick = [from](std::int64_t column) { return column == kPadding ? 0 : from[column]; };
         std::transform(table.begin(), table.begin() + first, to, pick);
         if (end > first) std::copy_n(from + table[first], end - first, to + first);
@@ -164,12 +178,13 @@ class Slices {
     const std::int64_t stride = axes[kWidth].input;
     const std::int64_t corner = (slice * axes[kHeight].input + rows_.source.first) * stride + columns_.source.first;
     const std::int64_t tile_rows = block_.tiles[kHeight].count;
+    const std::int64_t batch = ceil_div(kBatch, width_);
     std::int64_t ready = 0;
     for (std::int64_t tile_row = 0; tile_row < tile_rows; ++tile_row, to += block_.tiles[kWidth].count * lanes_) {
       for (std::size_t index = 0; index < window_.size(); ++index) {
         const std::int64_t row = rows_.table[index * tile_rows + tile_row];
         while (row >= ready) {
-          const std::int64_t count = std::min(ceil_div(kBatch, width_), rows_.source.count - ready);
+          const std::int64_t count = std::min(batch, rows_.source.count - ready);
           reader.read(corner + ready * stride, count, width_, stride, pixels_ + ready * width_ * lanes_,
                       meter_.at(reader.sample(), block_slice, ready));
           ready += count;

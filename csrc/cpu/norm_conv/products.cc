@@ -65,6 +65,7 @@ class Multiplier {
     room_ = products_ + layout_.floats;
     if (tiling_.geometry.transposed) clear_unreached();
     std::vector<Span> spans;
+    spans.reserve((job_.loops.band + ceil_div(job_.cut.groups, bands.count)) * lanes_ * block_.samples.count);
     for (std::int64_t index = bands.first; index < bands.end(); ++index) {
       const Range band = job_.weights.band(index);
       spans.clear();

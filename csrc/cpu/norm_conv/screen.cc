@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <tuple>
 
+#include "cpu/runtime/scratch.h"
+
 namespace ortnorm::cpu::conv {
 namespace {
 
@@ -30,7 +32,7 @@ class Screen {
     if (const std::int64_t taps = axes[kDepth].kernel, step = block_.tap_step * slice; taps > 1) {
       loops_.largest(fields, taps, step, size - (taps - 1) * step, fields);
     }
-    std::vector<Magnitude> room(slice + 2 * pitch_ + 3 * kSlack);
+    Scratch<Magnitude, 16384> room(slice + 2 * pitch_ + 3 * kSlack);
     windows_ = room.data();
     highs_ = windows_ + slice + kSlack;
     lows_ = highs_ + pitch_ + kSlack;

@@ -134,9 +134,6 @@ void report_empty_sets(const NormPlan& plan, const Outputs& outputs, const Conte
 }
 
 void run_sets(const NormPlan& plan, const Outputs& outputs, const Context& context) {
-  if (plan.config.block != 0) {
-    fail(plan.config.op(), "__block is ", plan.config.block, ", but the blocked layout is for the CPU alone");
-  }
   if (plan.shape.count() == 0) return report_empty_sets(plan, outputs, context);
   Job job = describe(plan, outputs, context);
   const std::int64_t planes = job.view.across_planes ? job.view.planes : 1;

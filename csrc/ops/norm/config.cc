@@ -56,14 +56,6 @@ Config configure_norm(const Node& node) {
     if (const auto value = attribute.read(schema.name, node.attributes)) assign(config, attribute.name, *value);
   }
   if (schema.kind != Kind::kBatch) return config;
-  // Not in the schema: ortnorm.InferenceSession sets it in the graph that it holds in memory, and no file has it.
-  if (const auto block = node.attributes("__block")) {
-    const Given given{schema.name, "__block", *block};
-    config.block = given.integer();
-    if (config.block < 1 || config.training || config.channels_last) {
-      given.refuse("it must be positive, and is for channels-first inference alone");
-    }
-  }
   // Before opset 14, further outputs were what asked for training.
   if (schema.dialect == Dialect::kOnnx && node.outputs > 1 && !node.attributes("training_mode")) config.training = true;
   return config;

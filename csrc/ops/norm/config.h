@@ -32,8 +32,7 @@ struct Config {
   DType stash_type = DType::kFloat32;
   bool training = false;
   double momentum = 0;
-  bool spatial = true;     // false: BatchNormalization-7 with parameters for every element of a sample
-  std::int64_t block = 0;  // if not 0, the data is really laid out [N, C / block, spatial..., block]
+  bool spatial = true;  // false: BatchNormalization-7 with parameters for every element of a sample
 
   const char* op() const { return schema->name; }
   Kind kind() const { return sets; }

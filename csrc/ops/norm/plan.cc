@@ -203,21 +203,7 @@ void plan_channels(NormPlan& plan) {
   frame_modulation(plan, {"mod_bias", in.mod_bias});
 }
 
-void check_blocks(const NormPlan& plan) {
-  const Inputs& in = plan.in;
-  const auto whole = [&](const Tensor& part) {
-    return part.shape.rank() > 2 && part.shape[1] % plan.config.block == 0;
-  };
-  if (!whole(in.x) || !std::all_of(in.more.begin(), in.more.end(), whole) || plan.has_addend()) {
-    fail(plan.config.op(), "__block is ", plan.config.block, ", but that needs whole blocks of channels and no addend");
-  }
-}
-
-void plan_sets(NormPlan& plan) {
-  if (!plan.by_channel()) return plan_axes(plan);
-  plan_channels(plan);
-  if (plan.config.block != 0) check_blocks(plan);
-}
+void plan_sets(NormPlan& plan) { plan.by_channel() ? plan_channels(plan) : plan_axes(plan); }
 
 void widen(NormPlan& plan) {
   for (const In role : {In::kScale, In::kBias, In::kModScale, In::kModBias}) {

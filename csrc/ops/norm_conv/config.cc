@@ -92,7 +92,6 @@ std::vector<Attribute> conv_attributes() {
 ConvConfig configure_conv(const Node& node) {
   ConvConfig config;
   config.norm = configure_norm(node);
-  if (config.norm.block != 0) fail(config.op(), "__block is ", config.norm.block, ", but it has no blocked layout");
   for (const Attribute& attribute : node.schema.attributes) {
     if (const auto value = attribute.read(config.op(), node.attributes)) {
       assign(config, {config.op(), attribute.name, *value});

@@ -16,7 +16,7 @@ from ortnorm._errors import ModelError, about, one_line
 from ortnorm._graph import collector_paused
 from ortnorm._register import CONVOLUTIONS_KEY, STANDARD_KEY, config_entry, register
 from ortnorm._report import Report
-from ortnorm._session import _blocked, _standard, _stock
+from ortnorm._session import _standard, _stock
 from ortnorm._session._providers import Device, ProviderOptions, Providers, cuda_obstacle, device_of, expected_device
 from ortnorm._session._replaced import Replaced
 from ortnorm._session._rewrite import rewrite
@@ -120,20 +120,11 @@ class _Creation:
                 source = stage.load(self._original if in_memory is None else in_memory, weights.is_supplied)
                 replaced = device is not Device.OTHER and weights.make_inputs(source)
                 changed = self._rewrite(source, device)
-                blocked = (
-                    self._request.fuses
-                    and device is Device.CPU
-                    and data_folder is None
-                    and _blocked.applies(source.model, options)
-                )
-                if not (changed or replaced or blocked) and in_memory is None:
+                if not (changed or replaced) and in_memory is None:
                     return False
                 model = stage.hand_over(source)
             try:
-                if blocked:
-                    self._start_blocked(model, stage)
-                else:
-                    self._start(model)
+                self._start(model)
             except Exception as error:
                 if isinstance(model, str) and _stock.is_native(error):
                     raise type(error)(str(error).replace(model, source.label)) from None
@@ -159,16 +150,6 @@ class _Creation:
                     self.report = fusion.scan(source.model)
                 changed |= _standard.serve(source.model, everything=self._serves_everything)
         return changed
-
-    def _start_blocked(self, model: str | bytes, stage: _files.Stage) -> None:
-        try:
-            if laid_out := _blocked.rewrite(model, self._disabled(), stage.folder):
-                return self._start(laid_out)
-        except Exception as failure:
-            self._start(model)  # If this fails too, the layout was not the cause.
-            self._warn(f"ortnorm runs this model's BatchNorms outside the blocked layout, which is slower: {failure}")
-        else:
-            self._start(model)
 
     def _start_original(self, cause: Exception) -> None:
         self.report = Report(disabled_optimizers=self.report.disabled_optimizers)
