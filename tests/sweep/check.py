@@ -1,0 +1,194 @@
+"""Checks every export in FOLDER against stock onnxruntime with its optimizations off, and times it against stock.
+
+python -m sweep.check FOLDER [PATTERN ...]
+
+It fails if an output is wrong or a session falls back to the original model. A slower model is only listed.
+"""
+
+from __future__ import annotations
+
+import argparse
+import fnmatch
+import statistics
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+import ortnorm
+from ortnorm import _timing
+
+Feeds = dict[str, np.ndarray]
+
+_TOLERANCES = {np.dtype(np.float32): 1e-4, np.dtype(np.float16): 1e-2}
+_LAST_BITS = 4  # A model that magnifies rounding may differ by this many times what its inputs' last bit does.
+_SLOWER = 0.95
+_FEWEST_ARCHITECTURES = 150
+
+
+@dataclass
+class Outcome:
+    faults: list[str] = field(default_factory=list)
+    runs: int = 0
+    """How many sets of inputs stock onnxruntime runs."""
+    speed: float | None = None
+    """Against stock's, if something was fused."""
+
+
+def _options(threads: int = 1) -> onnxruntime.SessionOptions:
+    options = _timing.session_options(_timing.cores(threads))
+    options.log_severity_level = 4
+    return options
+
+
+def stored_feeds(path: Path) -> list[Feeds]:
+    runs: dict[str, Feeds] = {}
+    with np.load(path.with_suffix(".npz")) as stored:
+        for key in stored:
+            run, kind, name = key.split("/", 2)
+            if kind == "in":
+                runs.setdefault(run, {})[name] = stored[key]
+    return list(runs.values())
+
+
+def _partly_zero(feeds: Feeds) -> Feeds:
+    """The end of each image, sound or text is padding."""
+    padded = {name: x.copy() for name, x in feeds.items()}
+    for x in padded.values():
+        if x.ndim > 1:
+            x[..., x.shape[-1] * 2 // 5 + 1 :] = 0
+    return padded
+
+
+def _last_bit_changed(feeds: Feeds) -> Feeds:
+    rng = np.random.default_rng(0)
+    return {
+        name: x * (1 + np.finfo(x.dtype).eps * rng.integers(-1, 2, x.shape)).astype(x.dtype)
+        if x.dtype.kind == "f"
+        else x
+        for name, x in feeds.items()
+    }
+
+
+def _run(session: onnxruntime.InferenceSession, feeds: Feeds) -> list[np.ndarray]:
+    """An exporter drops the inputs that nothing reads."""
+    return session.run(None, {value.name: feeds[value.name] for value in session.get_inputs()})
+
+
+def _error(results: Sequence[np.ndarray], wanted: Sequence[np.ndarray]) -> float:
+    """max|got - want| / max(1, max|want|). What is not finite must be equal."""
+    errors = [0.0]
+    for got, want in zip(results, wanted, strict=True):
+        finite = np.isfinite(want)
+        if (got.shape, got.dtype) != (want.shape, want.dtype) or not np.array_equal(np.isfinite(got), finite):
+            return np.inf
+        got, want = got[finite].astype(np.float64), want[finite].astype(np.float64)
+        errors.append(np.abs(got - want).max(initial=0) / np.abs(want).max(initial=1))
+    return max(errors)
+
+
+def _sessions(path: Path, folder: Path) -> Iterator[tuple[str, Any]]:
+    yield "the session", ortnorm.InferenceSession(path, _options())
+    ortnorm.optimize(path, optimized := folder / "optimized.onnx", convolutions=True)
+    yield "the optimized file without the plugin", onnxruntime.InferenceSession(optimized, _options())
+    ortnorm.lower(optimized, lowered := folder / "lowered.onnx")
+    yield "the lowered file", onnxruntime.InferenceSession(lowered, _options())
+
+
+def _references(path: Path) -> Iterator[tuple[Feeds, list[np.ndarray], float]]:
+    """Each set of inputs that stock runs, with its outputs and their tolerance."""
+    options = _options()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    try:
+        stock = onnxruntime.InferenceSession(path, options)
+    except Exception:  # An exporter can write an invalid model.
+        return
+    stored = stored_feeds(path)
+    for feeds in (*stored, _partly_zero(stored[0])):
+        try:
+            want = _run(stock, feeds)
+        except Exception:  # A trace can fix a size that it declares dynamic.
+            continue
+        noise = _error(_run(stock, _last_bit_changed(feeds)), want)
+        yield feeds, want, max(_TOLERANCES[want[0].dtype], _LAST_BITS * noise if np.isfinite(noise) else 0)
+
+
+def check(path: Path) -> Outcome:
+    references = list(_references(path))
+    outcome = Outcome(runs=len(references))
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("error", RuntimeWarning)  # A session that falls back gives one.
+        warnings.simplefilter("ignore", UserWarning)
+        try:
+            for way, session in _sessions(path, Path(folder)) if references else ():
+                for run, (feeds, want, tolerance) in enumerate(references):
+                    if (error := _error(_run(session, feeds), want)) > tolerance:
+                        outcome.faults.append(f"{way} is off by {error:.1e} on run {run}, past {tolerance:.1e}")
+        except Exception as error:
+            outcome.faults.append(f"{type(error).__name__}: {error}")
+    return outcome
+
+
+def _speed(path: Path, seconds: float, threads: int = 1) -> float | None:
+    ours, feeds = ortnorm.InferenceSession(path, _options(threads)), stored_feeds(path)[0]
+    if not ours.report.changed:
+        return None
+    try:
+        stock = onnxruntime.InferenceSession(path, _options(threads))
+        _run(stock, feeds)
+    except Exception:  # Its own optimizations break some models.
+        return None
+    feeds = {value.name: feeds[value.name] for value in stock.get_inputs()}
+    return _timing.paired(lambda: stock.run(None, feeds), lambda: ours.run(None, feeds), seconds=seconds).ratio
+
+
+def _check_and_time(path: Path) -> Outcome:
+    outcome = check(path)
+    if outcome.runs and not outcome.faults:
+        outcome.speed = _speed(path, seconds=0.05)
+    return outcome
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("patterns", nargs="*", help="of architectures, such as 'monai.*'")
+    arguments = parser.parse_args()
+    paths = [
+        path
+        for path in sorted(arguments.folder.glob("*__*.onnx"))
+        if any(fnmatch.fnmatch(path.stem.rpartition("__")[0], pattern) for pattern in arguments.patterns or "*")
+    ]
+    _timing.keep_freed_memory()
+    outcomes = {}
+    with ProcessPoolExecutor(len(_timing.cores())) as pool:
+        for path, outcome in zip(paths, pool.map(_check_and_time, paths), strict=True):
+            outcomes[path] = outcome
+            for note in outcome.faults or ([] if outcome.runs else ["stock onnxruntime does not run it"]):
+                print(f"{path.stem}: {note}", flush=True)
+
+    speeds = {path: outcome.speed for path, outcome in outcomes.items() if outcome.speed is not None}
+    with _timing.pinned(_timing.cores(1)):  # Those timings were short and ran side by side.
+        speeds |= {path: _speed(path, seconds=0.3) or 1 for path, speed in speeds.items() if speed < 1}
+    slower = sorted((speed, path.stem) for path, speed in speeds.items() if speed < _SLOWER)
+    for speed, name in slower:
+        print(f"{name}: {speed:.2f} of stock's speed")
+    checked = [path.stem for path, outcome in outcomes.items() if outcome.runs]
+    architectures = len({name.rpartition("__")[0] for name in checked})
+    wrong = sum(bool(outcome.faults) for outcome in outcomes.values())
+    print(
+        f"{len(checked)} exports of {architectures} architectures: {wrong} wrong, {len(slower)} below {_SLOWER} of "
+        f"stock's speed on one thread, median speed-up {statistics.median(speeds.values() or [1]):.2f}"
+    )
+    return int(wrong > 0 or architectures < (1 if arguments.patterns else _FEWEST_ARCHITECTURES))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
