@@ -7,7 +7,7 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
-from ortnorm._graph import GROUP_NODE, NODE, POW, is_standard
+from ortnorm._graph import GROUP_NODE, MAX_CONSTANT_ELEMENTS, NODE, POW, is_standard
 from ortnorm.lowering.common import Call
 from ortnorm.lowering.onnx._writer import OnnxWriter
 
@@ -114,7 +114,7 @@ class StandardWriter(OnnxWriter):
         assert call.origin is not None
         assert call.rank is not None
         epsilon, groups, like = call["epsilon"], call.get("num_groups"), x
-        if groups is None and call.rank < 3:
+        if (groups is None and call.rank < 3) or (groups or 0) > MAX_CONSTANT_ELEMENTS:
             return None
         x = self.cast(x, work)
         if groups is None or (
