@@ -1,9 +1,9 @@
-"""What it costs to start a session: time to load, and peak memory through the first run, against stock onnxruntime.
+"""What it costs to start: the time from a new process to its session, and peak memory through the first run.
 
 python benchmarks/loading.py FOLDER [NAME ...] [--threads 2] [--repeats 5]
 
-Each model is measured with its weights inside the file and outside it, each time in a new process. `over_2gb` is a
-stack of transformer-style layers, which is written here. The time leaves out imports; the peak includes them.
+Each model is measured with its weights inside the file and outside it: in stock onnxruntime, under `patch`, and under
+`patch` on the file that `optimize` writes. `over_2gb` is a stack of transformer-style layers, which is written here.
 """
 
 from __future__ import annotations
@@ -13,12 +13,15 @@ import json
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import models
 import numpy as np
 import onnx
 import onnx_ir as ir
+
+import ortnorm
 
 DEFAULT = ("ddpm", "vae_decoder", "wav2vec2", "smollm2", "over_2gb")
 
@@ -29,17 +32,13 @@ import numpy, onnxruntime
 path, feeds, threads, contender = sys.argv[1:]
 options = onnxruntime.SessionOptions()
 options.intra_op_num_threads, options.log_severity_level = int(threads), 3
-clocks = lambda: numpy.array([time.perf_counter(), time.process_time()])
-started = clocks()
-if contender == "ortnorm":
+if contender != "stock":
     import ortnorm
-    ortnorm.register(options, optimize=True)
-imported = clocks()
+    ortnorm.patch()
 session = onnxruntime.InferenceSession(path, options)
-loaded = clocks()
+loaded = time.time()
 session.run(None, dict(numpy.load(feeds)))
-peak = int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024
-print(json.dumps({"imports": list(imported - started), "load": list(loaded - imported), "peak": peak}))
+print(json.dumps([loaded, int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1024]))
 """
 
 
@@ -74,18 +73,17 @@ def prepare(name: str, folder: Path, scratch: Path) -> dict[str, Path]:
 
 
 def measure(path: Path, feeds: Path, arguments: argparse.Namespace) -> str:
-    runs: dict[str, list[dict]] = {"stock": [], "ortnorm": []}
+    ortnorm.optimize(path, optimized := feeds.with_name("optimized.onnx"))
+    files = {"stock": path, "rewritten": path, "optimized": optimized}
+    runs: dict[str, list[tuple[float, float]]] = {contender: [] for contender in files}
     for _ in range(arguments.repeats):
-        for contender, results in runs.items():
-            command = [sys.executable, "-W", "error::RuntimeWarning", "-c", CHILD, path, feeds, str(arguments.threads)]
-            results.append(json.loads(subprocess.check_output([*command, contender])))
-    stock, ours = (np.median([run["load"][arguments.cpu_time] for run in results]) for results in runs.values())
-    stock_peak, our_peak = (max(run["peak"] for run in results) for results in runs.values())
-    imports = np.median([run["imports"][arguments.cpu_time] for run in runs["ortnorm"]])
-    return (
-        f"{stock:.2f} | {ours:.2f} | {ours / stock:.1f} | {imports:.2f} "
-        f"| {stock_peak:.0f} | {our_peak:.0f} | {our_peak / stock_peak:.2f}"
-    )
+        for contender, file in files.items():
+            command = [sys.executable, "-W", "error::RuntimeWarning", "-c", CHILD, file, feeds, str(arguments.threads)]
+            started = time.time()
+            loaded, peak = json.loads(subprocess.check_output([*command, contender]))
+            runs[contender].append((loaded - started, peak))
+    seconds, peaks = np.median(list(runs.values()), axis=1).T
+    return f"{' / '.join(f'{each:.2f}' for each in seconds)} | {' / '.join(f'{each:.0f}' for each in peaks)}"
 
 
 def main() -> None:
@@ -94,10 +92,8 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help=f"any NAME.onnx with its NAME.npz (default: {', '.join(DEFAULT)})")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--repeats", type=int, default=5)
-    parser.add_argument("--cpu-time", action="store_true", help="for a busy machine: processor time, not the clock's")
     arguments = parser.parse_args()
-    print("| model | weights | stock, s | ortnorm, s | ratio | imports, s | stock, MB | ortnorm, MB | ratio |")
-    print("|---|---|" + "--:|" * 7)
+    print("| model | weights | seconds | peak, MB |\n|---|---|--:|--:|")
     arguments.folder.mkdir(parents=True, exist_ok=True)
     for name in arguments.names or DEFAULT:
         with tempfile.TemporaryDirectory(dir=arguments.folder) as scratch:

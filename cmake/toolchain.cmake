@@ -36,7 +36,8 @@ if(APPLE AND CMAKE_OSX_ARCHITECTURES)
   set(ORTNORM_PROCESSOR "${CMAKE_OSX_ARCHITECTURES}")
 endif()
 
-# Makes a plugin export its entry point alone, and stay loaded. On Windows its source does both.
+# Makes a plugin export its entry point alone, stay loaded, and bring its C++ library. On Windows its source does the
+# first two.
 function(ortnorm_seal target)
   if(WIN32)
     set_target_properties(${target} PROPERTIES PREFIX "")
@@ -45,5 +46,11 @@ function(ortnorm_seal target)
   else()
     target_link_options(${target} PRIVATE "LINKER:--version-script=${PROJECT_SOURCE_DIR}/csrc/ort/exports.map"
                         "LINKER:-z,nodelete")
+    # A host may have an older C++ library, or none. Some systems keep the static one in a package of its own.
+    include(CheckLinkerFlag)
+    check_linker_flag(CXX -static-libstdc++ ORTNORM_HAS_STATIC_LIBSTDCXX)
+    if(ORTNORM_HAS_STATIC_LIBSTDCXX)
+      target_link_options(${target} PRIVATE -static-libstdc++ "LINKER:--gc-sections")
+    endif()
   endif()
 endfunction()

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from ortnorm import _core
-from ortnorm._register import config_entry
+from ortnorm._options import config_entry
 from support.nodes import RUNTIME
 
 # Tests make no network calls, and onnxruntime otherwise would.

@@ -5,14 +5,15 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ortnorm._register import get_library_path, register
+from ortnorm._options import get_library_path
+from ortnorm._patch import patch
+from ortnorm._register import register
+from ortnorm._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from ortnorm._api import lower, optimize
     from ortnorm._arrays import batch_norm, group_norm, instance_norm, layer_norm, pow, rms_norm
-    from ortnorm._session import InferenceSession, patch
-
-__version__ = "0.3.0"
+    from ortnorm._session import InferenceSession
 
 __all__ = [
     "InferenceSession",
@@ -34,7 +35,6 @@ _LAZY = {
     "InferenceSession": "_session",
     "lower": "_api",
     "optimize": "_api",
-    "patch": "_session",
     **dict.fromkeys(("batch_norm", "group_norm", "instance_norm", "layer_norm", "pow", "rms_norm"), "_arrays"),
 }
 

@@ -13,11 +13,12 @@ from typing import Any, Literal, NamedTuple
 
 import onnx_ir as ir
 
-from ortnorm import _files, fusion, lowering
+from ortnorm import _files, _stamp, fusion, lowering
 from ortnorm._errors import about
 from ortnorm._graph import collector_paused
 from ortnorm._ops import DOMAIN
 from ortnorm._report import Report
+from ortnorm._version import __version__
 
 __all__ = ["Lowered", "LoweringReport", "Optimized", "Progress", "lower", "optimize", "rewrite_for_file"]
 
@@ -89,12 +90,14 @@ def optimize(
 def rewrite_for_file(model: ir.Model, convolutions: bool | None, progress: Progress) -> Report:
     """A file is taken to be for the installed onnxruntime, unless it is to have convolutions, which need the CPU."""
     for_gpu = not convolutions and _has_gpu_provider()
-    return fusion.fuse(
-        model,
-        convolutions=not for_gpu if convolutions is None else convolutions,
-        for_gpu=for_gpu,
-        progress=functools.partial(progress, "fusing"),
+    convolutions = not for_gpu if convolutions is None else bool(convolutions)
+    report = fusion.fuse(
+        model, convolutions=convolutions, for_gpu=for_gpu, progress=functools.partial(progress, "fusing")
     )
+    # A session on a GPU has work left if the model came with fused convolutions.
+    if not (for_gpu and any(node.domain == DOMAIN and "Conv" in node.op_type for node in model.graph.all_nodes())):
+        model.metadata_props[_stamp.KEY] = _stamp.Stamp(__version__, convolutions, for_gpu).entry()
+    return report
 
 
 def _has_gpu_provider() -> bool:
@@ -177,6 +180,7 @@ def _deliver(source: _files.Loaded, target: Path | None, as_ir: bool, progress: 
         return _files.to_ir(proto, target.parent) if as_ir else proto
     if _files.fits_in_one_file(proto):
         _files.read_weights(proto, source)  # A ModelProto knows no folder, so alone it must hold its weights.
+    _stamp.seal(proto)
     return proto
 
 

@@ -1,17 +1,21 @@
-"""The error that the rewriter raises for a user's model or file."""
+"""Errors, and their messages as one line."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
 
-__all__ = ["ModelError", "about", "one_line", "printable"]
+__all__ = ["FaultError", "ModelError", "about", "one_line", "printable"]
 
 _MAX_MESSAGE = 1000
 
 
 class ModelError(ValueError):
     """A model or file cannot be used. The message is one line: what, the value and the rule."""
+
+
+class FaultError(RuntimeError):
+    """ortnorm fails on what stock onnxruntime runs."""
 
 
 def printable(text: str) -> str:

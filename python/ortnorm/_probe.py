@@ -1,55 +1,52 @@
-"""Asking onnxruntime what a SessionOptions holds, which it cannot list."""
+"""Asking onnxruntime what a SessionOptions holds, which it cannot list.
+
+Each probe is a native session that is never initialized, so no provider starts and no model is saved.
+"""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, Any
 
-import onnxruntime
-from onnx import NodeProto, TensorProto, helper
-from onnxruntime.capi import _pybind_state as native
+from ortnorm._wire import encode
 
-from ortnorm._session import _stock
+if TYPE_CHECKING:
+    import onnxruntime
+
+__all__ = ["copy_options", "has_op"]
 
 _NO_SUCH_OP = "ProbeEnd"
 
 
 def has_op(options: onnxruntime.SessionOptions, domain: str, op: str) -> bool:
-    """Loads that op followed by one that does not exist, and sees which is blamed.
-
-    The load always fails before a provider starts or a file is saved.
-    """
-    nodes = [
-        helper.make_node(op, ["x"], ["y"], domain=domain),
-        helper.make_node(_NO_SUCH_OP, ["y"], ["z"], domain=domain),
-    ]
+    """Loads that op followed by one that does not exist, and sees which is blamed."""
     try:
-        with _unprofiled(options), _stock.unhooked():
-            onnxruntime.InferenceSession(_model(nodes, domain), options, ["CPUExecutionProvider"])
+        _load(options, _model(domain, op, _NO_SUCH_OP))
     except Exception as error:
         return f"{domain}:{_NO_SUCH_OP}" in str(error)
     return False
 
 
 def copy_options(options: onnxruntime.SessionOptions) -> onnxruntime.SessionOptions:
-    """Only a native session can copy options. This one is never initialized, so no provider starts."""
-    with _unprofiled(options):
-        session = native.InferenceSession(options, _model([helper.make_node("Abs", ["x"], ["z"])]), False, False)
-    return session.session_options
+    return _load(options, _model("", "Abs")).session_options
 
 
-def _model(nodes: Sequence[NodeProto], *domains: str) -> bytes:
-    x, z = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [1]) for name in "xz")
-    opsets = [helper.make_opsetid("", 13), *(helper.make_opsetid(domain, 1) for domain in domains)]
-    model = helper.make_model(helper.make_graph(nodes, "probe", [x], [z]), opset_imports=opsets, ir_version=7)
-    return bytes(model.SerializeToString())
+def _load(options: onnxruntime.SessionOptions, model: bytes) -> Any:
+    from onnxruntime.capi import _pybind_state as native
 
-
-@contextlib.contextmanager
-def _unprofiled(options: onnxruntime.SessionOptions) -> Iterator[None]:
-    """A profiled session writes a file as soon as it is made."""
-    is_profiled, options.enable_profiling = options.enable_profiling, False
+    is_profiled, options.enable_profiling = options.enable_profiling, False  # That would write a file.
     try:
-        yield
+        return native.InferenceSession(options, model, False, False)
     finally:
         options.enable_profiling = is_profiled
+
+
+def _model(domain: str, *ops: str) -> bytes:
+    """A chain of those ops on a float tensor. The numbers are those of the fields in onnx.proto."""
+    nodes = (
+        encode(1, f"v{i}") + encode(2, f"v{i + 1}") + encode(4, op) + encode(7, domain) for i, op in enumerate(ops)
+    )
+    floats = encode(2, encode(1, encode(1, 1)))
+    ends = encode(11, encode(1, "v0") + floats) + encode(12, encode(1, f"v{len(ops)}") + floats)
+    graph = b"".join(encode(1, node) for node in nodes) + encode(2, "probe") + ends
+    opsets = (encode(8, encode(1, name) + encode(2, version)) for name, version in {domain: 1, "": 13}.items())
+    return encode(1, 7) + encode(7, graph) + b"".join(opsets)

@@ -1,37 +1,22 @@
-"""Loading the plugin library into onnxruntime."""
+"""`register`."""
 
 from __future__ import annotations
 
-import itertools
-import os
-import sys
-import weakref
 from typing import TYPE_CHECKING
+
+from ortnorm._options import (
+    CONVOLUTIONS_KEY,
+    OPTIMIZE_KEY,
+    STANDARD_KEY,
+    check_type,
+    config_entry,
+    load_kernels,
+    set_flag,
+)
+from ortnorm._probe import has_op
 
 if TYPE_CHECKING:
     import onnxruntime
-
-_LIBRARY = {"win32": "ortnorm.dll", "darwin": "libortnorm.dylib"}.get(sys.platform, "libortnorm.so")
-OPTIMIZE_KEY = "ortnorm.optimize"
-CONVOLUTIONS_KEY = "ortnorm.convolutions"
-STANDARD_KEY = "ortnorm.moves_standard_nodes"
-_STANDARD_OPS_KEY = "ortnorm.standard_ops"
-
-_registered: weakref.WeakSet[onnxruntime.SessionOptions] = weakref.WeakSet()
-
-
-def get_library_path() -> str:
-    """The plugin's shared library, for any host of onnxruntime."""
-    import ortnorm
-
-    # An editable install keeps the built files in a second folder of the package.
-    for folder in ortnorm.__path__:
-        path = os.path.join(folder, _LIBRARY)
-        if os.path.isfile(path):
-            return path
-    raise FileNotFoundError(
-        f"{_LIBRARY} is not in {ortnorm.__path__[0]}: build and install ortnorm with `pip install .`"
-    )
 
 
 def register(
@@ -55,54 +40,19 @@ def register(
             kernels, except those that it folds or fuses away. Nothing is fused. Meant for CPU sessions.
         extensions: Also load onnxruntime-extensions.
     """
-    if not hasattr(session_options, "register_custom_ops_library"):
-        kind = type(session_options).__name__
-        raise TypeError(f"register: session_options is a {kind}, but it must be an onnxruntime.SessionOptions")
-    if extensions and not _has_op(session_options, "ai.onnx.contrib", "NegPos"):
+    check_type(session_options)
+    if extensions and not has_op(session_options, "ai.onnx.contrib", "NegPos"):
         session_options.register_custom_ops_library(_extensions_path())
-    standard_ops = standard_ops or config_entry(session_options, _STANDARD_OPS_KEY) == "1"
-    if standard_ops:
-        _set_flag(session_options, _STANDARD_OPS_KEY, True)
-        _set_flag(session_options, STANDARD_KEY, True)
-    _load_library(session_options)
+    load_kernels(session_options, standard_ops=standard_ops)
     if convolutions is not None:
-        _set_flag(session_options, CONVOLUTIONS_KEY, convolutions)
-    if optimize or standard_ops:
-        from ortnorm._session import keep_installed  # It brings onnx and the rewriter.
+        set_flag(session_options, CONVOLUTIONS_KEY, convolutions)
+    if optimize or config_entry(session_options, STANDARD_KEY) == "1":
+        from ortnorm._session import keep_installed
 
         keep_installed()
     if optimize:
-        _set_flag(session_options, OPTIMIZE_KEY, True)
+        set_flag(session_options, OPTIMIZE_KEY, True)
     return session_options
-
-
-def _load_library(session_options: onnxruntime.SessionOptions) -> None:
-    """The library notes in the options which domains they have. A session's copy keeps the notes, not the domains."""
-    is_noted = config_entry(session_options, "ortnorm.registered.0.ai.ortnorm") is not None
-    if is_noted and session_options not in _registered and not _has_op(session_options, "ai.ortnorm", "LayerNorm"):
-        keys = (f"ortnorm.copy.{number}" for number in itertools.count())
-        _set_flag(session_options, next(key for key in keys if config_entry(session_options, key) is None), True)
-    session_options.register_custom_ops_library(get_library_path())
-    _registered.add(session_options)
-
-
-def _has_op(session_options: onnxruntime.SessionOptions, domain: str, op: str) -> bool:
-    from ortnorm._session import has_op
-
-    return has_op(session_options, domain, op)
-
-
-def _set_flag(session_options: onnxruntime.SessionOptions, key: str, value: bool) -> None:
-    text = "1" if value else "0"
-    if config_entry(session_options, key) != text:  # onnxruntime logs each entry that is set twice.
-        session_options.add_session_config_entry(key, text)
-
-
-def config_entry(session_options: onnxruntime.SessionOptions, key: str) -> str | None:
-    try:
-        return str(session_options.get_session_config_entry(key))
-    except RuntimeError:
-        return None
 
 
 def _extensions_path() -> str:

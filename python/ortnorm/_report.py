@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-__all__ = ["Fused", "Repaired", "Report", "Skipped"]
+__all__ = ["Fused", "Repaired", "Report", "Skipped", "count"]
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 @dataclass(frozen=True)
@@ -76,6 +81,30 @@ class Report:
     @property
     def changed(self) -> bool:
         return bool(self.fused or self.folded_shapes or self.repaired)
+
+    def summary(self) -> str:
+        norms = sum(fused.is_norm for fused in self.fused)
+        parts = [f"{count(norms, 'norm')} fused"]
+        if others := sum(not (fused.is_norm or fused.is_convolution) for fused in self.fused):
+            parts.append(f"{count(others, 'other op')} replaced")
+        if self.repaired:
+            parts.append(f"{count(len(self.repaired), 'node')} repaired")
+        if self.folded_shapes:
+            parts.append(f"{count(self.folded_shapes, 'shape')} folded")
+        text = f"{', '.join(parts)}, {len(self.skipped):,} skipped."
+        taken, left = sum(fused.is_convolution for fused in self.fused), len(self.skipped_convolutions)
+        return f"{text} {count(taken, 'convolution')} taken, {left:,} left." if taken or left else text
+
+    def explain(self) -> str:
+        """The summary, and if nothing changed, the commonest reason."""
+        reasons = Counter(entry.reason for entry in (*self.skipped, *self.skipped_convolutions))
+        if self.changed:
+            return self.summary()
+        return (
+            f"{self.summary()} Nothing is fused, mostly as {max(reasons, key=reasons.__getitem__)}."
+            if reasons
+            else "there is nothing to fuse."
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """The report as plain data, ready for `json.dumps`."""

@@ -68,7 +68,7 @@ def test_our_kernel_serves_the_case(name, monkeypatch):
     """Only our kernels look at ORTNORM_ISA when they are made. A session that cannot make them says why."""
     model, options = loadable(name), onnxruntime.SessionOptions()
     load(model, standard_ops=True, options=options)
-    monkeypatch.setattr("ortnorm._session._create.register", lambda options: options)  # It checks the variable too.
+    monkeypatch.setattr("ortnorm._session._create.load_kernels", lambda options: options)  # It checks the variable too.
     monkeypatch.setenv("ORTNORM_ISA", "abacus")
     with warnings.catch_warnings(), pytest.raises(Exception, match="ORTNORM_ISA is 'abacus'"):  # noqa: PT012
         warnings.simplefilter("error")

@@ -50,10 +50,8 @@ def test_registering_imports_nothing_heavy():
         "ortnorm.register(onnxruntime.SessionOptions()); print(*set(sys.modules) - before)"
     )
     added = subprocess.check_output([sys.executable, "-c", code], text=True, timeout=300).split()
-    assert {name for name in added if name.split(".")[0] not in sys.stdlib_module_names} == {
-        "ortnorm",
-        "ortnorm._register",
-    }
+    assert {name.split(".")[0] for name in added} - sys.stdlib_module_names == {"ortnorm"}
+    assert not {"ortnorm._core", "ortnorm._session"}.intersection(added)
 
 
 def test_the_instruction_set_can_be_forced(isa):

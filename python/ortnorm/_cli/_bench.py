@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 import json
 import os
 import statistics
@@ -10,16 +11,16 @@ import tempfile
 from collections import Counter
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
 
 import onnxruntime
 
-from ortnorm import _core, _timing
+from ortnorm import _core, _files, _timing, fusion
 from ortnorm._cli import _block
-from ortnorm._cli._compare import FATAL_ONLY, Comparison, caller, failing_as, outputs_of
-from ortnorm._cli._inputs import Feeds, make_feeds, read_interface
-from ortnorm._cli._tables import summary
-from ortnorm._cli._terminal import Terminal, count
+from ortnorm._cli._compare import CPU, FATAL_ONLY, caller
+from ortnorm._cli._inputs import Feeds
+from ortnorm._cli._terminal import Terminal
+from ortnorm._cli._trial import Model, Trial
+from ortnorm._report import count
 from ortnorm._session import InferenceSession
 
 _WARM_UP_RUNS = 2
@@ -35,66 +36,59 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
     cpus = _timing.cores(arguments.threads)
     _timing.keep_freed_memory()
 
-    def start(kind: type[onnxruntime.InferenceSession], profile: str | None = None, **kwargs: Any) -> Any:
-        onnxruntime.set_seed(0)  # Random ops take their seed when the session is made.
-        options = _timing.session_options(cpus)
-        options.log_severity_level = FATAL_ONLY
+    def options(profile: str | None) -> onnxruntime.SessionOptions:
+        made = _timing.session_options(cpus)
+        made.log_severity_level = FATAL_ONLY
         if profile is not None:
-            options.enable_profiling, options.profile_file_prefix = True, profile
-        return kind(model, options, ["CPUExecutionProvider"], **kwargs)
+            made.enable_profiling, made.profile_file_prefix = True, profile
+        return made
 
-    def start_ours(profile: str | None = None) -> Any:
-        return start(InferenceSession, profile, convolutions=arguments.convolutions)
+    def start_ours(model: Model, profile: str | None = None) -> InferenceSession:
+        return InferenceSession(model, options(profile), CPU, convolutions=arguments.convolutions)
 
-    with terminal.working() as progress, _timing.pinned(cpus):
+    def start_stock(model: Model, profile: str | None = None) -> onnxruntime.InferenceSession:
+        return onnxruntime.InferenceSession(model, options(profile), CPU, disabled_optimizers=disabled)
+
+    with terminal.working() as progress, _timing.pinned(cpus), Trial(model, title, arguments) as trial:
+        feeds = trial.feeds
         progress("reading", 0, 6)
-        interface = read_interface(model, arguments.tolerance)
-        feeds = make_feeds(interface.inputs, arguments.shape, arguments.inputs)
+        # A fusion that gets this model wrong would give no outputs to check against, nor a time worth having.
+        disabled = fusion.scan(_files.load(model).model).disabled_optimizers
 
-        progress("optimizing", 1, 6)
-        with failing_as(f"{title} does not run (see --shape and --inputs)"):
-            ours = start_ours()
-            got = outputs_of(ours, feeds)
+        progress("checking", 1, 6)
+        trial.compare(start_ours, start_stock)
+        if not trial.outputs_match:
+            trial.compare_nodes(arguments.convolutions, terminal)
+        ours, stock = start_ours(model), start_stock(model)
         report = ours.report
-
-        def start_stock(profile: str | None = None) -> Any:
-            # A fusion that gets this model wrong would give no outputs to check against, nor a time worth having.
-            return start(onnxruntime.InferenceSession, profile, disabled_optimizers=report.disabled_optimizers)
-
-        progress("checking", 2, 6)
-        with failing_as(f"stock onnxruntime cannot run {title}, so there is nothing to compare with"):
-            stock = start_stock()
-            comparison = Comparison(got, stock, feeds, interface.tolerance)
 
         progress("timing", 3, 6)
         times = _timing.paired(caller(stock, feeds), caller(ours, feeds), seconds=arguments.seconds)
         del ours
         progress("timing stock against itself", 4, 6)
-        noise = _timing.paired(caller(stock, feeds), caller(start_stock(), feeds), seconds=arguments.seconds / 3)
+        noise = _timing.paired(caller(stock, feeds), caller(start_stock(model), feeds), seconds=arguments.seconds / 3)
         del stock
 
         progress("profiling", 5, 6)
         runs = min(15, max(3, times.pairs // 4))
-        before = _profile(start_stock, feeds, runs)
-        after = _profile(start_ours, feeds, runs)
+        before = _profile(functools.partial(start_stock, model), feeds, runs)
+        after = _profile(functools.partial(start_ours, model), feeds, runs)
 
     terminal.data(
         {
-            "model": title,
             "threads": len(cpus),
-            "isa": _core.isa(),
             "stock_seconds": times.first,
             "ortnorm_seconds": times.second,
             "speedup": times.ratio,
             "stock_against_itself": noise.ratio,
             "pairs": times.pairs,
             "shares": {"stock": before, "ortnorm": after},
-            **comparison.to_dict(),
+            **trial.to_dict(),
             "report": report.to_dict(),
         }
     )
-    terminal.line(f"{title}: {summary(report)}")
-    comparison.show(terminal, every_output=False)
+    terminal.line(f"{title}: {report.summary()}")
+    trial.show(terminal, every_output=False)
     terminal.line()
     columns = ("op", ">stock ms", ">share", ">ortnorm ms", ">share")
     terminal.table("Time by op type", columns, _rows(before, after, times))
@@ -102,7 +96,14 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
     terminal.line(f"stock onnxruntime {times.first * 1e3:10.3f} ms")
     terminal.line(f"ortnorm           {times.second * 1e3:10.3f} ms")
     terminal.line(f"speedup           {times.ratio:10.2f} x  (stock against itself: {noise.ratio:.2f} x)", "bold")
-    return 0 if comparison.ok else 1
+    if arguments.model and trial.made_up.inputs:
+        sizes = ", ".join(f"{name}={size}" for name, size in trial.made_up.sizes.items())
+        terminal.line(
+            f"This timing rests on made-up inputs{f' and sizes ({sizes})' if sizes else ''}. "
+            "With real ones it may differ: see --inputs and --shape.",
+            "yellow",
+        )
+    return 0 if trial.is_right else 1
 
 
 def _profile(start: Callable[[str], onnxruntime.InferenceSession], feeds: Feeds, runs: int) -> Shares:

@@ -8,24 +8,21 @@ from __future__ import annotations
 import math
 import os
 import tempfile
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 import onnx_ir as ir
-import onnxruntime
 
 from ortnorm import _files
-from ortnorm._cli._compare import difference, outputs_of
+from ortnorm._cli._compare import difference, outputs_of, start_as_written, start_with_kernels
 from ortnorm._cli._inputs import Feeds
-from ortnorm._cli._terminal import Terminal, count
+from ortnorm._cli._terminal import Terminal
 from ortnorm._graph import subgraphs
 from ortnorm._ops import DOMAIN
-
-Start = Callable[[str, bool], onnxruntime.InferenceSession]
-"""Makes a session for a file, with our kernels or as written."""
+from ortnorm._report import count
 
 _NODES_AT_ONCE = 32  # Their tensors are all kept until the original has run.
 
@@ -66,7 +63,7 @@ class ByNode(NamedTuple):
             terminal.line(f"{count(self.unchecked, 'fused node')} could not be compared alone.")
 
 
-def compare_nodes(original: Path, optimized: _files.Loaded, feeds: Feeds, tolerance: float, start: Start) -> ByNode:
+def compare_nodes(original: _files.Source, optimized: _files.Loaded, feeds: Feeds, tolerance: float) -> ByNode:
     source = _files.load(original)
     known = {v.name for node in source.model.graph for v in node.outputs if v.name} | feeds.keys()
     everywhere = sum(node.domain == DOMAIN for node in optimized.model.graph.all_nodes())
@@ -83,13 +80,13 @@ def compare_nodes(original: Path, optimized: _files.Loaded, feeds: Feeds, tolera
             batch = {node: slices[node] for node in nodes[first : first + _NODES_AT_ONCE]}
             wanted = {v.name or "" for node, (_, given) in batch.items() for v in (*given, *node.outputs)} & known
             probe = _with_graph(whole, None, None, sorted(wanted - feeds.keys()), Path(folder, "a", "probe.onnx"))
-            tensors = {**feeds, **outputs_of(start(probe, False), feeds)}
+            tensors = {**feeds, **outputs_of(start_as_written(probe), feeds)}
             for node, (needed, given) in batch.items():
                 inputs = {v.name or "": _typed(tensors[v.name or ""], v) for v in given}
                 made = {value.name for each in needed for value in each.outputs}
                 outputs = [value.name or "" for value in node.outputs if value.name in tensors]
                 alone = _with_graph(fused, made, inputs, outputs, Path(folder, "b", "probe.onnx"))
-                got = outputs_of(start(alone, True), inputs)
+                got = outputs_of(start_with_kernels(alone), inputs)
                 error = max(_error(got[name], tensors[name]) for name in got)
                 results.append(NodeResult(node.op_type, node.outputs[0].name or "", error))
     # A node whose result the original does not have is checked as a part of the next.

@@ -6,7 +6,8 @@ import contextlib
 import ctypes
 import functools
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -17,11 +18,16 @@ import onnxruntime
 from ortnorm._cli._inputs import Feeds
 from ortnorm._cli._terminal import Terminal
 from ortnorm._errors import ModelError
+from ortnorm._register import register
 
+CPU = ["CPUExecutionProvider"]
 FATAL_ONLY = 4
 """A log level. onnxruntime would print each error that it also raises."""
 
+Outputs = dict[str, Any]
+
 _BFLOAT16 = "tensor(bfloat16)"
+_LAST_BITS = 3
 
 
 @contextlib.contextmanager
@@ -33,6 +39,23 @@ def failing_as(what: str) -> Iterator[None]:
         raise
     except Exception as error:
         raise ModelError(f"{what}: {error}") from error
+
+
+def quiet_options() -> onnxruntime.SessionOptions:
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = FATAL_ONLY
+    return options
+
+
+def start_as_written(model: str | Path | bytes) -> onnxruntime.InferenceSession:
+    """Node by node: onnxruntime's own fusions get some models wrong."""
+    options = quiet_options()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model, options, CPU)
+
+
+def start_with_kernels(model: str | Path | bytes) -> onnxruntime.InferenceSession:
+    return onnxruntime.InferenceSession(model, register(quiet_options()), CPU)
 
 
 def caller(session: onnxruntime.InferenceSession, feeds: Feeds) -> Callable[[], list[Any]]:
@@ -57,7 +80,10 @@ def _to_array(value: onnxruntime.OrtValue) -> Any:
     return np.frombuffer(content, ml_dtypes.bfloat16).reshape(value.shape())
 
 
-def outputs_of(session: onnxruntime.InferenceSession, feeds: Feeds) -> dict[str, Any]:
+def outputs_of(session: onnxruntime.InferenceSession, feeds: Feeds) -> Outputs:
+    """The model may have been converted to float16, inputs and all."""
+    narrow = {value.name for value in session.get_inputs() if value.type == "tensor(float16)"}
+    feeds = {name: x.astype(np.float16) if name in narrow else x for name, x in feeds.items()}
     return dict(zip((output.name for output in session.get_outputs()), caller(session, feeds)(), strict=True))
 
 
@@ -90,34 +116,44 @@ def difference(got: Any, want: Any) -> Difference:
     return Difference(float(error), "" if finite.all() else "both have NaN or infinity, in the same places")
 
 
-def _sensitivity(original: onnxruntime.InferenceSession, feeds: Feeds, want: Mapping[str, Any]) -> float | None:
-    """How far the original's own outputs move when its float inputs change in the last bit.
-
-    A vocoder that takes the phase of near-silence, for one, magnifies any rounding to the size of its output.
-    """
-    nudged = {name: np.asarray(np.nextafter(x, x.dtype.type(0))) for name, x in feeds.items() if x.dtype.kind == "f"}
-    moved = difference(list(outputs_of(original, feeds | nudged).values()), list(want.values())).error
-    return moved if math.isfinite(moved) else None
+def _widened(got: Any, want: Any) -> Any:
+    """A conversion to float16 may have retyped the outputs too."""
+    is_narrowed = getattr(got, "dtype", None) == np.float16 and getattr(want, "dtype", None) == np.float32
+    return got.astype(np.float32) if is_narrowed else got
 
 
 class Comparison:
-    """Runs `original` on `feeds`, and holds `got` against its outputs."""
+    """Holds `got` against `want`.
+
+    Args:
+        nudge: Gives `want` again, after a change in the last bit. A vocoder that takes the phase of near-silence, for
+            one, magnifies any rounding to the size of its output.
+        trial: How the inputs differ from the plain ones.
+        is_quantized: A last bit then moves values by whole steps, so what it does is the measure of a right result.
+    """
 
     def __init__(
-        self, got: Mapping[str, Any], original: onnxruntime.InferenceSession, feeds: Feeds, tolerance: float
+        self,
+        got: Outputs,
+        want: Outputs,
+        tolerance: float,
+        nudge: Callable[[], Outputs],
+        trial: str = "",
+        is_quantized: bool = False,
     ) -> None:
-        want = outputs_of(original, feeds)
-        self.shapes = {name: list(array.shape) for name, array in feeds.items()}
-        self.tolerance = tolerance
+        self._trial = trial
         self.outputs = {
-            name: difference(got[name], want[name])
+            name: difference(_widened(got[name], want[name]), want[name])
             if name in got and name in want
             else Difference(math.inf, "only one of the models has it")
             for name in {**want, **got}
         }
         self.error = max((output.error for output in self.outputs.values()), default=0.0)
-        self.ok = self.error <= tolerance
-        self.sensitivity = None if self.ok else _sensitivity(original, feeds, want)
+        moved = difference(list(nudge().values()), list(want.values())).error if self.error > tolerance else math.inf
+        self.sensitivity = moved if math.isfinite(moved) else None
+        self.tolerance = max(tolerance, _LAST_BITS * (self.sensitivity or 0)) if is_quantized else tolerance
+        self._is_widened = self.tolerance > tolerance
+        self.ok = self.error <= self.tolerance
 
     def to_dict(self) -> dict[str, Any]:
         outputs = [
@@ -133,12 +169,11 @@ class Comparison:
             "ok": self.ok,
             "tolerance": self.tolerance,
             "sensitivity": self.sensitivity,
-            "inputs": self.shapes,
+            "trial": self._trial,
             "outputs": outputs,
         }
 
     def show(self, terminal: Terminal, *, every_output: bool) -> None:
-        terminal.line(f"Inputs: {', '.join(f'{name} {shape}' for name, shape in self.shapes.items()) or 'none'}")
         rows = [
             (name, f"{error:.1e}", "ok" if error <= self.tolerance else "DIFFERS", note)
             for name, (error, note) in self.outputs.items()
@@ -148,9 +183,15 @@ class Comparison:
             terminal.line()
         terminal.table("Outputs", ("name", ">error", "verdict", "note"), rows)
         verdict, style = ("match", "green") if self.ok else ("DIFFER", "bold red")
-        terminal.line(f"Outputs {verdict}: error {self.error:.1e}, tolerance {self.tolerance:g}.", style)
-        if self.sensitivity is not None and self.sensitivity > self.tolerance:
+        heading = f"Outputs {verdict} {self._trial}".rstrip()
+        terminal.line(f"{heading}: error {self.error:.1e}, tolerance {self.tolerance:.2g}.", style)
+        if self._is_widened:
             terminal.line(
-                f"The original itself moves by {self.sensitivity:.1e} when its inputs change in the last bit, "
-                "so on these inputs even a right result may differ."
+                f"The model is quantized, and a last-bit change moves stock's outputs by {self.sensitivity:.1e}. "
+                f"The tolerance is {_LAST_BITS} times that."
+            )
+        elif self.sensitivity is not None and self.sensitivity > self.tolerance:
+            terminal.line(
+                f"The original itself moves by {self.sensitivity:.1e} when its weights and inputs change in the last "
+                "bit, so a right result may differ too."
             )

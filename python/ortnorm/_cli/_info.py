@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import argparse
 import platform
+import re
 from importlib import metadata
+from pathlib import Path
+from typing import Any
 
 import onnxruntime
 
@@ -15,14 +18,19 @@ from ortnorm._cli._terminal import Terminal
 _RUNTIMES = ("onnxruntime", "onnxruntime-gpu")
 
 
-def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
+def describe_system() -> dict[str, Any]:
+    """What a bug report needs."""
     versions = {
         "ortnorm": ortnorm.__version__,
         "python": platform.python_version(),
         "onnxruntime": onnxruntime.__version__,
         **{name: _version(name) for name in ("onnx", "onnx-ir", "numpy", "onnxruntime-extensions")},
     }
-    isa, isas = _core.isa(), _core.available_isas()
+    return {"versions": versions, "platform": platform.platform(), "processor": _processor(), "isa": _core.isa()}
+
+
+def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
+    system, isas = describe_system(), _core.available_isas()
     cuda_built, devices = _core.cuda_built(), _core.cuda_device_count()
     providers = onnxruntime.get_available_providers()
     library = ortnorm.get_library_path()
@@ -42,9 +50,7 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
 
     terminal.data(
         {
-            "versions": versions,
-            "platform": platform.platform(),
-            "isa": isa,
+            **system,
             "available_isas": isas,
             "cuda_built": cuda_built,
             "cuda_devices": devices,
@@ -54,9 +60,10 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
         }
     )
     facts = {
-        **{name: version or "not installed" for name, version in versions.items()},
-        "platform": platform.platform(),
-        "instruction set": f"{isa} (available: {', '.join(isas)})",
+        **{name: version or "not installed" for name, version in system["versions"].items()},
+        "platform": system["platform"],
+        "processor": system["processor"],
+        "instruction set": f"{system['isa']} (available: {', '.join(isas)})",
         "CUDA": f"built, devices: {devices}" if cuda_built else "not built",
         "providers": ", ".join(providers),
         "library": library,
@@ -65,6 +72,13 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
     for name, value in facts.items():
         terminal.line(f"{name:{width}}  {value}")
     return 0
+
+
+def _processor() -> str:
+    """On Linux, `platform` gives no more than the architecture."""
+    listing = Path("/proc/cpuinfo")
+    name = listing.exists() and re.search(r"^model name\s*: (.+)$", listing.read_text(), re.MULTILINE)
+    return name[1] if name else platform.processor() or platform.machine()
 
 
 def _version(distribution: str) -> str | None:

@@ -15,6 +15,7 @@ import onnx_ir as ir
 from numpy.typing import NDArray
 
 from ortnorm import _files
+from ortnorm._cli._copies import random_nodes
 from ortnorm._cli._parser import ShapeArgument
 from ortnorm._errors import ModelError, about
 
@@ -22,6 +23,8 @@ Feeds = dict[str, NDArray[Any]]
 Shape = tuple[int, ...]
 
 MAX_MADE_UP_ELEMENTS = 1 << 32
+_COARSEST = 5e-2
+_LENGTH = r"(?!.*(max|min|past|total))(.*?)_?(lens?|lengths?)"
 _DEFAULT_SIZE = 64
 _DEFAULT_SIZES = (  # By the dimension's name; the first that matches counts.
     (r"batch", 1),
@@ -43,6 +46,15 @@ class Interface(NamedTuple):
     inputs: list[Input]
     tolerance: float
     """How far two right runs of the model may be expected to differ."""
+    is_quantized: bool
+    random_nodes: list[tuple[str, str]]
+    """The op type and the result of each."""
+
+
+class MadeUp(NamedTuple):
+    inputs: list[str]
+    sizes: dict[str, int]
+    """The dynamic sizes that nobody gave, by name, or as INPUT[AXIS]."""
 
 
 def read_interface(model: _files.Source, tolerance: float | None = None) -> Interface:
@@ -56,7 +68,13 @@ def read_interface(model: _files.Source, tolerance: float | None = None) -> Inte
         )
         for value in ir_model.graph.inputs
     ]
-    return Interface(inputs, _tolerance(ir_model) if tolerance is None else tolerance)
+    bodies = [ir_model.graph, *(function.graph for function in ir_model.functions.values())]
+    nodes = [node for body in bodies for node in body.all_nodes()]
+    is_quantized = any(re.search("Quantize|QLinear", node.op_type) for node in nodes)
+    if tolerance is None:
+        tolerance = _COARSEST if is_quantized else _tolerance(ir_model, nodes)
+    randoms = [(node.op_type, node.outputs[0].name or "") for node in random_nodes(ir_model)]
+    return Interface(inputs, tolerance, is_quantized, randoms)
 
 
 def _dim(dim: int | ir.SymbolicDim) -> int | str | None:
@@ -65,15 +83,13 @@ def _dim(dim: int | ir.SymbolicDim) -> int | str | None:
     return dim.value or None
 
 
-def _tolerance(model: ir.Model) -> float:
+def _tolerance(model: ir.Model, nodes: Sequence[ir.Node]) -> float:
     """By the coarsest rounding in the model: a last-bit change before it can move a value by one of its steps."""
-    bodies = [model.graph, *(function.graph for function in model.functions.values())]
-    nodes = [node for body in bodies for node in body.all_nodes()]
     values = [*model.graph.inputs, *model.graph.initializers.values(), *(v for node in nodes for v in node.outputs)]
     types: set[int | None] = {value.dtype for value in values}
     types.update(node.attributes["to"].value for node in nodes if node.op_identifier() == ("", "Cast", ""))
-    if ir.DataType.BFLOAT16 in types or any("QuantizeLinear" in node.op_type for node in nodes):
-        return 5e-2
+    if ir.DataType.BFLOAT16 in types:
+        return _COARSEST
     return 1e-2 if ir.DataType.FLOAT16 in types else 1e-4
 
 
@@ -89,10 +105,10 @@ def fixed_shapes(inputs: Sequence[Input], arguments: Sequence[ShapeArgument]) ->
     return shapes
 
 
-def make_feeds(inputs: Sequence[Input], arguments: Sequence[ShapeArgument], file: Path | None) -> Feeds:
+def make_feeds(inputs: Sequence[Input], arguments: Sequence[ShapeArgument], file: Path | None) -> tuple[Feeds, MadeUp]:
     feeds = {} if file is None else _read(file, inputs)
     shapes, sizes = _bind(inputs, arguments, {name: array.shape for name, array in feeds.items()})
-    rng = np.random.default_rng(0)
+    rng, made_up, given_sizes = np.random.default_rng(0), MadeUp([], {}), set(sizes)
     for spec in inputs:
         if spec.name in feeds or (spec.optional and spec.name not in shapes):
             continue
@@ -102,8 +118,43 @@ def make_feeds(inputs: Sequence[Input], arguments: Sequence[ShapeArgument], file
             if spec.dims is None:
                 raise ModelError(f"input {spec.name!r} has no declared rank; give --shape or --inputs")
             shapes[spec.name] = tuple(_choose(dim, axis, sizes) for axis, dim in enumerate(spec.dims))
+            for axis, dim in enumerate(spec.dims):
+                if not isinstance(dim, int) and dim not in given_sizes:
+                    made_up.sizes[dim or f"{spec.name}[{axis}]"] = shapes[spec.name][axis]
         feeds[spec.name] = _make_up(spec.name, spec.dtype, shapes[spec.name], rng)
-    return feeds
+        made_up.inputs.append(spec.name)
+    for name in made_up.inputs:
+        if (length := _sequence_length(name, inputs, feeds)) is not None:
+            feeds[name][...] = length
+    return feeds, made_up
+
+
+def _sequence_length(name: str, inputs: Sequence[Input], feeds: Feeds) -> int | None:
+    """For an input such as `x_lens` or `length`: that of the sequence of the same stem, or else of the first."""
+    match = re.fullmatch(_LENGTH, name, re.IGNORECASE)
+    sequences = [spec for spec in inputs if spec.name in feeds and feeds[spec.name].ndim > 1]
+    if match is None or feeds[name].dtype.kind not in "iu" or feeds[name].ndim > 1 or not sequences:
+        return None
+    spec = next((spec for spec in sequences if match[2] in spec.name), sequences[0])
+    shape = feeds[spec.name].shape[1:]
+    dynamic = [size for size, dim in zip(shape, (spec.dims or ())[1:], strict=False) if not isinstance(dim, int)]
+    return int(max(dynamic or shape))
+
+
+def partly_zero(feeds: Feeds, names: Sequence[str]) -> Feeds | None:
+    """With zeros at the end of each axis of those inputs, as padding or a mask gives.
+
+    Noise alone hides a leak into them. The batch stays whole, and so do an image's channels. None if all are too small.
+    """
+    changed = {}
+    for name in names:
+        array = feeds[name]
+        axes = [axis for axis in range(1 if array.ndim < 4 else 2, array.ndim) if array.shape[axis] > 3]
+        if axes and array.dtype != object:
+            changed[name] = array.copy()
+            for axis in axes:
+                np.moveaxis(changed[name], axis, 0)[array.shape[axis] * 3 // 5 :] = 0
+    return feeds | changed if changed else None
 
 
 def _bind(
@@ -158,10 +209,11 @@ def _make_up(name: str, dtype: ir.DataType, shape: Shape, rng: np.random.Generat
         raise ModelError(f"input {name!r} would have {size:,} elements; the limit is {MAX_MADE_UP_ELEMENTS:,}")
     if dtype == ir.DataType.STRING:
         return np.full(shape, "The quick brown fox jumps over the lazy dog.", object)
+    is_setting = len(shape) == 1 and re.search(r"scale|speed|temperature", lowered)  # It must be positive.
     values: Any
     if re.search(r"type_ids|segment|use_cache", lowered):
         values = np.zeros(shape)
-    elif "mask" in lowered or size == 1 or dtype == ir.DataType.BOOL:
+    elif "mask" in lowered or size == 1 or dtype == ir.DataType.BOOL or is_setting:
         values = np.ones(shape)
     elif dtype.is_floating_point():
         values = rng.standard_normal(shape, dtype=np.float32)

@@ -7,13 +7,14 @@ from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
-from ortnorm import _files, dims
+from ortnorm import _files, _stamp, dims
 from ortnorm._api import rewrite_for_file
-from ortnorm._cli._tables import rows_of, show_tables, summary
-from ortnorm._cli._terminal import Terminal, count
+from ortnorm._cli._tables import rows_of, show_tables
+from ortnorm._cli._terminal import Terminal
 from ortnorm._errors import about
 from ortnorm._graph import scopes, walk
 from ortnorm._ops import DOMAIN
+from ortnorm._report import count
 
 _CLASSES_SHOWN = 20
 _MEMBERS_SHOWN = 4
@@ -23,6 +24,7 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
     with terminal.working() as progress:
         progress("reading", 0, 1)
         source = _files.load(arguments.model)
+        stamp = _stamp.read(str(arguments.model)) if arguments.model.is_file() else None
         with about(source.label):
             progress("analyzing", 0, 1)
             found = dims.analyze(source.model).classes()
@@ -34,7 +36,8 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
     classes = sorted(found.items(), key=lambda entry: -len(entry[1]))
     as_data = {label: [{"value": name, "axis": axis} for name, axis in members] for label, members in classes}
     present = [{"op": op, "name": name, "scope": scope} for op, name, scope in ours]
-    terminal.data({"model": str(arguments.model), **report.to_dict(), "already_fused": present, "dimensions": as_data})
+    known = {"optimized_by": stamp and stamp._asdict(), "already_fused": present, "dimensions": as_data}
+    terminal.data({"model": str(arguments.model), **report.to_dict(), **known})
 
     if ours:
         norms, convolutions = (sum(word in op for op, _, _ in ours) for word in ("Norm", "Conv"))
@@ -42,8 +45,11 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
             f"Already optimized: {count(len(ours), 'ortnorm node')}, "
             f"with {count(norms, 'norm')} and {count(convolutions, 'convolution')}."
         )
+    if stamp is not None:
+        target, taken = "a GPU" if stamp.for_gpu else "the CPU", "with" if stamp.convolutions else "without"
+        terminal.line(f"Written by ortnorm {stamp.version} for {target}, {taken} convolutions.")
     if report.changed or not ours:
-        terminal.line(f"{'Optimizing again' if ours else 'Optimizing'} would give: {summary(report)}")
+        terminal.line(f"{'Optimizing again' if ours else 'Optimizing'} would give: {report.summary()}")
     terminal.line()
     places = (((op,), f"{name} in {scope}" if scope else name) for op, name, scope in ours)
     terminal.table("Already fused", (">count", "op", "at"), rows_of(places, arguments.all))

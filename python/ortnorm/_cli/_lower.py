@@ -8,7 +8,8 @@ from ortnorm._api import lower
 from ortnorm._cli._inputs import fixed_shapes, read_interface
 from ortnorm._cli._parser import output_path
 from ortnorm._cli._tables import group
-from ortnorm._cli._terminal import Terminal, count
+from ortnorm._cli._terminal import Terminal
+from ortnorm._report import count
 
 
 def run(arguments: argparse.Namespace, terminal: Terminal) -> int:

@@ -6,6 +6,8 @@ import argparse
 import math
 import os
 import re
+import shutil
+import sysconfig
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -66,19 +68,20 @@ def make_parser() -> argparse.ArgumentParser:
 
     command("info", "show versions, the instruction set, CUDA and the library's path")
 
-    summary = "run a Python program unchanged, with every onnxruntime session in it optimized"
-    usage = "%(prog)s [--no-convolutions] (SCRIPT | -m MODULE) [ARGUMENT ...]"
+    summary = "run a Python program unchanged, with every onnxruntime session in it and its workers optimized"
+    usage = "%(prog)s [--no-convolutions] [--verbose] (SCRIPT | COMMAND | -m MODULE) [ARGUMENT ...]"
     run = commands.add_parser("run", help=summary, description=f"R{summary[1:]}.", usage=usage)
     run.add_argument(
         "--no-convolutions", dest="convolutions", action="store_false", help="leave convolutions to onnxruntime"
     )
+    run.add_argument("-v", "--verbose", action="store_true", help="print what was fused in each session, or why not")
     run.add_argument("-m", dest="module", action="store_true", help="the program is a module, as for python -m")
     run.add_argument("program", nargs=argparse.REMAINDER, action=_Program, help="the script and its arguments")
     return parser
 
 
 class _Program(argparse.Action):
-    """A script or module, and everything after it as it was typed."""
+    """A script, command or module, and everything after it as it was typed."""
 
     def __call__(
         self, parser: argparse.ArgumentParser, namespace: argparse.Namespace, values: Any, _: str | None = None
@@ -86,9 +89,19 @@ class _Program(argparse.Action):
         words = values[1:] if values[:1] == ["--"] else values
         if not words:
             parser.error("name a script, or a module after -m")
-        if not namespace.module and not os.path.exists(words[0]):
-            parser.error(f"there is no script {words[0]!r}")
-        namespace.program = words
+        namespace.program, namespace.executable = words, None
+        if not namespace.module and not _is_script(words[0]):
+            beside_python = sysconfig.get_path("scripts")  # The environment need not be active.
+            namespace.executable = shutil.which(words[0], path=beside_python) or shutil.which(words[0])
+            if namespace.executable is None:
+                parser.error(f"there is no script {words[0]!r}, and no such command")
+
+
+def _is_script(path: str) -> bool:
+    """Whether `python PATH` would run it. A folder may just share its name with a command."""
+    if os.path.isdir(path):
+        return os.path.exists(os.path.join(path, "__main__.py"))
+    return os.path.exists(path) and not path.lower().endswith(".exe")
 
 
 def _add_model_and_output(parser: argparse.ArgumentParser, default: str) -> None:

@@ -2,21 +2,53 @@
 
 from __future__ import annotations
 
-import argparse
 import os
 import runpy
 import sys
+from typing import TYPE_CHECKING
 
-from ortnorm._session import patch
+from ortnorm._patch import patch
+
+if TYPE_CHECKING:
+    import argparse
+
+_FLAGS = "ORTNORM_RUN"
+"""The variable that hands the command's flags down to the processes under it."""
 
 
 def run(arguments: argparse.Namespace) -> None:
-    """Runs the program as `python` would. The patch stays, since the program's threads may outlive its main code."""
+    """Runs the program as `python` or the shell would."""
     program, *sys.argv[1:] = arguments.program
-    patch(convolutions=arguments.convolutions)
+    os.environ[_FLAGS] = " ".join(flag for flag in ("convolutions", "verbose") if getattr(arguments, flag))
+    site = os.path.join(os.path.dirname(__file__), "_site")
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (site, os.environ.get("PYTHONPATH"))))
+    if arguments.executable is not None:
+        return _become(arguments.executable, arguments.program)
+    patch_as_asked()
     if not getattr(sys.flags, "safe_path", False):  # The first entry is then the folder of our own launcher.
         sys.path[0] = os.getcwd() if arguments.module else os.path.dirname(os.path.realpath(program))
     if arguments.module:
         runpy.run_module(program, run_name="__main__", alter_sys=True)
     else:
         runpy.run_path(program, run_name="__main__")
+
+
+def patch_as_asked() -> None:
+    """The patch stays, since a program's threads may outlive its main code."""
+    flags = os.environ.get(_FLAGS, "convolutions").split()
+    patch(convolutions="convolutions" in flags)
+    if "verbose" in flags:
+        import logging
+
+        handler, logger = logging.StreamHandler(), logging.getLogger("ortnorm")
+        handler.setFormatter(logging.Formatter("ortnorm: %(message)s"))
+        logger.handlers, logger.propagate = [handler], False
+        logger.setLevel(logging.INFO)
+
+
+def _become(executable: str, words: list[str]) -> None:
+    if os.name == "posix":
+        os.execv(executable, words)
+    import subprocess
+
+    sys.exit(subprocess.call([executable, *words[1:]]))  # Windows cannot replace a process.

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from ortnorm._cli._terminal import Terminal, count
+from ortnorm._cli._terminal import Terminal
 from ortnorm._report import Fused, Repaired, Report, Skipped
 
 
 def show_report(report: Report, terminal: Terminal, *, every_node: bool) -> None:
     show_tables(report, terminal, every_node=every_node)
-    terminal.line(summary(report))
+    terminal.line(report.summary())
 
 
 def show_tables(report: Report, terminal: Terminal, *, every_node: bool) -> None:
@@ -22,20 +22,6 @@ def show_tables(report: Report, terminal: Terminal, *, every_node: bool) -> None
     terminal.table("Skipped", (">count", "op", "reason", "at"), rows_of(skipped, every_node))
     left = (((s.op, s.reason), _place(s)) for s in report.skipped_convolutions)
     terminal.table("Convolutions left to onnxruntime", (">count", "op", "reason", "at"), rows_of(left, every_node))
-
-
-def summary(report: Report) -> str:
-    norms = sum(fused.is_norm for fused in report.fused)
-    parts = [f"{count(norms, 'norm')} fused"]
-    if others := sum(not (fused.is_norm or fused.is_convolution) for fused in report.fused):
-        parts.append(f"{count(others, 'other op')} replaced")
-    if report.repaired:
-        parts.append(f"{count(len(report.repaired), 'node')} repaired")
-    if report.folded_shapes:
-        parts.append(f"{count(report.folded_shapes, 'shape')} folded")
-    text = f"{', '.join(parts)}, {len(report.skipped):,} skipped."
-    taken, left = sum(fused.is_convolution for fused in report.fused), len(report.skipped_convolutions)
-    return f"{text} {count(taken, 'convolution')} taken, {left:,} left." if taken or left else text
 
 
 def group(entries: Iterable[tuple[tuple[str, ...], str]]) -> list[tuple[object, ...]]:

@@ -99,7 +99,3 @@ class Terminal:
     def _text(self, text: str, style: str = "") -> Text:
         encoding = self._out.encoding
         return Text(printable(text).encode(encoding, "backslashreplace").decode(encoding), style)
-
-
-def count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

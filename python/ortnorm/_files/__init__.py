@@ -1,6 +1,6 @@
 """Models in and out: every kind of source to a checked `onnx_ir.Model`, and back to a file."""
 
-from ortnorm._files._load import Loaded, Source, is_ort_format, load, to_ir
+from ortnorm._files._load import Loaded, Source, load, to_ir
 from ortnorm._files._save import fits_in_one_file, read_weights, save, save_text
 from ortnorm._files._stage import Stage
 
@@ -9,7 +9,6 @@ __all__ = [
     "Source",
     "Stage",
     "fits_in_one_file",
-    "is_ort_format",
     "load",
     "read_weights",
     "save",

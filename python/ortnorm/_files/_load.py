@@ -12,6 +12,7 @@ import onnx
 import onnx_ir as ir
 from google.protobuf.message import DecodeError
 
+from ortnorm import _stamp
 from ortnorm._errors import ModelError, about
 from ortnorm._files import _check, _external, _protos, _sparse
 from ortnorm._graph import CHECKED, check_limits, sort_nodes
@@ -95,6 +96,8 @@ def load(source: Source, *, data_folder: Path | None = None, is_supplied: IsSupp
     with about(label):
         version = None if path is None else _external.version(path)
         proto = _to_proto(source)
+        for index in reversed([i for i, entry in enumerate(proto.metadata_props) if entry.key == _stamp.KEY]):
+            del proto.metadata_props[index]  # A model is loaded to be changed.
         _sparse.densify(proto)
         in_order = _check.check_model(proto)
         for owner in (proto, *proto.functions):
@@ -123,16 +126,6 @@ def load(source: Source, *, data_folder: Path | None = None, is_supplied: IsSupp
             sort_nodes(model)
         check_limits(model)
     return Loaded(model, label, path, data, map_types, supplied)
-
-
-def is_ort_format(source: Source) -> bool:
-    if isinstance(source, str | os.PathLike):
-        try:
-            with open(source, "rb") as file:
-                source = file.read(_HEAD)
-        except (OSError, ValueError):
-            return False
-    return isinstance(source, bytes | bytearray | memoryview) and source[4:8] == b"ORTM"
 
 
 def to_ir(proto: onnx.ModelProto, data_folder: Path | None) -> ir.Model:

@@ -9,6 +9,7 @@ from typing import BinaryIO
 
 import onnx
 
+from ortnorm import _stamp
 from ortnorm._errors import ModelError, about
 from ortnorm._files import _external, _protos
 from ortnorm._files._drafts import Drafts
@@ -56,11 +57,12 @@ def save(
         def graph(location: str) -> bytes:
             for tensor in tensors:
                 _external.point_to(tensor, _external.span(tensor)._replace(location=location))
+            _stamp.seal(proto)
             return bytes(proto.SerializeToString())
 
         with Drafts(output.parent, source.files) as drafts:
             if not tensors:
-                drafts.publish(output, proto.SerializeToString(), source.check_data)
+                drafts.publish(output, graph(""), source.check_data)
                 return
             data = _data_path(output, source)
             with drafts.write(data, weights_of=output) as file:

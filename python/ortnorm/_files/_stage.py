@@ -13,6 +13,7 @@ import dataclasses
 import functools
 import io
 import os
+import tempfile
 from collections.abc import Collection
 from pathlib import Path
 from typing import BinaryIO
@@ -20,6 +21,7 @@ from typing import BinaryIO
 import onnx
 from google.protobuf.message import DecodeError
 
+from ortnorm import _wire
 from ortnorm._errors import ModelError, about
 from ortnorm._files import _external, _protos, _save, _skim
 from ortnorm._files._drafts import Drafts
@@ -62,7 +64,7 @@ class Stage(contextlib.ExitStack):
     def _load_skimmed(self, source: str | bytes) -> Loaded | None:
         """None if the model has no large weight inside it."""
         with (
-            open(source, "rb") if isinstance(source, str) else io.BytesIO(source) as file,
+            _wire.opened(source) as file,
             contextlib.ExitStack() as undo,
         ):
             if file.seek(0, os.SEEK_END) > MAX_FILE:
@@ -111,11 +113,18 @@ class Stage(contextlib.ExitStack):
                 return self._write(proto, self._drafts_in(self.folder), large) if large else proto.SerializeToString()
             except OSError:
                 if not _save.fits_in_one_file(proto):
-                    raise
+                    with _about_the_temporary_folder():
+                        raise
                 return bytes(proto.SerializeToString())
         # onnxruntime looks for data only beside the model's file. Where we may not write, the data comes to the file.
         with contextlib.suppress(OSError):
             return self._write(proto, self._drafts_in(home, source.files), large)
+        with _about_the_temporary_folder():
+            return self._write_with_data(proto, home, external, large)
+
+    def _write_with_data(
+        self, proto: onnx.ModelProto, home: Path, external: list[onnx.TensorProto], large: list[onnx.TensorProto]
+    ) -> str:
         weights = _Weights(self._drafts_in(self.folder))
         copies = functools.cache(lambda where: weights.add_from(home, where))  # Tensors may share their bytes.
         for tensor in external:
@@ -137,6 +146,11 @@ class Stage(contextlib.ExitStack):
         self.callback(_discard, drafts := Drafts(folder, spare))
         self._drafts.append(drafts)
         return drafts
+
+
+def _about_the_temporary_folder() -> contextlib.AbstractContextManager[None]:
+    folder = tempfile.tempdir or os.environ.get("TMPDIR")  # The first is unset if none could be written to.
+    return about(f"its weights cannot be copied to the temporary folder{f' {folder!r}' if folder else ''}")
 
 
 def _discard(drafts: Drafts) -> None:

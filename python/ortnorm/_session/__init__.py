@@ -1,7 +1,9 @@
-"""Sessions that rewrite their model first: `InferenceSession`, `patch` and `register(optimize=True)`."""
+"""Sessions that rewrite their model first: `InferenceSession`, `patch` and `register(optimize=True)`.
 
-from ortnorm._session._hook import keep_installed, patch
-from ortnorm._session._probe import has_op
+onnx and the rewriter take a second to import, so only `_rewrite` and what it uses import them.
+"""
+
+from ortnorm._session._hook import hold_patch, keep_installed, release_patch
 from ortnorm._session._subclass import InferenceSession
 
-__all__ = ["InferenceSession", "has_op", "keep_installed", "patch"]
+__all__ = ["InferenceSession", "hold_patch", "keep_installed", "release_patch"]

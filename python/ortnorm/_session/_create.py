@@ -4,25 +4,26 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import logging
 from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import onnx
-import onnx_ir as ir
 import onnxruntime
 
-from ortnorm import _files, fusion
-from ortnorm._errors import ModelError, about, one_line
-from ortnorm._graph import collector_paused
-from ortnorm._register import CONVOLUTIONS_KEY, STANDARD_KEY, config_entry, register
+from ortnorm import _stamp, _wire
+from ortnorm._errors import ModelError, one_line
+from ortnorm._options import CONVOLUTIONS_KEY, STANDARD_KEY, config_entry, load_kernels
 from ortnorm._report import Report
-from ortnorm._session import _standard, _stock
+from ortnorm._session import _stock
 from ortnorm._session._providers import Device, ProviderOptions, Providers, cuda_obstacle, device_of, expected_device
-from ortnorm._session._replaced import Replaced
-from ortnorm._session._rewrite import rewrite
+from ortnorm._session._supplied import Supplied
+from ortnorm._version import __version__
 
-_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
-_DATA_FOLDER_WITH_A_PATH = (1, 28)  # An older onnxruntime reads the entry only for a model in memory.
+if TYPE_CHECKING:
+    import onnx
+    import onnx_ir as ir
+
 _warn_once = functools.cache(_stock.warn)
 
 
@@ -69,6 +70,11 @@ def create(
         creation.report.warnings.append(_warn_once(f"ortnorm fuses nothing for the CUDA provider: {obstacle}"))
     if isinstance(getattr(session, "report", creation.report), Report):  # A subclass may have a use for the name.
         session.report = creation.report
+    log(session, creation.outcome)
+
+
+def log(session: onnxruntime.InferenceSession, outcome: str) -> None:
+    logging.getLogger("ortnorm").info("%s", one_line(f"{session._model_path or 'a model in memory'}: {outcome}"))
 
 
 class _Creation:
@@ -77,6 +83,8 @@ class _Creation:
     ) -> None:
         self.options = session._sess_options or onnxruntime.SessionOptions()
         self.report = Report()
+        self.outcome = ""
+        """What was fused or why not, as a sentence."""
         self._session, self._request, self._stock = session, request, stock
         self._original = session._model_path or session._model_bytes
         if session._model_path and Path(session._model_path).is_fifo():  # A pipe can be read only once.
@@ -93,7 +101,9 @@ class _Creation:
             self._serves_everything = True  # onnxruntime may have no kernel for a node that was left to it.
             self._load(device)
         if self._serves_standard and (saved := self.options.optimized_model_filepath):
-            _standard.restore(saved)
+            from ortnorm._session._standard import restore
+
+            restore(saved)
 
     def _load(self, device: Device) -> None:
         """Starts on the rewritten model, or else on the original."""
@@ -111,45 +121,41 @@ class _Creation:
 
     def _start_rewritten(self, device: Device) -> bool:
         """False if the original is as good."""
-        options, in_memory = register(self.options), self._request.in_memory
-        if _files.is_ort_format(self._original):
+        load_kernels(self.options)
+        request, convolutions = self._request, self._request.wants_convolutions(self.options)
+        if _wire.is_ort_format(self._original):
+            self.outcome = "nothing is fused in a model in .ort format."
             return False
-        data_folder, weights = self._data_folder(), Replaced(options)
-        with _files.Stage(data_folder, is_saved=bool(options.optimized_model_filepath)) as stage:
-            with collector_paused():
-                source = stage.load(self._original if in_memory is None else in_memory, weights.is_supplied)
-                replaced = device is not Device.OTHER and weights.make_inputs(source)
-                changed = self._rewrite(source, device)
-                if not (changed or replaced) and in_memory is None:
-                    return False
-                model = stage.hand_over(source)
-            try:
-                self._start(model)
-            except Exception as error:
-                if isinstance(model, str) and _stock.is_native(error):
-                    raise type(error)(str(error).replace(model, source.label)) from None
-                raise
-            with about(source.label):
-                source.check_data()
+        if self._is_optimized(device, convolutions):
+            self.outcome = f"ortnorm {__version__} has optimized it already."
+            return False
+
+        from ortnorm._session._rewrite import rewritten
+
+        serves = self._serves_standard and device is Device.CPU
+        with rewritten(
+            self._original if request.in_memory is None else request.in_memory,
+            self.options,
+            device,
+            fuses=request.fuses,
+            convolutions=convolutions,
+            standard_nodes="all" if self._serves_everything else "most" if serves else "none",
+        ) as (model, self.report):
+            is_other = device is Device.OTHER
+            self.outcome = "nothing is fused for this session's providers." if is_other else self.report.explain()
+            if model is self._original:
+                return False
+            self._start(model)
         return True
 
-    def _data_folder(self) -> Path | None:
-        """Never set this entry: it would stay for the options' next model."""
-        folder = config_entry(self.options, _DATA_FOLDER)
-        is_ignored = isinstance(self._original, str) and _stock.version() < _DATA_FOLDER_WITH_A_PATH
-        return Path(folder) if folder and not is_ignored else None
-
-    def _rewrite(self, source: _files.Loaded, device: Device) -> bool:
-        """Says whether the model changed."""
-        changed = False
-        if self._request.fuses:
-            self.report, changed = rewrite(source, device, self._request.wants_convolutions(self.options))
-        if self._serves_standard and (device is Device.CPU or self._serves_everything):
-            with about(source.label):
-                if not self._request.fuses:
-                    self.report = fusion.scan(source.model)
-                changed |= _standard.serve(source.model, everything=self._serves_everything)
-        return changed
+    def _is_optimized(self, device: Device, convolutions: bool) -> bool:
+        """Whether `optimize` has made the very rewrite that this session would."""
+        if device is Device.OTHER or self._serves_standard:
+            return False
+        on_cpu = device is Device.CPU
+        if _stamp.read(self._original) != _stamp.Stamp(__version__, convolutions and on_cpu, for_gpu=not on_cpu):
+            return False
+        return not any(map(Supplied(self.options).has_initializer, _stamp.initializer_names(self._original)))
 
     def _start_original(self, cause: Exception) -> None:
         self.report = Report(disabled_optimizers=self.report.disabled_optimizers)
@@ -161,7 +167,8 @@ class _Creation:
             if _stock.is_native(error) and isinstance(cause, ModelError):
                 raise type(error)(one_line(f"{cause} ({error})")) from None
             raise
-        self._warn(f"ortnorm runs this model as it is: {cause}")
+        self.outcome = f"it runs as it is: {cause}"
+        self.report.warnings.append(_stock.warn(f"ortnorm runs this model as it is: {cause}"))
 
     def _start(self, model: str | bytes) -> None:
         """onnxruntime's method reads the model and the options from the session."""
@@ -176,6 +183,3 @@ class _Creation:
 
     def _disabled(self) -> set[str]:
         return {*self._request.disabled_optimizers, *self.report.disabled_optimizers}
-
-    def _warn(self, message: str) -> None:
-        self.report.warnings.append(_stock.warn(message))

@@ -10,9 +10,9 @@ from typing import Any
 
 import onnxruntime
 
-from ortnorm._register import OPTIMIZE_KEY, STANDARD_KEY, config_entry
+from ortnorm._options import OPTIMIZE_KEY, STANDARD_KEY, config_entry
 from ortnorm._session import _stock
-from ortnorm._session._create import Request, create
+from ortnorm._session._create import Request, create, log
 from ortnorm._session._providers import ProviderOptions, Providers
 
 _REQUEST = "_ortnorm_request"
@@ -24,6 +24,8 @@ class _Hook:
 
     def __init__(self) -> None:
         self.holders: tuple[object, ...] = ()  # Replaced whole, so that it can be read without the lock.
+        self.patches: dict[object, bool | None] = {}
+        """Those holders that are patches, each with its choice of convolutions."""
         self._lock = threading.RLock()
         self._wrapper: Any = None
 
@@ -50,31 +52,14 @@ class _Hook:
 _hook = _Hook()
 
 
-class Patch:
-    """A patch that is in force. It ends with its `with` block, or else lasts as long as the process."""
-
-    def __init__(self, convolutions: bool | None) -> None:
-        self._convolutions = convolutions
-        _hook.hold(self)
-
-    def __enter__(self) -> None:
-        if _stock.mismatch() is None:
-            _hook.hold(self)
-
-    def __exit__(self, *_: object) -> None:
-        _hook.release(self)
+def hold_patch(patch: object, convolutions: bool | None) -> None:
+    _hook.patches[patch] = convolutions
+    _hook.hold(patch)
 
 
-def patch(*, convolutions: bool | None = None) -> Patch:
-    """Makes every `onnxruntime.InferenceSession` from now on, in any thread, optimize its model first.
-
-    As `with ortnorm.patch():` it lasts for the block. Patches nest, and the latest one decides. Each session behaves
-    as `ortnorm.InferenceSession` does, and has its `report`. One with `optimized_model_filepath` is left alone.
-
-    Args:
-        convolutions: False leaves the convolutions to onnxruntime.
-    """
-    return Patch(convolutions)
+def release_patch(patch: object) -> None:
+    _hook.release(patch)
+    _hook.patches.pop(patch, None)
 
 
 def keep_installed() -> None:
@@ -102,18 +87,19 @@ def _request_of(session: onnxruntime.InferenceSession, disabled_optimizers: Any)
     """None for a session that is to be left alone."""
     state = vars(session)
     if _REQUEST not in state:
-        patches = [holder for holder in _hook.holders if isinstance(holder, Patch)]
+        patches = list(_hook.patches.values())
         if not state.keys() >= {"_sess_options", "_model_path", "_model_bytes"}:
             return None
         options = state["_sess_options"]
         if options is not None and not isinstance(options, onnxruntime.SessionOptions):
             return None  # onnxruntime has its own error for that.
         asked = [key for key in (OPTIMIZE_KEY, STANDARD_KEY) if options and config_entry(options, key) == "1"]
-        if options is not None and options.optimized_model_filepath and OPTIMIZE_KEY not in asked:
+        if patches and options is not None and options.optimized_model_filepath and OPTIMIZE_KEY not in asked:
             patches = []  # Whoever saves a model expects one that onnxruntime alone can load.
+            log(session, "nothing is fused in a session that saves its model.")
         if not patches and not asked:
             return None
-        default = patches[-1]._convolutions if patches else None
+        default = patches[-1] if patches else None
         state[_REQUEST] = Request(
             None,
             frozenset(disabled_optimizers or ()),

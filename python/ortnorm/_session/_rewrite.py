@@ -2,11 +2,67 @@
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Literal
+
+import onnxruntime
+
 from ortnorm import _files, fusion, lowering
 from ortnorm._errors import about
+from ortnorm._graph import collector_paused
 from ortnorm._ops import DOMAIN
+from ortnorm._options import config_entry
 from ortnorm._report import Report
+from ortnorm._session import _replaced, _standard, _stock
 from ortnorm._session._providers import Device
+from ortnorm._session._supplied import Supplied
+
+_DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+_DATA_FOLDER_WITH_A_PATH = (1, 28)  # An older onnxruntime reads the entry only for a model in memory.
+
+
+@contextlib.contextmanager
+def rewritten(
+    original: _files.Source,
+    options: onnxruntime.SessionOptions,
+    device: Device,
+    *,
+    fuses: bool,
+    convolutions: bool,
+    standard_nodes: Literal["none", "most", "all"],
+) -> Iterator[tuple[str | bytes, Report]]:
+    """The model to start a session on, within the block. It is `original` itself if that is as good."""
+    supplied, report = Supplied(options), Report()
+    with _files.Stage(_data_folder(original, options), is_saved=bool(options.optimized_model_filepath)) as stage:
+        with collector_paused():
+            source = stage.load(original, supplied.has_data)
+            changed = device is not Device.OTHER and _replaced.make_inputs(source, supplied)
+            if fuses:
+                report, has_fused = rewrite(source, device, convolutions)
+                changed |= has_fused
+            if standard_nodes != "none":
+                with about(source.label):
+                    report = report if fuses else fusion.scan(source.model)
+                    changed |= _standard.serve(source.model, everything=standard_nodes == "all")
+            model = original if isinstance(original, str | bytes) and not changed else stage.hand_over(source)
+        try:
+            yield model, report
+        except Exception as error:
+            if isinstance(model, str) and _stock.is_native(error):
+                raise type(error)(str(error).replace(model, source.label)) from None
+            raise
+        if model is not original:
+            with about(source.label):
+                source.check_data()
+
+
+def _data_folder(original: _files.Source, options: onnxruntime.SessionOptions) -> Path | None:
+    """Never set this entry: it would stay for the options' next model."""
+    folder = config_entry(options, _DATA_FOLDER)
+    is_ignored = isinstance(original, str) and _stock.version() < _DATA_FOLDER_WITH_A_PATH
+    return Path(folder) if folder and not is_ignored else None
 
 
 def rewrite(source: _files.Loaded, device: Device, convolutions: bool) -> tuple[Report, bool]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import onnx
 import onnx_ir as ir
 
-from ortnorm import _core, _files, _graph
+from ortnorm import _core, _graph, _wire
 from ortnorm._ops import DOMAIN
 from ortnorm.dims import Analysis
 
@@ -41,7 +41,7 @@ def serve(model: ir.Model, *, everything: bool) -> bool:
 
 def restore(path: str) -> None:
     """Moves the nodes back in a model that onnxruntime has saved, so that it loads wherever the original does."""
-    if _files.is_ort_format(path):
+    if _wire.is_ort_format(path):
         return
     model = onnx.load(path, format="protobuf", load_external_data=False)
     graphs = [model.graph]

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from typing import Any
+import os
+from typing import TYPE_CHECKING, Any
 
-import onnx
-import onnx_ir as ir
 import onnxruntime
 
-from ortnorm import _files
-from ortnorm._register import register
+from ortnorm._options import load_kernels
 from ortnorm._report import Report
 from ortnorm._session import _stock
 from ortnorm._session._create import Request, create
 from ortnorm._session._providers import ProviderOptions, Providers
+
+if TYPE_CHECKING:
+    from ortnorm._files import Source
 
 
 class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
@@ -29,12 +30,12 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
 
     def __init__(
         self,
-        model: _files.Source | None = None,
+        model: Source | None = None,
         sess_options: onnxruntime.SessionOptions | None = None,
         providers: Providers = None,
         provider_options: ProviderOptions = None,
         *,
-        path_or_bytes: _files.Source | None = None,
+        path_or_bytes: Source | None = None,
         convolutions: bool | None = None,
         **kwargs: Any,
     ) -> None:
@@ -43,14 +44,16 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
             raise TypeError("InferenceSession takes one model: first, or as `model` or `path_or_bytes`")
         if isinstance(source, bytearray | memoryview):
             source = bytes(source)
-        options = register(onnxruntime.SessionOptions() if sess_options is None else sess_options)
-        in_memory = source if isinstance(source, onnx.ModelProto | ir.Model) else None
+        load_kernels(options := onnxruntime.SessionOptions() if sess_options is None else sess_options)
+        in_memory = None if isinstance(source, str | bytes | os.PathLike) else source
 
         self._request: Request | None = None
         if cause := _stock.mismatch():
             self.report = Report(warnings=[_stock.warn(f"ortnorm runs this model as it is: {cause}")])
             if in_memory is not None:
-                source = _files.load(in_memory).to_proto().SerializeToString()
+                from ortnorm._files import load
+
+                source = load(in_memory).to_proto().SerializeToString()
         else:
             self._request = Request(convolutions, frozenset(kwargs.get("disabled_optimizers") or ()), in_memory)
             if in_memory is not None:

@@ -67,6 +67,7 @@ def test_inspect_lists_what_is_already_ours(cli, model, tmp_path):
     assert out.startswith("Already optimized: 1 ortnorm node, with 1 norm and 0 convolutions.")
     assert "LayerNorm" in out
     assert "0 norms" not in out
+    assert f"Written by ortnorm {ortnorm.__version__} for the CPU, with convolutions." in out
     assert [node["op"] for node in cli("inspect", optimized, "--json")["already_fused"]] == ["LayerNorm"]
 
 
@@ -149,6 +150,14 @@ def test_bench_a_model(model):
     assert min(result["stock_seconds"], result["ortnorm_seconds"], result["speedup"]) > 0
     assert "LayerNorm" in result["shares"]["ortnorm"].keys() - result["shares"]["stock"].keys()
     assert [sum(shares.values()) for shares in result["shares"].values()] == pytest.approx([1, 1])
+
+
+def test_bench_says_when_its_inputs_are_made_up(model, tmp_path):
+    np.savez(tmp_path / "in.npz", x=X)
+    assert "made-up inputs and sizes (batch=1)" in in_subprocess("bench", model, "--seconds", "0")
+    assert "made" not in in_subprocess("bench", model, "--seconds", "0", "--inputs", tmp_path / "in.npz").replace(
+        str(model), ""
+    )
 
 
 def test_lower(cli, model, tmp_path):

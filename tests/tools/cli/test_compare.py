@@ -2,12 +2,10 @@ import json
 import math
 
 import numpy as np
-import onnxruntime
 import pytest
 
 from ortnorm._cli._compare import Comparison, difference
 from ortnorm._cli._terminal import Terminal
-from support.tool_models import parse
 
 A = np.array
 
@@ -34,24 +32,24 @@ def test_difference(got, want, error):
     assert difference(got, want).error == error
 
 
-def session(body):
-    return onnxruntime.InferenceSession(
-        parse(f"g (float[1] x) => (float[1] a, float[1] b) {{ {body} }}").SerializeToString()
-    )
+X = np.ones(1, np.float32)
 
 
 def test_a_lost_output_fails_and_the_result_is_strict_json():
-    x = np.ones(1, np.float32)
-    comparison = Comparison({"a": x}, session("a = Abs(x) b = Abs(x)"), {"x": x}, 1e-4)
+    comparison = Comparison({"a": X}, {"a": X, "b": X}, 1e-4, lambda: {"a": X, "b": X})
     result = json.loads(json.dumps(comparison.to_dict(), allow_nan=False))
     assert [output["ok"] for output in result["outputs"]] == [True, False]
     assert not result["ok"]
-    assert result["sensitivity"] < 1e-6
+    assert result["sensitivity"] == 0
 
 
 def test_a_model_that_magnifies_rounding_is_pointed_out(capsys):
-    x = np.ones(1, np.float32)
-    comparison = Comparison({"a": x, "b": x - 1}, session("a = Abs(x) b = Floor(x)"), {"x": x}, 1e-4)
+    comparison = Comparison({"a": X - 1}, {"a": X}, 1e-4, lambda: {"a": X - 1})
     comparison.show(Terminal(as_json=False), every_output=False)
     assert not comparison.ok
     assert "The original itself moves by 1.0e+00" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(("error", "ok"), [(0.2, True), (0.4, False)])
+def test_a_quantized_model_is_judged_by_what_a_last_bit_does(error, ok):
+    assert Comparison({"a": X + error}, {"a": X}, 5e-2, lambda: {"a": X + 0.1}, is_quantized=True).ok == ok

@@ -14,7 +14,7 @@ DECODER = read_interface(
 
 
 def shapes(*arguments, file=None):
-    return [array.shape for array in make_feeds(DECODER, list(map(_shape, arguments)), file).values()]
+    return [array.shape for array in make_feeds(DECODER, list(map(_shape, arguments)), file)[0].values()]
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,7 @@ def test_shape_spellings(text, want):
 
 def test_defaults_suit_a_language_model():
     assert shapes() == [(1, 64), (1, 64), (1, 2, 0, 8)]
-    assert make_feeds(DECODER, [], None)["attention_mask"].all()
+    assert make_feeds(DECODER, [], None)[0]["attention_mask"].all()
 
 
 def test_sizes_spread_by_name(tmp_path):
@@ -42,8 +42,23 @@ def test_sizes_spread_by_name(tmp_path):
     assert shapes(file=tmp_path / "in.npz") == shapes("input_ids=3,5")
 
 
+@pytest.mark.parametrize(
+    ("inputs", "want"),
+    [
+        ("int64[batch, phonemes] input, int64[batch] input_lengths", 64),
+        ("float[batch, 80, time] audio_signal, int64[batch] length", 64),
+        ("float[1, 30, 8] prompt, float[N, 50, 8] x, int32[N] x_lens", 50),
+        ("int64[batch, tokens] ids, int32[1] max_length", 1),
+    ],
+)
+def test_a_length_is_that_of_its_sequence(inputs, want):
+    model = parse(f"g ({inputs}) => (float y) {{ y = Constant<value_float=1.0>() }}")
+    feeds, _ = make_feeds(read_interface(model).inputs, [], None)
+    assert list(feeds.values())[-1].tolist() == [want]
+
+
 def test_weights_are_not_inputs():
-    assert list(make_feeds(read_interface(norm_model(opset=8, ir_version=3)).inputs, [], None)) == ["x"]
+    assert list(make_feeds(read_interface(norm_model(opset=8, ir_version=3)).inputs, [], None)[0]) == ["x"]
 
 
 @pytest.mark.parametrize(

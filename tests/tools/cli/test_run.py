@@ -1,11 +1,13 @@
 import json
+import multiprocessing
+import os
 import subprocess
 import sys
 
 import pytest
 
 from ortnorm._cli import main
-from support.tool_models import norm_model, save
+from support.tool_models import norm_model, posix_only, save
 
 SCRIPT = """
 import json, sys
@@ -42,6 +44,45 @@ def test_a_module_runs_and_its_error_is_its_own(tmp_path):
     assert result.returncode == 1
     assert result.stderr.startswith("Traceback")
     assert result.stderr.endswith("ValueError: mine\n")
+
+
+WORKERS = """
+import multiprocessing, sys
+
+def work(path):
+    import onnxruntime
+    return len(onnxruntime.InferenceSession(path).report.fused), getattr(sys, "is_customized", False)
+
+if __name__ == "__main__":
+    assert "onnxruntime" not in sys.modules
+    with multiprocessing.get_context(sys.argv[1]).Pool(1) as pool:
+        print(*pool.apply(work, ["m.onnx"]))
+"""
+
+
+def ortnorm_run(folder, *arguments, **variables):
+    save(norm_model(), folder / "m.onnx")
+    added = {name: os.pathsep.join([str(value), os.environ.get(name, "")]) for name, value in variables.items()}
+    command = [sys.executable, "-m", "ortnorm", "run", *arguments]
+    return subprocess.run(command, cwd=folder, env=os.environ | added, capture_output=True, text=True, timeout=120)
+
+
+@pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
+def test_workers_are_reached_and_keep_their_own_sitecustomize(method, tmp_path):
+    (tmp_path / "serve.py").write_text(WORKERS)
+    (tmp_path / "site").mkdir()
+    (tmp_path / "site/sitecustomize.py").write_text("import sys; sys.is_customized = True")
+    result = ortnorm_run(tmp_path, "--verbose", "serve.py", method, PYTHONPATH=tmp_path / "site")
+    assert (result.stdout, result.stderr) == ("1 True\n", "ortnorm: m.onnx: 1 norm fused, 0 skipped.\n")
+
+
+@posix_only
+def test_a_console_script(tmp_path):
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/speak").write_text(f"#!{sys.executable}\n{WORKERS}    sys.exit(5)")
+    (tmp_path / "bin/speak").chmod(0o755)
+    result = ortnorm_run(tmp_path, "speak", "spawn", PATH=tmp_path / "bin")
+    assert (result.returncode, result.stdout, result.stderr) == (5, "1 False\n", "")
 
 
 @pytest.mark.parametrize(("words", "message"), [([], "name a script"), (["absent.py"], "no script 'absent.py'")])

@@ -54,3 +54,46 @@ def test_a_model_that_magnifies_rounding_is_judged_by_its_nodes(capfd, tmp_path)
     assert [(node["name"], node["ok"]) for node in result["nodes"]] == [("a", False), ("big", True)]
     main(["verify", str(original), str(optimized)])
     assert "The worst is LayerNorm at a" in capfd.readouterr().out
+
+
+NOISY = """(float[B,T,16] x, int64[B] x_lengths, float[3] scales) => (float[B,T,16] y, float[] first) {
+    mean = ReduceMean<axes=[-1]>(x)  d = Sub(x, mean)  square = Mul(d, d)  var = ReduceMean<axes=[-1]>(square)
+    shifted = Add(var, eps)  std = Sqrt(shifted)  n = Div(d, std)
+    noise = RandomNormalLike(n)  y = Add(n, noise)  first = RandomUniform<shape=[5]>() }"""
+
+
+def test_both_sides_get_the_same_noise(capfd, tmp_path):
+    ortnorm.optimize(path := save(parse(NOISY), tmp_path / "m.onnx"), optimized := tmp_path / "o.onnx")
+    for result in (verify(capfd, path), verify(capfd, path, optimized)):
+        assert result["ok"]
+        assert result["random_nodes"] == [
+            {"op": "RandomNormalLike", "name": "noise"},
+            {"op": "RandomUniform", "name": "first"},
+        ]
+        assert result["made_up"] == {"inputs": ["x", "x_lengths", "scales"], "sizes": {"B": 1, "T": 64}}
+        assert result["versions"]["ortnorm"] == ortnorm.__version__
+        assert result["processor"]
+
+
+def test_a_fault_that_only_zeros_show_is_found(capfd, tmp_path):
+    text = "(float[1,2,9,9] x) => (float[1,2,9,9] y) { a = Abs(x)  b = Add(a, leak)  y = Sign(b) }"
+    result = verify(capfd, *(save(parse(text, leak=leak), tmp_path / f"{leak}.onnx") for leak in (0.0, 1e-7)))
+    assert (result["ok"], result["trial"]) == (False, "with part of each input zero")
+
+
+def test_when_only_ours_does_not_run_the_fault_is_ours(capfd, tmp_path, monkeypatch):
+    def fail(*_, **__):
+        raise RuntimeError("no kernel")
+
+    monkeypatch.setattr("ortnorm._cli._verify.InferenceSession", fail)
+    assert main(["verify", str(save(norm_model(), tmp_path / "m.onnx"))]) == 1
+    assert "The fault is ortnorm's" in capfd.readouterr().err
+
+
+def test_a_quantized_model_with_no_float_input_is_judged_by_its_weights_last_bit(capfd, tmp_path):
+    text = """(int64[1,64] ids) => (float[1,64,64] y) {
+        a = Gather(table, ids)  n = LayerNormalization(a, s)  big = Mul(n, far)  wild = Sin(big)
+        q = QuantizeLinear(wild, step)  y = DequantizeLinear(q, step) }"""
+    result = verify(capfd, save(parse(text, table=(64, 64), s=(64,), far=3e6, step=0.01), tmp_path / "m.onnx"))
+    assert result["ok"]
+    assert 5e-2 < result["outputs"][0]["error"] <= result["tolerance"] == 3 * result["sensitivity"]

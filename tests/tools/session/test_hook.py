@@ -14,7 +14,7 @@ from onnxruntime import InferenceSession
 
 import ortnorm
 from ortnorm import fusion
-from ortnorm._session import _create, _hook
+from ortnorm._session import _create, _hook, _rewrite
 from support.tool_models import X, assert_is_norm_model, norm_model, our_ops, run_stock, save
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -110,8 +110,8 @@ def test_a_session_stays_optimized_after_its_block_and_is_freed_at_once():
 
 
 def test_the_nearest_choice_of_convolutions_decides(monkeypatch):
-    asked, rewrite = [], _create.rewrite
-    monkeypatch.setattr(_create, "rewrite", lambda *arguments: asked.append(arguments[2]) or rewrite(*arguments))
+    asked, rewrite = [], _rewrite.rewrite
+    monkeypatch.setattr(_rewrite, "rewrite", lambda *arguments: asked.append(arguments[2]) or rewrite(*arguments))
     InferenceSession(MODEL, optimizing(convolutions=False))
     with ortnorm.patch():
         with ortnorm.patch(convolutions=False):
@@ -183,7 +183,7 @@ def test_an_unknown_signature_loads_the_model_unchanged(monkeypatch):
     assert getattr(InferenceSession, METHOD) is changed
 
 
-@pytest.mark.parametrize(("module", "name"), [(fusion, "fuse"), (_create, "register")])
+@pytest.mark.parametrize(("module", "name"), [(fusion, "fuse"), (_create, "load_kernels")])
 def test_a_fault_of_ours_does_not_stop_the_model(module, name, monkeypatch):
     monkeypatch.undo()  # On an older onnxruntime, conftest.py would be the caller.
     monkeypatch.setattr(module, name, lambda *_, **__: 1 / 0)

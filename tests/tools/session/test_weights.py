@@ -142,6 +142,14 @@ def test_without_a_temporary_folder(tmp_path, monkeypatch):
     check(ortnorm.InferenceSession(table_model().SerializeToString()))
 
 
+def test_a_temporary_folder_that_is_needed_and_unusable_is_named(tmp_path, monkeypatch):
+    path = save(table_model(), tmp_path / "m.onnx", "weights")
+    read_only(tmp_path, monkeypatch)
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / "absent"))
+    with pytest.warns(RuntimeWarning, match="the temporary folder '.*absent'"):
+        ortnorm.InferenceSession(path)
+
+
 def test_on_a_full_disk():
     resource = pytest.importorskip("resource")
     content, limits = table_model().SerializeToString(), resource.getrlimit(resource.RLIMIT_FSIZE)

@@ -1,0 +1,90 @@
+"""The entry in a model's metadata that says which ortnorm optimized it, and how.
+
+With it a session knows that there is nothing left to rewrite, before it imports the rewriter. Other tools keep a
+model's metadata as they change its graph, so the entry has a checksum of the nodes, and counts only while that matches.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import zlib
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
+
+from ortnorm import _wire
+
+if TYPE_CHECKING:
+    import onnx
+
+__all__ = ["KEY", "Stamp", "initializer_names", "read", "seal"]
+
+KEY = "ortnorm.optimized"
+
+# Field numbers, from onnx.proto.
+_GRAPH, _METADATA = 7, 14  # of a model
+_NODE, _INITIALIZER = 1, 5  # of a graph
+_NAME = 8  # of a tensor
+_KEY, _VALUE = 1, 2  # of an entry
+_HEAD = 4096  # Bytes of a node that are summed. One that is longer holds weights.
+
+
+class Stamp(NamedTuple):
+    version: str
+    convolutions: bool
+    for_gpu: bool
+
+    def entry(self, checksum: int = 0) -> str:
+        return json.dumps({**self._asdict(), "nodes": checksum})
+
+
+def seal(model: onnx.ModelProto) -> None:
+    """Gives the stamp, if there is one, the checksum of the model as it is about to be serialized."""
+    for entry in model.metadata_props:
+        if entry.key == KEY:
+            heads = (node.SerializeToString()[:_HEAD] for node in model.graph.node)
+            entry.value = _parse(entry.value)[0].entry(_checksum(heads))
+
+
+def read(model: str | bytes) -> Stamp | None:
+    """None for a model that has no stamp, has changed since, or cannot be read."""
+    try:
+        with _wire.opened(model) as file:
+            for entry in _top_level(file, _METADATA):
+                texts = {part.number: _content(file, part) for part in _wire.fields(file, entry.content, entry.end)}
+                if texts.get(_KEY) == KEY.encode():
+                    stamp, checksum = _parse(texts[_VALUE])
+                    heads = (_content(file, node, _HEAD) for node in _of_graph(file, _NODE))
+                    return stamp if _checksum(heads) == checksum else None
+    except (OSError, ValueError, LookupError, TypeError):
+        pass
+    return None
+
+
+def initializer_names(model: str | bytes) -> list[str]:
+    """Those of the main graph."""
+    with _wire.opened(model) as file:
+        parts = (part for t in _of_graph(file, _INITIALIZER) for part in _wire.fields(file, t.content, t.end))
+        return [_content(file, part).decode() for part in parts if part.number == _NAME]
+
+
+def _parse(entry: str | bytes) -> tuple[Stamp, int]:
+    values = json.loads(entry)
+    return Stamp(*(values[name] for name in Stamp._fields)), values["nodes"]
+
+
+def _checksum(heads: Iterable[bytes]) -> int:
+    return zlib.crc32(b"".join(heads))
+
+
+def _top_level(file: BinaryIO, number: int) -> Iterator[_wire.Field]:
+    return (field for field in _wire.fields(file, 0, file.seek(0, os.SEEK_END)) if field.number == number)
+
+
+def _of_graph(file: BinaryIO, number: int) -> Iterator[_wire.Field]:
+    for graph in _top_level(file, _GRAPH):
+        yield from (field for field in _wire.fields(file, graph.content, graph.end) if field.number == number)
+
+
+def _content(file: BinaryIO, field: _wire.Field, most: int | None = None) -> bytes:
+    return _wire.read(file, field.content, field.end if most is None else min(field.end, field.content + most))
