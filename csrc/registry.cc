@@ -3,17 +3,17 @@
 #include <utility>
 
 #include "core/error.h"
+#include "cpu/conv/run.h"
+#include "cpu/epilogue/run.h"
 #include "cpu/general_norm/run.h"
 #include "cpu/norm/run.h"
-#include "cpu/norm_conv/run.h"
 #include "cpu/pow/run.h"
 #include "cpu/shape/run.h"
-#include "cpu/tail/run.h"
+#include "cuda/epilogue/run.h"
 #include "cuda/general_norm/run.h"
 #include "cuda/norm/run.h"
 #include "cuda/pow/run.h"
 #include "cuda/shape/run.h"
-#include "cuda/tail/run.h"
 
 namespace ortnorm {
 namespace {
@@ -48,11 +48,11 @@ KernelMaker<Context> maker() {
 }
 
 template <const auto& kFamily, class Cpu, class Cuda = NoEntry>
-void add(std::vector<Operator>& all) {
+void add(const char* family, std::vector<Operator>& all) {
   for (Schema& schema : kFamily.schemas()) {
     const bool in_place = kFamily.in_place(schema);
     all.push_back(
-        {std::move(schema), in_place, kFamily.types, [](const Node& node) { kFamily.configure(node); },
+        {family, std::move(schema), in_place, kFamily.types, [](const Node& node) { kFamily.configure(node); },
          [](const Node& node, const Inference& inference) { kFamily.infer(kFamily.configure(node), inference); },
          maker<cpu::Context, kFamily, Cpu, kWithCpu>(), maker<cuda::Context, kFamily, Cuda, kWithCuda>()});
   }
@@ -60,12 +60,12 @@ void add(std::vector<Operator>& all) {
 
 std::vector<Operator> make_operators() {
   std::vector<Operator> all;
-  add<kNormFamily, Entry<cpu::run_norm, cpu::NormState>, Entry<cuda::run_norm>>(all);
-  add<kGeneralNormFamily, Entry<cpu::run_general_norm>, Entry<cuda::run_general_norm>>(all);
-  add<kTailFamily, Entry<cpu::run_tail>, Entry<cuda::run_tail>>(all);
-  add<kNormConvFamily, Entry<cpu::run_norm_conv, cpu::ConvState>>(all);
-  add<kPowFamily, Entry<cpu::run_pow>, Entry<cuda::run_pow>>(all);
-  add<kShapeFamily, Entry<cpu::run_shape>, Entry<cuda::run_shape>>(all);
+  add<kNormFamily, Entry<cpu::run_norm, cpu::NormState>, Entry<cuda::run_norm>>("norm", all);
+  add<kGeneralNormFamily, Entry<cpu::run_general_norm>, Entry<cuda::run_general_norm>>("general_norm", all);
+  add<kEpilogueFamily, Entry<cpu::run_epilogue>, Entry<cuda::run_epilogue>>("epilogue", all);
+  add<kNormConvFamily, Entry<cpu::run_norm_conv, cpu::ConvState>>("norm_conv", all);
+  add<kPowFamily, Entry<cpu::run_pow>, Entry<cuda::run_pow>>("pow", all);
+  add<kShapeFamily, Entry<cpu::run_shape>, Entry<cuda::run_shape>>("shape", all);
   return all;
 }
 

@@ -12,6 +12,7 @@ namespace ortnorm {
 
 // One schema, with what its family's descriptor says about it.
 struct Operator {
+  const char* family;
   Schema schema;
   bool in_place;
   std::vector<Types> (*types)(const Schema& schema, bool on_host);

@@ -8,10 +8,9 @@
 
 #include "bindings/arrays.h"
 #include "bindings/call.h"
+#include "bindings/conv.h"
 #include "bindings/cuda_module.h"
 #include "bindings/schemas.h"
-#include "core/error.h"
-#include "cpu/norm_conv/filters.h"
 #include "cpu/runtime/dispatch.h"
 #include "cpu/runtime/threads.h"
 
@@ -34,17 +33,6 @@ std::vector<py::array> run(const std::string& op, const std::vector<py::object>&
   return arrays.results();
 }
 
-bool needs_direct_sums(const py::object& weights) {
-  constexpr const char* kName = "needs_direct_sums";
-  Arrays arrays(kName, false);
-  const Tensor tensor = arrays.input("weights", weights);
-  if ((tensor.type != DType::kFloat32 && tensor.type != DType::kFloat16) || tensor.shape.rank() < 3 ||
-      tensor.shape.count() == 0) {
-    fail(kName, "weights must be [filters, channels, kernel...] in float32 or float16, and not empty");
-  }
-  return cpu::conv::FilterSurvey(tensor, cpu::select_isa()).needs_direct_sums;
-}
-
 std::vector<std::string> isa_names() {
   std::vector<std::string> names;
   for (const cpu::Isa* isa : cpu::available_isas()) names.emplace_back(isa->name);
@@ -59,7 +47,7 @@ PYBIND11_MODULE(_core, module) {
   py::register_local_exception_translator(bindings::translate);
   module.def("run", bindings::run);
   bindings::define_schemas(module);
-  module.def("needs_direct_sums", bindings::needs_direct_sums);
+  bindings::define_conv(module);
   module.def("isa", [] { return cpu::select_isa().name; });
   module.def("available_isas", bindings::isa_names);
 #ifdef ORTNORM_WITH_CUDA

@@ -34,8 +34,9 @@ py::list schemas() {
                                  "type"_a = kTypeNames[static_cast<int>(attribute.rule.type)],
                                  "default"_a = attribute.fallback, "required"_a = attribute.required));
     }
-    all.append(py::dict("domain"_a = schema.domain(), "name"_a = schema.name, "inputs"_a = slots_of(schema.inputs),
-                        "outputs"_a = slots_of(schema.outputs), "attributes"_a = attributes));
+    all.append(py::dict("domain"_a = schema.domain(), "name"_a = schema.name, "family"_a = op.family,
+                        "inputs"_a = slots_of(schema.inputs), "outputs"_a = slots_of(schema.outputs),
+                        "attributes"_a = attributes));
   }
   return all;
 }

@@ -88,7 +88,7 @@ struct CustomOp {
   X(62, GetDimensions, Status, const Info*, std::int64_t*, std::size_t) \
   X(63, GetSymbolicDimensions, Status, const Info*, const char**, std::size_t) \
   X(65, GetTensorTypeAndShape, Status, const OrtValue*, Info**) \
-  X(73, MemoryInfoGetId, Status, const OrtMemoryInfo*, int*) \
+  X(72, MemoryInfoGetId, Status, const OrtMemoryInfo*, int*) \
   X(75, AllocatorAlloc, Status, OrtAllocator*, std::size_t, void**) \
   X(76, AllocatorFree, Status, OrtAllocator*, void*) \
   X(85, KernelInfoGetAttribute_float, Status, const OrtKernelInfo*, const char*, float*) \

@@ -182,11 +182,6 @@ def test_empty_tensors_give_empty_results_and_nan_statistics(device, op, shape, 
     assert check(device, op, inputs_for(op, shape, dtype), attributes)["Y"].shape == shape
 
 
-def test_the_blocked_layout_of_the_cpu_is_refused(device):
-    with pytest.raises(ValueError, match="__block is 8, but the blocked layout is for the CPU alone"):
-        device.run("BatchNorm", inputs_for("BatchNorm", (1, 8, 4)), {"__block": 8})
-
-
 @pytest.mark.parametrize("case", WIDENING)
 def test_a_parameter_widens_y_alone(device, case):
     check(device, *WIDENING[case])

@@ -58,7 +58,7 @@ def test_add_stays_if_onnxruntime_fuses_it_upstream(shape, producer, stays):
 @pytest.mark.parametrize(
     ("shape", "op"), [("B,1,8", "Layer"), ("1,1,8", "Layer"), ("B,T,8", "General"), ("B,T,1", "General")]
 )
-def test_modulation_for_each_token_goes_into_the_tail(shape, op):
+def test_modulation_for_each_token_goes_into_the_epilogue(shape, op):
     text = f"(float[B,T,8] x, float[{shape}] m) => (float[B,T,8] y) {{ n = LayerNormalization(x, s)  y = Mul(n, m) }}"
     assert check(parse(text, **NORM)).ops == [f"{op}Norm"]
 

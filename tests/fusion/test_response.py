@@ -17,9 +17,9 @@ def fused(body, shape="B,H,W,4", parameter=(1, 1, 1, 4), **sizes):
     return check(model, **sizes)
 
 
-@pytest.mark.parametrize("tail", [TRANSFORMERS, TIMM, REGROUPED])
-def test_channels_last_with_the_bias_and_activation_before_it(tail):
-    result = fused(f"a = Add(input, c)  x = com.microsoft.Gelu(a)  {STATISTICS}  {tail}")
+@pytest.mark.parametrize("epilogue", [TRANSFORMERS, TIMM, REGROUPED])
+def test_channels_last_with_the_bias_and_activation_before_it(epilogue):
+    result = fused(f"a = Add(input, c)  x = com.microsoft.Gelu(a)  {STATISTICS}  {epilogue}")
     assert result.ops == ["GlobalResponseNorm"]
     assert result.report.fused[0].absorbed == ("skip", "gelu", "scale", "bias")
     assert not result.report.skipped

@@ -60,7 +60,7 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     } else if (name.find("Conv") != std::string_view::npos) {
       test::try_norm_conv(trial);
     } else if (name == "Activation") {
-      test::try_tail(trial);
+      test::try_epilogue(trial);
     } else if (name == "GeneralNorm" || name == "QuantizedNorm" || name == "GlobalResponseNorm") {
       test::try_general_norm(trial);
     } else {

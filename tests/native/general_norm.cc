@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "norm.h"
+#include "ops/epilogue/family.h"
 #include "ops/general_norm/family.h"
-#include "ops/tail/family.h"
 
 namespace ortnorm::test {
 namespace {
@@ -16,9 +16,9 @@ double stored(DType type, double value) {
   return visit_float(type, [value](auto tag) -> double { return widen(narrow<decltype(tag)>(value)); });
 }
 
-double tail_element(const TailPlan& plan, const std::vector<double>& x, std::int64_t index) {
-  const TailConfig& config = plan.config;
-  const auto operand = [&](TailIn role, double absent) {
+double epilogue_element(const EpiloguePlan& plan, const std::vector<double>& x, std::int64_t index) {
+  const EpilogueConfig& config = plan.config;
+  const auto operand = [&](EpilogueIn role, double absent) {
     return plan[role] ? read_broadcast(plan[role], plan.shape, index) : absent;
   };
   std::int64_t at = broadcast_index(plan.halved, plan.shape, index);
@@ -29,13 +29,13 @@ double tail_element(const TailPlan& plan, const std::vector<double>& x, std::int
     v = x[config.gate_first ? at + plan.half : at] *
         (config.gate == Gate::kSigmoid ? 1 / (1 + std::exp(-gate)) : activate(config.activation, 0, gate));
   } else {
-    v = v < 0 ? v * operand(TailIn::kSlope, 1) : v;
-    if (plan[TailIn::kFrequency]) {
-      v += operand(TailIn::kAmplitude, 0) * std::pow(std::sin(v * operand(TailIn::kFrequency, 0)), 2);
+    v = v < 0 ? v * operand(EpilogueIn::kSlope, 1) : v;
+    if (plan[EpilogueIn::kFrequency]) {
+      v += operand(EpilogueIn::kAmplitude, 0) * std::pow(std::sin(v * operand(EpilogueIn::kFrequency, 0)), 2);
     }
   }
-  if (plan[TailIn::kScale]) v *= operand(TailIn::kScale, 1) + config.scale_offset;
-  v += operand(TailIn::kBias, 0) + operand(TailIn::kResidual, 0);
+  if (plan[EpilogueIn::kScale]) v *= operand(EpilogueIn::kScale, 1) + config.scale_offset;
+  v += operand(EpilogueIn::kBias, 0) + operand(EpilogueIn::kResidual, 0);
   return activate(config.output_activation, config.output_alpha, v);
 }
 
@@ -45,13 +45,13 @@ double largest(const std::vector<double>& values) {
   return most;
 }
 
-// A tail may cancel or multiply large values, whose rounding errors stay.
-void check_tail(Trial& trial, const TailPlan& plan, Expected want) {
+// An epilogue may cancel or multiply large values, whose rounding errors stay.
+void check_epilogue(Trial& trial, const EpiloguePlan& plan, Expected want) {
   const std::vector<double> x = std::move(want[Out::kY]);
   std::vector<double>& y = want[Out::kY] = {};
-  for (std::int64_t i = 0; i < plan.shape.count(); ++i) y.push_back(tail_element(plan, x, i));
+  for (std::int64_t i = 0; i < plan.shape.count(); ++i) y.push_back(epilogue_element(plan, x, i));
   const double size = plan.half != 0 ? largest(x) * largest(x) : largest(x);
-  if (size > 1e30 && !plan.is_empty()) fail(plan.config.op, "the tail may leave float32's range");
+  if (size > 1e30 && !plan.is_empty()) fail(plan.config.op, "the epilogue may leave float32's range");
   const double bound = 4e-6 * std::max(1.0, size / largest(y));
   if (plan.y_quantization.scale == nullptr) return trial.check(want, bound);
   const double least = plan.y_type == DType::kInt8 ? -128 : 0;
@@ -63,15 +63,15 @@ void check_tail(Trial& trial, const TailPlan& plan, Expected want) {
 }
 
 // For data of that shape.
-void choose_tail(Trial& trial, const TailConfig& config, Dims shape) {
+void choose_epilogue(Trial& trial, const EpilogueConfig& config, Dims shape) {
   const std::int64_t axis = config.gate_axis < 0 ? config.gate_axis + shape.rank() : config.gate_axis;
   if (config.gate != Gate::kAbsent && axis >= 0 && axis < shape.rank()) shape[static_cast<int>(axis)] /= 2;
   const std::int64_t step = config.gate == Gate::kAbsent || trial.one_in(30) ? trial.below(3) : 0;
   const std::vector<Slot>& slots = trial.op().schema.inputs;
   for (std::size_t index = 0; index < slots.size(); ++index) {
-    const auto role = slots[index].role.as<TailIn>();
-    if (role < TailIn::kSlope) continue;
-    if (role >= TailIn::kScale ? !trial.one_in(3) : step != (role == TailIn::kSlope ? 1 : 2)) continue;
+    const auto role = slots[index].role.as<EpilogueIn>();
+    if (role < EpilogueIn::kSlope) continue;
+    if (role >= EpilogueIn::kScale ? !trial.one_in(3) : step != (role == EpilogueIn::kSlope ? 1 : 2)) continue;
     Dims own = thinned(trial, shape);
     if (own.rank() > 0 && own[0] == 1 && trial.one_in(10)) own[0] = 2;
     trial.inputs[index] = trial.tensor(trial.any_float(), own, eighths);
@@ -88,15 +88,15 @@ void choose_quantizers(Trial& trial, const Dims& shape) {
 
 }  // namespace
 
-void try_tail(Trial& trial) {
+void try_epilogue(Trial& trial) {
   const Dims shape = any_shape(trial);
   trial.inputs.resize(trial.op().schema.inputs.size());
   trial.inputs[0] = trial.tensor(trial.any_float(), shape, [](double noise) { return 4 * noise; });
-  choose_tail(trial, configure_tail(trial.node()), shape);
-  const TailPlan plan = trial.plan(kTailFamily);
+  choose_epilogue(trial, configure_epilogue(trial.node()), shape);
+  const EpiloguePlan plan = trial.plan(kEpilogueFamily);
   Expected x;
   for (std::int64_t i = 0; i < plan.x.shape.count(); ++i) x[Out::kY].push_back(read(plan.x.data, plan.x.type, i));
-  check_tail(trial, plan, x);
+  check_epilogue(trial, plan, x);
 }
 
 void try_general_norm(Trial& trial) {
@@ -117,11 +117,11 @@ void try_general_norm(Trial& trial) {
     }
   }
   if (schema.inputs[1].role == GeneralIn::kXScale) choose_quantizers(trial, shape);
-  choose_tail(trial, config.tail, shape);
+  choose_epilogue(trial, config.epilogue, shape);
   if (schema.outputs.size() > 1 && trial.one_in(6)) trial.wanted.push_back(1);
 
   const GeneralPlan plan = trial.plan(kGeneralNormFamily);
-  const TailPlan& head = plan.head;
+  const EpiloguePlan& head = plan.head;
   NormPlan norm = plan.norm;
   std::vector<float> dequantized;
   if (const Quantization& quantization = head.x_quantization; quantization.scale != nullptr) {
@@ -131,10 +131,11 @@ void try_general_norm(Trial& trial) {
     }
     norm.in.x.data = dequantized.data();
   }
-  check_tail(trial, plan.tail, reference_norm(norm, [&](std::int64_t index, double x) {
-               if (x < 0 && head[TailIn::kSlope]) x *= read_broadcast(head[TailIn::kSlope], head.shape, index);
-               return stored(norm.in.x.type, activate(head.config.activation, head.config.alpha, x));
-             }));
+  check_epilogue(trial, plan.epilogue, reference_norm(norm, [&](std::int64_t index, double x) {
+                   if (x < 0 && head[EpilogueIn::kSlope])
+                     x *= read_broadcast(head[EpilogueIn::kSlope], head.shape, index);
+                   return stored(norm.in.x.type, activate(head.config.activation, head.config.alpha, x));
+                 }));
 }
 
 }  // namespace ortnorm::test

@@ -14,7 +14,7 @@ bool by_channel(const Config& config, const Dims& shape) {
 Dims parameter_shape(Trial& trial, const Config& config, In role, Dims shape) {
   if (!by_channel(config, shape)) return thinned(trial, shape);
   const int channel = channel_axis(config, shape);
-  const bool is_vector = role <= In::kVar && config.kind() != Kind::kPixel;
+  const bool is_vector = role <= In::kVar && config.kind() != Kind::kPlace;
   if (is_vector) return config.spatial ? Dims{shape[channel]} : shape.slice(1, shape.rank());
   for (int axis = 1; axis < shape.rank(); ++axis) {
     if (axis != channel) shape[axis] = 1;

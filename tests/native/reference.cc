@@ -40,7 +40,7 @@ Place place_of(const NormPlan& plan, std::int64_t index) {
   if (!plan.by_channel()) return {outer * plan.inner + index % plan.inner, index};
   const std::int64_t channel = plan.channels_last ? index % plan.inner : index / plan.inner % plan.middle;
   const std::int64_t frame = outer * plan.channels() + channel;
-  if (plan.config.kind() == Kind::kPixel) return {outer * plan.inner + index % plan.inner, frame};
+  if (plan.config.kind() == Kind::kPlace) return {outer * plan.inner + index % plan.inner, frame};
   return {plan.config.kind() == Kind::kBatch ? channel : frame / plan.frame[2], frame};
 }
 
@@ -109,7 +109,7 @@ double read_broadcast(const Tensor& tensor, const Dims& shape, std::int64_t inde
 Expected reference_norm(const NormPlan& plan, const std::function<double(std::int64_t, double)>& head) {
   const Config& config = plan.config;
   const bool batch = config.kind() == Kind::kBatch;
-  std::int64_t sets = plan.outer * (plan.by_channel() && config.kind() != Kind::kPixel ? plan.groups : plan.inner);
+  std::int64_t sets = plan.outer * (plan.by_channel() && config.kind() != Kind::kPlace ? plan.groups : plan.inner);
   if (batch) sets = plan.channels();
   const std::int64_t count = plan.shape.count();
   const long double size = sets == 0 ? 0 : static_cast<long double>(count) / sets;

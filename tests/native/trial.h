@@ -79,7 +79,7 @@ class Trial {
 // Each chooses the inputs for an op of its family, and checks the results.
 void try_norm(Trial& trial);
 void try_general_norm(Trial& trial);
-void try_tail(Trial& trial);
+void try_epilogue(Trial& trial);
 void try_norm_conv(Trial& trial);
 void try_pow(Trial& trial);
 void try_shape(Trial& trial);

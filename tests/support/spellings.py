@@ -167,7 +167,7 @@ class Spelling:
             fewer = self.cast(self.op("Sub", size, self.constant(less, np.int64)), self.dtype)
         return self.op("Div", self.op("Mul", var, count), fewer)
 
-    def tail(self, v: str, dims: list[int]) -> str:
+    def epilogue(self, v: str, dims: list[int]) -> str:
         """Of the steps that only GeneralNorm takes. The result has v's shape unless it is gated."""
         step = self.flaw if self.flaw in ("snake", "gate") else self.rng.choice(("prelu", "snake", "gate", "none"))
         if step == "prelu" and self.dtype == np.float32:
@@ -315,5 +315,5 @@ class Spelling:
             y = self.op("Transpose", y, perm=[0, *undo[:0:-1]] if self.flaw == "perm" else undo)
         y = self.activate(y)
         if not perm and (self.flaw in ("snake", "gate") or self.maybe(0.3)):
-            y = self.tail(y, dims)
+            y = self.epilogue(y, dims)
         self.expose(self.cast(y, self.io_type), self.io_type)

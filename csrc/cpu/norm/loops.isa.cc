@@ -1,9 +1,9 @@
 #include "cpu/norm/loops.h"
 
-#include "cpu/norm/maps.h"
-#include "cpu/norm/maps_weighted.h"
-#include "cpu/norm/statistics_columns.h"
-#include "cpu/norm/statistics_narrow.h"
+#include "cpu/norm/maps/affine.h"
+#include "cpu/norm/maps/weighted.h"
+#include "cpu/norm/statistics/columns.h"
+#include "cpu/norm/statistics/narrow.h"
 
 namespace ortnorm::cpu {
 namespace ORTNORM_ISA {

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "core/broadcast.h"
-#include "cpu/norm/spread.h"
+#include "cpu/norm/statistics/spread.h"
 #include "cpu/runtime/convert.h"
 
 namespace ortnorm::cpu {
@@ -24,9 +24,10 @@ struct Place {
 };
 
 Place place_of(const NormPlan& plan, std::int64_t set, std::int64_t element) {
-  if (!plan.by_channel()) {
-    const std::int64_t index = (set / plan.inner * plan.middle + element) * plan.inner + set % plan.inner;
-    return {index, index};
+  if (!plan.by_channel() || plan.config.kind() == Kind::kPlace) {
+    const std::int64_t row = set / plan.inner * plan.middle + element;
+    const std::int64_t index = row * plan.inner + set % plan.inner;
+    return {index, plan.by_channel() ? row : index};
   }
   const std::int64_t spatial = plan.spatial();
   const std::int64_t plane = plan.config.kind() == Kind::kBatch ? element / spatial * plan.channels() + set
@@ -63,9 +64,9 @@ void Rescue::keep_given(std::int64_t channel) const {
   const Inputs& in = plan_.in;
   Kept kept{channel, {}, read(in.mean.data, in.mean.type, channel), read(in.var.data, in.var.type, channel)};
   for (std::int64_t element = 0; element < plan_.set_size(); ++element) {
-    Scratch<char, 64> room;
-    source_.make(place_of(plan_, channel, element).index, 1, room.data());
-    kept.values.push_back(read(room.data(), in.x.type));
+    Scratch<char, 64> scratch;
+    source_.make(place_of(plan_, channel, element).index, 1, scratch.data());
+    kept.values.push_back(read(scratch.data(), in.x.type));
   }
   add(std::move(kept));
 }
@@ -75,7 +76,7 @@ void Rescue::add(Kept kept) const {
   kept_.push_back(std::move(kept));
 }
 
-void Rescue::write(const Outputs& outputs, const Step* tail, const Isa& isa) const {
+void Rescue::write(const Outputs& outputs, DType y_type, const Hook* epilogue, const Isa& isa) const {
   if (kept_.empty()) return;
   const Config& config = plan_.config;
   const Inputs& in = plan_.in;
@@ -103,13 +104,13 @@ void Rescue::write(const Outputs& outputs, const Step* tail, const Isa& isa) con
                   {&zero, &one, &zero});
     for (std::int64_t element = 0; element < size; ++element) {
       const std::int64_t index = place_of(plan_, kept.set, element).index;
-      if (tail == nullptr) {
-        store(outputs[Out::kY], plan_.y_type, index, values[element]);
+      if (epilogue == nullptr) {
+        store(outputs[Out::kY], y_type, index, values[element]);
         continue;
       }
       const auto single = static_cast<float>(values[element]);
       const void* from = in.x.type == DType::kFloat64 ? static_cast<const void*>(values + element) : &single;
-      tail->apply(from, index, 1, advance(outputs[Out::kY], index * size_of(plan_.y_type)));
+      epilogue->apply(from, index, 1, advance(outputs[Out::kY], index * size_of(y_type)));
     }
     if (plan_.by_channel()) continue;
     if (void* out = outputs[Out::kMean]) store(out, config.stash_type, kept.set, static_cast<double>(kept.mean));

@@ -1,7 +1,7 @@
 // Sets whose arithmetic leaves the range of the compute type, such as [3e38, -3e38] or, without an epsilon, [1e-42, 0].
 //
-// A walk treats them as any other set, so that its loops stay as they are. Before it writes one, a copy is kept here.
-// Once it is done, their results are computed again in long double and written over its own.
+// A walk or a prologue treats them as any other set, so that its loops stay as they are. Before it writes one, a copy
+// is kept here. Once it is done, their results are computed again in long double and written over its own.
 #pragma once
 
 #include <cstdint>
@@ -37,7 +37,8 @@ class Rescue {
   // For a channel with given statistics, before anything is staged.
   void keep_given(std::int64_t channel) const;
 
-  void write(const Outputs& outputs, const Step* tail, const Isa& isa) const;
+  bool is_empty() const { return kept_.empty(); }
+  void write(const Outputs& outputs, DType y_type, const Hook* epilogue, const Isa& isa) const;
 
  private:
   struct Kept {

@@ -2,10 +2,10 @@
 #include <limits>
 #include <vector>
 
-#include "cpu/norm/few_rows.h"
-#include "cpu/norm/job.h"
 #include "cpu/norm/run.h"
-#include "cpu/norm/running.h"
+#include "cpu/norm/statistics/running.h"
+#include "cpu/norm/walk/few_rows.h"
+#include "cpu/norm/walk/job.h"
 #include "cpu/runtime/scratch.h"
 
 namespace ortnorm::cpu {
@@ -29,8 +29,8 @@ void report_empty(const NormPlan& plan, const Outputs& outputs, const Isa& isa) 
 }
 
 template <class C>
-void walk(const NormPlan& plan, Steps steps, const Outputs& outputs, const Isa& isa, const Pool& pool) {
-  const Job<C> job(plan, steps, outputs, isa, pool);
+void walk(const NormPlan& plan, Hooks hooks, const Outputs& outputs, const Isa& isa, const Pool& pool) {
+  const Job<C> job(plan, hooks, outputs, isa, pool);
   if (plan.config.kind() == Kind::kBatch) {
     walk_batch(job);
   } else if (plan.config.kind() == Kind::kResponse) {
@@ -42,12 +42,12 @@ void walk(const NormPlan& plan, Steps steps, const Outputs& outputs, const Isa& 
   } else {
     walk_contiguous(job);
   }
-  job.rescue.write(outputs, steps.tail, isa);
+  job.rescue.write(outputs, plan.y_type, hooks.epilogue, isa);
 }
 
-void run_sets(const NormPlan& plan, Steps steps, const Outputs& outputs, const Context& context) {
+void run_sets(const NormPlan& plan, Hooks hooks, const Outputs& outputs, const Context& context) {
   if (plan.shape.count() == 0) return report_empty(plan, outputs, context.isa);
-  (plan.in.x.type == DType::kFloat64 ? walk<double> : walk<float>)(plan, steps, outputs, context.isa, context.pool);
+  (plan.in.x.type == DType::kFloat64 ? walk<double> : walk<float>)(plan, hooks, outputs, context.isa, context.pool);
 }
 
 }  // namespace
@@ -59,8 +59,8 @@ Outputs write_narrow_outputs(const NormPlan& plan, const Outputs& outputs, const
       [&](const NormPlan& narrow, const Outputs& all) { run_sets(narrow, {}, all, context); });
 }
 
-void run_norm_with(const NormPlan& plan, Steps steps, const Outputs& outputs, const Context& context) {
-  run_sets(plan, steps, plan.narrow ? write_narrow_outputs(plan, outputs, context) : outputs, context);
+void run_norm_with(const NormPlan& plan, Hooks hooks, const Outputs& outputs, const Context& context) {
+  run_sets(plan, hooks, plan.narrow ? write_narrow_outputs(plan, outputs, context) : outputs, context);
 }
 
 void run_norm(const NormPlan& plan, const Outputs& outputs, const NormState& state, const Context& context) {

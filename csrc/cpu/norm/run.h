@@ -1,15 +1,15 @@
 // The norm family's entry point on the CPU.
 #pragma once
 
+#include "cpu/norm/hook.h"
 #include "cpu/norm/state.h"
-#include "cpu/norm/step.h"
 #include "cpu/runtime/context.h"
 #include "ops/norm/family.h"
 
 namespace ortnorm::cpu {
 
 void run_norm(const NormPlan& plan, const Outputs& outputs, const NormState& state, const Context& context);
-void run_norm_with(const NormPlan& plan, Steps steps, const Outputs& outputs, const Context& context);
+void run_norm_with(const NormPlan& plan, Hooks hooks, const Outputs& outputs, const Context& context);
 
 // For a plan that has `narrow`: writes the outputs other than Y, and returns Y alone.
 Outputs write_narrow_outputs(const NormPlan& plan, const Outputs& outputs, const Context& context);

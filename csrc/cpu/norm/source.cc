@@ -13,7 +13,7 @@ bool Source::always_stages(const NormPlan& plan) {
   return plan.adds_or_repeats() || (!plan.in.more.empty() && (plan.channels_last || plan.inner < kMinRun));
 }
 
-Source::Source(const NormPlan& plan, const Outputs& outputs, const Isa& isa, const Step* head)
+Source::Source(const NormPlan& plan, const Outputs& outputs, const Isa& isa, const Hook* head)
     : element_(size_of(plan.in.x.type)),
       count_(plan.shape.count()),
       x_(plan.in.x.data),

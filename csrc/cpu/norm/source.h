@@ -6,9 +6,9 @@
 #include <vector>
 
 #include "core/broadcast.h"
+#include "cpu/norm/hook.h"
 #include "cpu/norm/loops.h"
-#include "cpu/norm/step.h"
-#include "cpu/norm/sweep_loops.h"
+#include "cpu/norm/sweep/loops.h"
 #include "cpu/runtime/scratch.h"
 #include "ops/norm/plan.h"
 
@@ -32,7 +32,7 @@ struct Region {
 // piece is still in the cache.
 class Source {
  public:
-  Source(const NormPlan& plan, const Outputs& outputs, const Isa& isa, const Step* head = nullptr);
+  Source(const NormPlan& plan, const Outputs& outputs, const Isa& isa, const Hook* head = nullptr);
 
   // Whether it makes every piece, even if Sum is not wanted.
   static bool always_stages(const NormPlan& plan);
@@ -75,7 +75,7 @@ class Source {
   const void* addends_[2] = {};
   Broadcast<3> map_;  // from Sum to the joined tensor and the addends
   decltype(Kernels<float>::add) add_;
-  const Step* head_;
+  const Hook* head_;
   void* staged_;
   bool always_staged_;
   std::int64_t origin_ = 0;

@@ -11,6 +11,9 @@ namespace ortnorm::cpu {
 // Spelled as the namespaces that ORTNORM_ISA names.
 enum class IsaId : std::uint8_t { baseline, avx2, avx512 };
 
+// Floats in the widest vector.
+inline constexpr std::int64_t kMaxLanes = 16;
+
 struct Isa {
   const char* name;
   IsaId id;

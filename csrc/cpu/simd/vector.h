@@ -66,6 +66,7 @@ template <class T>
 using Vec = Vector<Compute<T>>;
 template <class T>
 constexpr Index kLanes = kBytes / sizeof(Compute<T>);
+constexpr Index kFloats = kLanes<float>;
 
 template <class To, class From>
 ORTNORM_INLINE To bits_as(From from) {

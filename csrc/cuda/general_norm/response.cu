@@ -1,7 +1,7 @@
+#include "cuda/epilogue/run.h"
 #include "cuda/general_norm/response.h"
 #include "cuda/norm/run.h"
 #include "cuda/runtime/elementwise.cuh"
-#include "cuda/tail/run.h"
 
 namespace ortnorm::cuda {
 namespace {
@@ -51,16 +51,16 @@ void run_response(const NormPlan& plan, void* y, const Context& context) {
          Gains{inverses, plan.in.scale.data, plan.in.scale.type, inverses + sets, channels, warps,
                std::sqrt(static_cast<double>(plan.spatial())), plan.config.epsilon});
 
-  TailPlan map;
+  EpiloguePlan map;
   map.x = {plan.in.x.type, plan.in.x.data, {plan.outer, plan.middle, plan.inner}};
   const auto along_channels = [&](std::int64_t samples) {
     return plan.channels_last ? Dims{samples, 1, channels} : Dims{samples, channels, 1};
   };
-  map[TailIn::kScale] = {DType::kFloat64, inverses + sets, along_channels(plan.outer)};
-  if (plan.in.bias) map[TailIn::kBias] = {plan.in.bias.type, plan.in.bias.data, along_channels(1)};
+  map[EpilogueIn::kScale] = {DType::kFloat64, inverses + sets, along_channels(plan.outer)};
+  if (plan.in.bias) map[EpilogueIn::kBias] = {plan.in.bias.type, plan.in.bias.data, along_channels(1)};
   map.y_type = plan.y_type;
-  plan_tail(map);
-  launch_tail(map, y, context);
+  plan_epilogue(map);
+  launch_epilogue(map, y, context);
 }
 
 }  // namespace ortnorm::cuda

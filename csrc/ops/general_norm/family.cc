@@ -37,8 +37,8 @@ std::vector<Schema> schemas() {
                                      {"activation", kActivationRule, std::string("none")},
                                      {"alpha", kAnyReal, 0.01}};
   return {
-      {Dialect::kOwn, "GeneralNorm", Kind::kLayer, x + affine + fused + given + input_slope + tail_slots(),
-       y + Slots{{"Sum", Out::kSum, kData, kOptional}}, norm + head + tail_attributes()},
+      {Dialect::kOwn, "GeneralNorm", Kind::kLayer, x + affine + fused + given + input_slope + epilogue_slots(),
+       y + Slots{{"Sum", Out::kSum, kData, kOptional}}, norm + head + epilogue_attributes()},
       {Dialect::kOwn, "QuantizedNorm", Kind::kLayer, x + quantizers + affine + modulation + given,
        Slots{{"Y", Out::kY, kSecond}}, norm},
       {Dialect::kOwn, "GlobalResponseNorm", Kind::kResponse, x + affine + addends, y, layout + head},
@@ -63,7 +63,7 @@ bool in_place(const Schema& /*schema*/) { return false; }
 void infer(const GeneralConfig& config, const Inference& node) {
   const std::optional<Sizes> sum = infer_sum(config.norm, node);
   if (!sum) return;
-  const std::optional<Sizes> shape = infer_tail(config.tail, node, infer_widened(config.norm, node, *sum));
+  const std::optional<Sizes> shape = infer_epilogue(config.epilogue, node, infer_widened(config.norm, node, *sum));
   if (!shape) return;
   const DType type = node.inputs(In::kX).at(0).type;
   const std::vector<Declared> zero_point = node.inputs(GeneralIn::kYZeroPoint);

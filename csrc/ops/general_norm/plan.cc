@@ -37,13 +37,13 @@ void check_given_statistics(const NormPlan& plan) {
 }
 
 void plan_head(GeneralPlan& plan) {
-  TailPlan& head = plan.head;
+  EpiloguePlan& head = plan.head;
   const NormPlan& norm = plan.norm;
   head.x.shape = norm.shape;
   head.y_type = norm.in.x.type;
-  plan_tail(head);
+  plan_epilogue(head);
   if (!head.keeps_places()) {
-    fail(head.config.op, "input_slope has shape ", head[TailIn::kSlope].shape, ", but it must broadcast to X's, ",
+    fail(head.config.op, "input_slope has shape ", head[EpilogueIn::kSlope].shape, ", but it must broadcast to X's, ",
          norm.shape);
   }
   if (head.x_quantization.scale != nullptr && norm.narrow) {
@@ -55,7 +55,7 @@ void plan_head(GeneralPlan& plan) {
 }  // namespace
 
 GeneralConfig configure_general(const Node& node) {
-  GeneralConfig config{configure_norm(node), {node.schema.name}, configure_tail(node)};
+  GeneralConfig config{configure_norm(node), {node.schema.name}, configure_epilogue(node)};
   for (const Attribute& attribute : node.schema.attributes) {
     const std::string_view name = attribute.name;
     const std::optional<AttributeValue> value = attribute.read(node.schema.name, node.attributes);
@@ -66,7 +66,7 @@ GeneralConfig configure_general(const Node& node) {
 }
 
 OutputSpec GeneralPlan::output(Code role) const {
-  if (role == Out::kY) return tail.output(role);
+  if (role == Out::kY) return epilogue.output(role);
   if (!head.is_empty()) fail(norm.config.op(), "Sum is wanted, but that needs X to have no activation");
   return norm.output(role);
 }
@@ -76,14 +76,14 @@ void plan_general(const GeneralConfig& config, Call& call, GeneralPlan& plan) {
   NormPlan& norm = plan.norm;
   norm.config = config.norm;
   plan.head.config = config.head;
-  plan.tail.config = config.tail;
+  plan.epilogue.config = config.epilogue;
   Quantizer x;
   Quantizer y;
   for (std::size_t index = 0; index < call.input_count(); ++index) {
     const Code role = schema.input(index).role;
-    Tensor* const own[] = {&plan.head[TailIn::kSlope], &x.scale, &x.zero_point, &y.scale, &y.zero_point};
-    if (role.as<TailIn>() >= TailIn::kSlope) {
-      plan.tail[role.as<TailIn>()] = call.input(index);
+    Tensor* const own[] = {&plan.head[EpilogueIn::kSlope], &x.scale, &x.zero_point, &y.scale, &y.zero_point};
+    if (role.as<EpilogueIn>() >= EpilogueIn::kSlope) {
+      plan.epilogue[role.as<EpilogueIn>()] = call.input(index);
     } else if (role.as<In>() > In::kMore) {
       *own[role.as<int>() - static_cast<int>(GeneralIn::kInputSlope)] = call.input(index);
     } else {
@@ -91,24 +91,24 @@ void plan_general(const GeneralConfig& config, Call& call, GeneralPlan& plan) {
     }
   }
   plan.head.x = norm.in.x;
-  plan.tail.y_type = norm.in.x.type;
+  plan.epilogue.y_type = norm.in.x.type;
   if (schema.inputs[1].role == GeneralIn::kXScale) {
     plan.head.x_quantization = x.check(schema.name, "x");
-    plan.tail.y_quantization = y.check(schema.name, "y");
+    plan.epilogue.y_quantization = y.check(schema.name, "y");
     if (norm.in.x.type != x.zero_point.type) {
       fail<InvalidType>(schema.name, "X has type ", name_of(norm.in.x.type),
                         ", but it must have the type of x_zero_point, ", name_of(x.zero_point.type));
     }
     norm.in.x.type = DType::kFloat32;
-    plan.tail.y_type = y.zero_point.type;
+    plan.epilogue.y_type = y.zero_point.type;
   }
   check_given_statistics(norm);
   norm.config.training = norm.config.kind() == Kind::kBatch && !norm.in.mean;
   plan_norm(norm);
-  norm.y_type = plan.tail.y_type;
+  norm.y_type = plan.epilogue.y_type;
   plan_head(plan);
-  plan.tail.x = {norm.in.x.type == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32, nullptr, norm.shape};
-  plan_tail(plan.tail);
+  plan.epilogue.x = {norm.in.x.type == DType::kFloat64 ? DType::kFloat64 : DType::kFloat32, nullptr, norm.shape};
+  plan_epilogue(plan.epilogue);
 }
 
 }  // namespace ortnorm

@@ -1,12 +1,12 @@
-// One call of a norm that has elementwise steps on either side: head, norm, tail.
+// One call of a norm that has elementwise steps on either side: head, norm, epilogue.
 #pragma once
 
+#include "ops/epilogue/plan.h"
 #include "ops/norm/plan.h"
-#include "ops/tail/plan.h"
 
 namespace ortnorm {
 
-// The roles of the slots that neither a norm nor a tail has.
+// The roles of the slots that neither a norm nor an epilogue has.
 enum class GeneralIn : std::uint8_t {
   kInputSlope = static_cast<int>(In::kMore) + 1,
   kXScale,
@@ -17,14 +17,14 @@ enum class GeneralIn : std::uint8_t {
 
 struct GeneralConfig {
   Config norm;
-  TailConfig head, tail;
+  EpilogueConfig head, epilogue;
 };
 
-// The norm sees 8-bit data as float32. Its y_type is the type that the tail writes.
+// The norm sees 8-bit data as float32. Its y_type is the type that the epilogue writes.
 struct GeneralPlan {
-  TailPlan head;  // from Sum to what is normalized; it keeps places
+  EpiloguePlan head;  // from Sum to what is normalized; it keeps places
   NormPlan norm;
-  TailPlan tail;  // from the norm's result, in the compute type
+  EpiloguePlan epilogue;  // from the norm's result, in the compute type
 
   OutputSpec output(Code role) const;
 };

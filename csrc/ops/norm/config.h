@@ -11,8 +11,8 @@
 namespace ortnorm {
 
 // The last three are for ops of other families, which have a norm's channels and parameters. kNone takes no statistics,
-// kPixel takes them over the channels at each place, and kResponse is the global response norm.
-enum class Kind : std::uint8_t { kGroup, kInstance, kLayer, kRms, kBatch, kNone, kPixel, kResponse };
+// kPlace takes them over the channels at each place, and kResponse is the global response norm.
+enum class Kind : std::uint8_t { kGroup, kInstance, kLayer, kRms, kBatch, kNone, kPlace, kResponse };
 
 // The roles of the slots.
 enum class In : std::uint8_t { kX, kScale, kBias, kMean, kVar, kSkip, kSkipBias, kModScale, kModBias, kMore };
@@ -49,7 +49,7 @@ inline bool y_follows_scale(const Schema& schema) {
 
 // Whether an input meets the normalized data as the other operand of a Mul or an Add does.
 inline bool broadcasts(const Config& config, In role) {
-  const bool by_axes = config.kind() == Kind::kLayer || config.kind() == Kind::kRms || config.kind() == Kind::kPixel;
+  const bool by_axes = config.kind() == Kind::kLayer || config.kind() == Kind::kRms || config.kind() == Kind::kPlace;
   const bool affine = by_axes && (role == In::kScale || role == In::kBias);
   return config.schema->dialect == Dialect::kOwn && (affine || role == In::kModScale || role == In::kModBias);
 }

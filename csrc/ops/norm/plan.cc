@@ -197,7 +197,7 @@ void plan_channels(NormPlan& plan) {
   Inputs& in = plan.in;
   for (const Named& parameter :
        {Named{"scale", in.scale}, Named{"bias", in.bias}, Named{"mean", in.mean}, Named{"var", in.var}}) {
-    (config.kind() == Kind::kPixel ? frame_modulation : frame_vector)(plan, parameter);
+    (config.kind() == Kind::kPlace ? frame_modulation : frame_vector)(plan, parameter);
   }
   frame_modulation(plan, {"mod_scale", in.mod_scale});
   frame_modulation(plan, {"mod_bias", in.mod_bias});

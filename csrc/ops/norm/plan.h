@@ -52,7 +52,7 @@ struct NormPlan {
   std::int64_t spatial() const { return channels_last ? middle : inner; }
   // The elements that share one deviation.
   std::int64_t set_size() const {
-    if (!by_channel() || config.kind() == Kind::kPixel) return middle;
+    if (!by_channel() || config.kind() == Kind::kPlace) return middle;
     return (config.kind() == Kind::kBatch ? outer : frame[2]) * spatial();
   }
   bool has_addend() const { return in.skip || in.skip_bias; }

@@ -29,7 +29,7 @@ std::vector<Schema> schemas() {
   return {
       {Dialect::kOwn, "GroupNormConv", Kind::kGroup, measured, with_sum, normed + Attributes{num_groups_attribute()}},
       {Dialect::kOwn, "InstanceNormConv", Kind::kInstance, measured, with_sum, normed},
-      {Dialect::kOwn, "ChannelNormConv", Kind::kPixel, measured, with_sum, normed + deviation_attributes()},
+      {Dialect::kOwn, "ChannelNormConv", Kind::kPlace, measured, with_sum, normed + deviation_attributes()},
       {Dialect::kOwn, "BatchNormConv", Kind::kBatch, given, with_sum, normed},
       {Dialect::kOwn, "Conv", Kind::kNone, conv + x, y, conv_attributes()},
   };

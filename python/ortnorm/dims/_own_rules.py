@@ -7,7 +7,7 @@ from ortnorm.dims._facts import Call, Fact, NotKnownError, normalize_axis, rule
 from ortnorm.dims._math_rules import statistics
 from ortnorm.dims._sizes import Shape
 
-_TAIL = OPS["Activation"].inputs[1:]
+_EPILOGUE = OPS["Activation"].inputs[1:]
 
 
 def widened(call: Call, slots: tuple[str, ...], shape: Shape) -> Shape:
@@ -41,7 +41,7 @@ def _own_norm(call: Call) -> list[Fact]:
     y_type = call.fact(1).dtype if name == "RMSNorm" and call.has(1) else dtype
     if name == "QuantizedNorm":
         y_type = call.fact(op.inputs.index("y_zero_point")).dtype
-    y = Fact(shape and _after_tail(call, op.inputs, widened(call, op.fixed_inputs, shape)), dtype=y_type)
+    y = Fact(shape and _after_epilogue(call, op.inputs, widened(call, op.fixed_inputs, shape)), dtype=y_type)
     middle = []
     if name == "LayerNorm":
         middle = statistics(call, shape)
@@ -50,11 +50,11 @@ def _own_norm(call: Call) -> list[Fact]:
     return [y, *middle, Fact(shape, dtype=dtype)]
 
 
-def _after_tail(call: Call, slots: tuple[str, ...], shape: Shape) -> Shape | None:
+def _after_epilogue(call: Call, slots: tuple[str, ...], shape: Shape) -> Shape | None:
     if call.attr("gate", "none") != "none":
         axis = normalize_axis(call.attr("gate_axis", 1), len(shape))
         shape = (*shape[:axis], call.symbols.floor_divide(shape[axis], 2), *shape[axis + 1 :])
-    operands = [index for index, slot in enumerate(slots) if slot in _TAIL and call.has(index)]
+    operands = [index for index, slot in enumerate(slots) if slot in _EPILOGUE and call.has(index)]
     if any(call.fact(index).shape is None for index in operands):
         return None
     return call.broadcast((shape, *map(call.shape, operands)))
@@ -62,4 +62,4 @@ def _after_tail(call: Call, slots: tuple[str, ...], shape: Shape) -> Shape | Non
 
 @rule(f"{DOMAIN}.Activation")
 def _activation(call: Call) -> Fact:
-    return Fact(_after_tail(call, OPS["Activation"].inputs, call.shape()))
+    return Fact(_after_epilogue(call, OPS["Activation"].inputs, call.shape()))

@@ -1,4 +1,4 @@
-"""The passes, in order: repairs, norms, convolutions, tails, then the Pow and Shape nodes that are left."""
+"""The passes, in order: repairs, norms, convolutions, epilogues, then the Pow and Shape nodes that are left."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from ortnorm.fusion.norm_conv import fuse_convolutions
 from ortnorm.fusion.pow import replace_pow
 from ortnorm.fusion.repair import repair
 from ortnorm.fusion.shape import fold_shape
-from ortnorm.fusion.tail import fuse_tails
+from ortnorm.fusion.epilogue import fuse_epilogues
 
 Progress = Callable[[int, int], None]
 
@@ -85,9 +85,9 @@ def _run_passes(model: ir.Model, convolutions: bool, for_gpu: bool, progress: Pr
     hazards += find_hazards(view, (entry for entry in nodes if entry[0].op_type == "Div" and entry[0] not in removed))
     if convolutions:
         fuse_convolutions(rewrite, model.graph)
-    # On a GPU a tail is a launch of its own. Once it is ours, a convolution beside it may be worth taking.
+    # On a GPU an epilogue is a launch of its own. Once it is ours, a convolution beside it may be worth taking.
     for _ in range(0 if for_gpu else _MAX_ROUNDS):
-        if not (fuse_tails(rewrite, model.graph, alone=convolutions) and convolutions):
+        if not (fuse_epilogues(rewrite, model.graph, alone=convolutions) and convolutions):
             break
         if not fuse_convolutions(rewrite, model.graph):
             break

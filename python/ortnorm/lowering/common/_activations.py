@@ -78,10 +78,10 @@ def erf(w: Writer[T], x: T) -> T:
     product = _times(w, t, leading)
     for coefficient in others:
         product = w.op("Mul", _plus(w, product, coefficient), t)
-    tail = w.op("Mul", product, w.op("Exp", w.op("Neg", w.op("Mul", x, x))))
+    epilogue = w.op("Mul", product, w.op("Exp", w.op("Neg", w.op("Mul", x, x))))
     zero = w.scalar(0, x)
     positive, negative = (w.cast(w.op("Less", a, b), w.dtype(x)) for a, b in ((zero, x), (x, zero)))
-    return w.op("Mul", w.op("Sub", positive, negative), w.op("Sub", w.scalar(1, x), tail))
+    return w.op("Mul", w.op("Sub", positive, negative), w.op("Sub", w.scalar(1, x), epilogue))
 
 
 @functools.cache

@@ -24,7 +24,7 @@ from ortnorm.fusion.common import (
 )
 from ortnorm.fusion.norm.classify import Core, Parameter, broadcast_parameter
 
-_MAX_TAIL = 16  # Steps. Four parameters and an activation, with a cast or a reshape or two around each.
+_MAX_EPILOGUE = 16  # Steps. Four parameters and an activation, with a cast or a reshape or two around each.
 
 
 @dataclass(frozen=True)
@@ -123,11 +123,11 @@ def _follows(steps: Sequence[Step], step: Step) -> Step | None:
     return None if step.perm and any(earlier.perm for earlier in steps) else step
 
 
-def tail(view: View, core: Core, before: Sources) -> list[Step]:
+def epilogue(view: View, core: Core, before: Sources) -> list[Step]:
     """The chain after `core.y`, as far as each value in it serves nothing else."""
     steps: list[Step] = []
     value, frame, activated = core.y, core.frame, "activation" in core.attributes
-    while len(steps) < _MAX_TAIL:
+    while len(steps) < _MAX_EPILOGUE:
         passive = [use for use in value.uses() if view.is_passive(*use)]
         if not all(before.stand_in(view, value, use.idx) for use in passive):
             break

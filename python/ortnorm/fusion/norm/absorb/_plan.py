@@ -50,7 +50,7 @@ def make_plan(view: View, core: Core, is_ready: Callable[[ir.Value], bool]) -> P
     if len(core.frame or ()) > MAX_KERNEL_RANK:
         raise RefusalError(f"the data has rank {len(core.frame or ())}; the limit is {MAX_KERNEL_RANK}")
     sources = _neighbours.sources(view, core)
-    steps = _neighbours.tail(view, core, sources)
+    steps = _neighbours.epilogue(view, core, sources)
     for index, step in enumerate(steps):
         if step.parameter is not None and not is_ready(step.parameter.value):
             del steps[index:]

@@ -1,4 +1,4 @@
-"""Dequantize or add, activate, normalize as the textbook op of the same sets does, then the tail or quantize."""
+"""Dequantize or add, activate, normalize as the textbook op of the same sets does, then the epilogue or quantize."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from ortnorm.lowering.common import Call, T, Writer
 from ortnorm.lowering.ops.norm import has_textbook_deviation, joined_sum, norm, working_type
-from ortnorm.lowering.ops.tail import activated, prelu, tail, widened
+from ortnorm.lowering.ops.epilogue import activated, prelu, epilogue, widened
 
 _OPS = {"layer": "LayerNorm", "group": "GroupNorm", "instance": "InstanceNorm", "batch": "BatchNorm"}
 _PARAMETERS = ("scale", "bias", "mean", "var", "mod_scale", "mod_bias")
@@ -29,7 +29,7 @@ def general_norm(w: Writer[T], call: Call, inputs: Mapping[str, T]) -> dict[str,
         x = w.cast(activated(w, call, widened(w, call, x), call["input_activation"], call["input_alpha"]), dtype)
     if call.op == "GlobalResponseNorm":
         return {"Y": w.cast(_responded(w, call, w.cast(x, working_type(call)), inputs), dtype)}
-    y = tail(w, call, _normalized(w, call, widened(w, call, x), inputs), inputs)
+    y = epilogue(w, call, _normalized(w, call, widened(w, call, x), inputs), inputs)
     return {"Y": w.cast(y, dtype), "Sum": total}
 
 

@@ -1,0 +1,87 @@
+#include "cpu/conv/run.h"
+
+#include <vector>
+
+#include "cpu/conv/algorithm.h"
+#include "cpu/epilogue/epilogue.h"
+#include "cpu/norm/maps/table.h"
+#include "cpu/norm/run.h"
+
+namespace ortnorm::cpu {
+namespace {
+
+// Adds a tensor of [samples or 1, filters or 1] to the offsets.
+void add_offsets(const ConvPlan& plan, const Isa& isa, Tensor addend, std::int64_t samples,
+                 std::vector<float>& offsets) {
+  addend.shape = {samples, addend.shape.count() / samples};
+  Scratch<float> scratch;
+  const float* values = expand(isa, addend, {plan.product[0], plan.weights.filters}, scratch);
+  for (float& offset : offsets) offset += *values++;
+}
+
+bool is_per_filter(const Tensor& addend) { return addend.shape.count(2, addend.shape.rank()) == 1; }
+
+// Whether a Writer can apply the whole epilogue: any addends that are per filter, and one of Y's own shape.
+bool suits_the_writer(const ConvPlan& plan) {
+  int whole = 0;
+  for (const Tensor* addend : {&plan.embedding, &plan.residual}) {
+    if (*addend && !is_per_filter(*addend)) whole += addend->shape == plan.shape ? 1 : 2;
+  }
+  return plan.shape == plan.product && whole <= 1;
+}
+
+// The epilogue as a pass of its own, over the convolution's result in float32.
+void run_epilogue_after(const ConvPlan& plan, const float* sums, void* y, const Context& context) {
+  EpiloguePlan epilogue;
+  epilogue.config.output_activation = plan.config.output_activation;
+  epilogue.config.output_alpha = plan.config.output_alpha;
+  epilogue.x = {DType::kFloat32, sums, plan.product};
+  epilogue[EpilogueIn::kBias] = plan.embedding;
+  epilogue[EpilogueIn::kResidual] = plan.residual;
+  epilogue.y_type = plan.type();
+  plan_epilogue(epilogue);
+  Epilogue<float>(epilogue, context.isa).run(y, context.pool);
+}
+
+}  // namespace
+
+ConvState::ConvState(const ConvConfig& config, const Node& node, const Context& context) {
+  if (const auto constant = constant_weights(config, node)) {
+    weights.emplace(conv::Geometry(config, *constant), constant->tensor, context.isa);
+  }
+}
+
+void run_norm_conv(const ConvPlan& plan, const Outputs& outputs, const ConvState& state, const Context& context) {
+  const Isa& isa = context.isa;
+  const Outputs left = plan.norm.narrow ? write_narrow_outputs(plan.norm, outputs, context) : outputs;
+  const Prologue prologue(plan.norm, left[Out::kSum], context);
+  if (plan.shape.count() == 0) return;
+
+  const conv::Geometry geometry(plan);
+  std::optional<conv::Weights> own;
+  const conv::Weights& weights = state.weights ? *state.weights : own.emplace(geometry, plan.weights.tensor, isa);
+  const auto convolve = [&](const conv::Output& output) {
+    Census::Count count(state.census, context.pool);
+    conv::convolve({geometry, weights, prologue, output, isa, count.pool(), count.threads()});
+  };
+
+  std::vector<float> offsets(plan.product[0] * plan.weights.filters);
+  if (plan.bias) add_offsets(plan, isa, plan.bias, 1, offsets);
+  if (!suits_the_writer(plan)) {
+    Scratch<float, 64> sums(plan.product.count());
+    convolve({DType::kFloat32, sums.data(), nullptr, offsets.data(), Activation::kNone, 0});
+    return run_epilogue_after(plan, sums.data(), outputs[Out::kY], context);
+  }
+  const void* residual = nullptr;
+  for (const Tensor* addend : {&plan.embedding, &plan.residual}) {
+    if (*addend && is_per_filter(*addend)) {
+      add_offsets(plan, isa, *addend, addend->shape[0], offsets);
+    } else if (*addend) {
+      residual = addend->data;
+    }
+  }
+  convolve({plan.type(), outputs[Out::kY], residual, offsets.data(), plan.config.output_activation,
+            plan.config.output_alpha});
+}
+
+}  // namespace ortnorm::cpu

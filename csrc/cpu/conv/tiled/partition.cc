@@ -1,0 +1,116 @@
+#include "cpu/conv/tiled/partition.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "cpu/runtime/workspace.h"
+
+namespace ortnorm::cpu::conv {
+namespace {
+
+constexpr std::int64_t kSmallestM = 24;
+constexpr std::int64_t kWaveBytes = 8 << 20;
+// Starting on another piece of a row costs as much as reading this many elements of it.
+constexpr double kRowCost = 128;
+
+bool shares_slices(const Tiles& depth) { return depth.step == 1 && depth.gap == 1; }
+
+}  // namespace
+
+Extent output_extent(const Tiling& tiling, const TileBox& box) {
+  Extent extent{};
+  for (const int axis : {kDepth, kHeight, kWidth}) {
+    const std::int64_t size = tiling.tiles[axis].outputs;
+    const std::int64_t first = box.tiles[axis].first * size;
+    extent[axis] = {first, std::min(box.tiles[axis].count * size, tiling.geometry.axes[axis].output - first)};
+  }
+  return extent;
+}
+
+Partition::Partition(const Tiling& tiling, BoxSize wanted, const gemm::Kernels& kernels, std::int64_t panels,
+                     std::int64_t threads)
+    : channel_blocks(ceil_div(tiling.geometry.channels, kernels.lanes)), tiling_(tiling), lanes_(kernels.lanes) {
+  // The wanted size comes first. Boxes of another may share out more evenly.
+  for (const std::int64_t sixths : {6, 8, 5, 4, 3}) {
+    if (wanted.has_overhead && sixths < 5) break;
+    choose_shape(wanted.m * sixths / 6);
+    if (balanced(boxes, threads)) return;
+  }
+  choose_shape(wanted.m);
+  // With one row of positions, smaller boxes are the only way to more tasks.
+  for (std::int64_t m = wanted.m; tiling.rows == 1 && m > kSmallestM && !balanced(boxes * panels, threads);) {
+    m = m * 3 / 4;
+    choose_shape(m);
+  }
+  if (balanced(boxes, threads)) return;
+  const std::int64_t bytes = box(0).position_stride * tiling.input_positions * kernels.interleaved.element_bytes;
+  wave = ceil_div(boxes, ceil_div(boxes * bytes, std::max(kWaveBytes, threads << 20)));
+  pack_parts = std::min(channel_blocks, ceil_div(4 * threads, wave));
+  by_rows = tiling.rows > 1 && !balanced(wave * panels, threads);
+}
+
+// Of the boxes of about that size, the one that is cheapest to read.
+void Partition::choose_shape(std::int64_t m) {
+  const auto& tiles = tiling_.tiles;
+  const std::int64_t samples = tiling_.geometry.samples;
+  const std::int64_t wanted = std::max<std::int64_t>(m / tiling_.phases, 1);  // tiles
+  const auto parts = [](std::int64_t count, std::int64_t most) {
+    return std::clamp<std::int64_t>((count + most * 3 / 4) / std::max<std::int64_t>(most, 1), 1, count);
+  };
+  // How much more a box reads than it would if windows did not overlap.
+  const auto halo = [&](int axis, std::int64_t count) {
+    if (axis == kDepth && !shares_slices(tiles[axis])) return 1.0;
+    return static_cast<double>(tiles[axis].span(count)) / static_cast<double>(count * tiles[axis].step);
+  };
+  double best = HUGE_VAL;
+  for (std::int64_t depth = 1; depth <= wanted; depth *= 2) {
+    for (std::int64_t height = 1; depth * height <= wanted; height *= 2) {
+      std::array<std::int64_t, 4> cut{};
+      std::array<std::int64_t, 3> shape{};
+      std::int64_t left = wanted;
+      const auto fit = [&](int axis, std::int64_t most) {
+        cut[axis + 1] = parts(tiles[axis].count, most);
+        shape[axis] = ceil_div(tiles[axis].count, cut[axis + 1]);
+        left = std::max<std::int64_t>(left / shape[axis], 1);
+      };
+      fit(kWidth, wanted / (depth * height));
+      fit(kHeight, std::max<std::int64_t>(left / depth, 1));
+      fit(kDepth, left);
+      cut[0] = parts(samples, tiling_.joins_samples() && cut[1] == 1 ? left : 1);
+      const double ends = cut[3] == 1 ? 1 : 1 + kRowCost / static_cast<double>(shape[kWidth] * tiles[kWidth].step);
+      const double count = static_cast<double>(ceil_div(samples, cut[0]) * shape[0] * shape[1] * shape[2]);
+      const double cost = halo(kDepth, shape[0]) * halo(kHeight, shape[1]) * halo(kWidth, shape[2]) * ends *
+                          std::max(1.0, static_cast<double>(wanted) / count);
+      if (cost < best) {
+        best = cost;
+        parts_ = cut;
+      }
+    }
+  }
+  boxes = parts_[0] * parts_[1] * parts_[2] * parts_[3];
+}
+
+TileBox Partition::box(std::int64_t index) const {
+  std::array<Range, 3> tiles{};
+  std::int64_t rest = index;
+  for (const int axis : {kWidth, kHeight, kDepth}) {
+    tiles[axis] = part_of(tiling_.tiles[axis].count, parts_[axis + 1], rest % parts_[axis + 1]);
+    rest /= parts_[axis + 1];
+  }
+  TileBox made = box(part_of(tiling_.geometry.samples, parts_[0], rest), tiles);
+  made.index = index;
+  return made;
+}
+
+TileBox Partition::box(Range samples, const std::array<Range, 3>& tiles) const {
+  TileBox box{0, samples, tiles, 0, 0, 0, 0, 0};
+  const Tiles& depth = tiling_.tiles[kDepth];
+  box.tap_step = shares_slices(depth) ? 1 : tiles[kDepth].count;
+  box.slices = tiles[kDepth].count + (depth.window - 1) * box.tap_step;
+  box.slice_rows = tiles[kHeight].count * tiles[kWidth].count * tiling_.phases;
+  box.block_stride = staggered((samples.count * box.slices * tiling_.pieces * box.slice_rows + lanes_) * lanes_);
+  box.position_stride = staggered(channel_blocks * box.block_stride);
+  return box;
+}
+
+}  // namespace ortnorm::cpu::conv

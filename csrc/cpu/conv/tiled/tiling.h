@@ -1,0 +1,84 @@
+// A convolution as GEMMs over tiles of its output.
+//
+// Each tile is a row of the matrices A and C, so M counts tiles, K channels and N filters. What a tile reads is its
+// window. There is one A for each position that an algorithm makes of a window, and one C for each position that it
+// makes a tile from. A direct 3x3 has tiles of one output, nine A and one C. Winograd's has tiles of 4x4, and 36 of
+// each.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <vector>
+
+#include "cpu/conv/geometry.h"
+
+namespace ortnorm::cpu::conv {
+
+// Along one axis, tile t writes `outputs` elements from t * outputs on, and reads `window` elements of the upsampled
+// input, `gap` apart, from origin + t * step on.
+struct Tiles {
+  std::int64_t outputs;
+  std::int64_t window;
+  std::int64_t gap;
+  std::int64_t origin;
+  std::int64_t step;
+  std::int64_t count;
+
+  // From the first element that so many tiles read to the last.
+  std::int64_t span(std::int64_t tiles) const { return (tiles - 1) * step + (window - 1) * gap + 1; }
+};
+
+// How an algorithm treats one axis.
+struct AxisPlan {
+  // Weights number `weights` take position `input` of the window to position `output` of the tile.
+  struct Link {
+    std::int64_t weights;
+    std::int64_t input;
+    std::int64_t output;
+  };
+
+  Tiles tiles;
+  std::vector<Link> links;
+  std::int64_t weights;  // how many there are along this axis
+  std::int64_t input_positions;
+  std::int64_t output_positions;
+  std::int64_t batch = 1;  // A link stands for this many, on consecutive positions.
+  // Along the width only. A tile may be several rows of A, for its interleaved phases. With several pieces, link i
+  // reads a window of its own, which is piece i.
+  std::int64_t phases = 1;
+  std::int64_t pieces = 1;
+};
+
+// With a link for each tap.
+AxisPlan direct_axis(const Axis& axis, bool transposed);
+
+// C[output] (+)= A[input] B[weights], for `rows` x `columns` consecutive positions.
+struct Term {
+  std::int64_t weights;  // a set of the packed weights
+  std::int64_t slice;    // in the window's depth
+  std::int64_t piece;
+  std::int64_t input;
+  std::int64_t output;
+  bool accumulate;  // An earlier term has the same output.
+};
+
+struct Tiling {
+  Tiling(const Geometry& geometry, const std::array<AxisPlan, 3>& plans);
+
+  // The index into the input of element `index` of tile `tile`'s window, or kPadding.
+  std::int64_t source(int axis, std::int64_t tile, std::int64_t index) const;
+  // Whether each term reads the rows of A that its tiles have, so that M can run on from one sample into the next.
+  bool joins_samples() const { return tiles[kDepth].window == 1 && pieces == 1; }
+
+  Geometry geometry;
+  std::array<Tiles, 3> tiles;
+  std::int64_t phases;
+  std::int64_t pieces;
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t input_positions;  // of height and width; depth is kept as slices, which its taps share
+  std::int64_t output_positions;
+  std::vector<Term> terms;
+};
+
+}  // namespace ortnorm::cpu::conv

@@ -1,0 +1,33 @@
+#include "cpu/conv/weights.h"
+
+#include <utility>
+
+#include "cpu/conv/winograd/filters.h"
+#include "cpu/runtime/dispatch.h"
+
+namespace ortnorm::cpu::conv {
+namespace {
+
+std::optional<Scheme> scheme_for(const Geometry& geometry, const Tensor& tensor, const Isa& isa,
+                                 std::vector<float>& importance) {
+  const std::optional<Scheme> scheme = choose_scheme(geometry);
+  if (!scheme) return std::nullopt;
+  FilterSurvey survey(tensor, isa);
+  importance = std::move(survey.importance);
+  return survey.needs_direct_sums ? std::nullopt : scheme;
+}
+
+gemm::Matrices matrices_of(const Geometry& geometry, const Tensor& tensor) {
+  const std::int64_t taps = tensor.shape.count(2, tensor.shape.rank());
+  const std::int64_t channel_stride = (geometry.transposed ? geometry.filters : 1) * taps;
+  const std::int64_t filter_stride = (geometry.transposed ? 1 : geometry.channels) * taps;
+  return {tensor.data, tensor.type, taps, geometry.channels, geometry.filters, channel_stride, filter_stride};
+}
+
+}  // namespace
+
+Weights::Weights(const Geometry& geometry, const Tensor& tensor, const Isa& isa)
+    : scheme(scheme_for(geometry, tensor, isa, importance)),
+      packed(loops_for<gemm::Kernels>(isa), matrices_of(geometry, tensor), scheme ? scheme->taps() : 1) {}
+
+}  // namespace ortnorm::cpu::conv

@@ -1,0 +1,125 @@
+#include "cpu/conv/winograd/filters.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "cpu/conv/winograd/loops.h"
+#include "cpu/runtime/convert.h"
+#include "cpu/runtime/scratch.h"
+
+namespace ortnorm::cpu::conv {
+namespace {
+
+constexpr float kMostImportant = 0x1p20F;
+constexpr float kLargestWeight = 0x1p30F;  // times the largest element that a tile may hold, no sum overflows
+// Training leaves some filters this much smaller than the rest, and rounding gives those any pattern of zeros.
+constexpr float kDead = 0x1p-12F;
+constexpr float kShortRange = 256;
+
+Magnitude magnitude_of(float x) {
+  Magnitude bits = 0;
+  std::memcpy(&bits, &x, sizeof(x));
+  return bits & 0x7FFFFFFF;
+}
+
+float value_of(Magnitude bits) {
+  float x = 0;
+  std::memcpy(&x, &bits, sizeof(x));
+  return x;
+}
+
+// The value of the lowest bit that is set in x, which is finite and not zero.
+float lowest_bit(float x) {
+  const Magnitude bits = magnitude_of(x);
+  return value_of(bits) - ((bits & 0x7FFFFF) == 0 ? 0 : value_of(bits & (bits - 1)));
+}
+
+// Each test stops at the first weights that refute it, so a trained filter is hardly read.
+struct Filter {
+  // Whole numbers, or small ones times a power of two.
+  bool counts() const {
+    float largest = 0;
+    float unit = HUGE_VALF;
+    return std::all_of(begin, end(), [&](float w) {
+      largest = std::max(largest, std::fabs(w));
+      if (w != 0) unit = std::min(unit, lowest_bit(w));
+      return unit >= 1 || largest <= kShortRange * unit;
+    });
+  }
+
+  bool ignores_a_tap() const {
+    for (std::int64_t tap = 0; tap < taps; ++tap) {
+      std::int64_t channel = 0;
+      while (channel < channels && begin[channel * taps + tap] == 0) ++channel;
+      if (channel == channels) return true;
+    }
+    return false;
+  }
+
+  bool ignores_half_the_channels() const {
+    std::int64_t read = 0;
+    for (const float* w = begin; w != end() && 2 * read <= channels; w += taps) {
+      read += std::any_of(w, w + taps, [](float x) { return x != 0; }) ? 1 : 0;
+    }
+    return 2 * read <= channels;
+  }
+
+  // The rounding errors of its large weights could change the sign of what its small ones give.
+  bool fades_with_one_sign() const {
+    float low = HUGE_VALF;
+    float high = -HUGE_VALF;
+    const bool one_sign = std::all_of(begin, end(), [&](float w) {
+      low = std::min(low, w);
+      high = std::max(high, w);
+      return low >= 0 || high <= 0;
+    });
+    return one_sign && (low >= 0 ? high > kShortRange * low : low < kShortRange * high);
+  }
+
+  const float* end() const { return begin + channels * taps; }
+
+  const float* begin;
+  std::int64_t channels;
+  std::int64_t taps;
+};
+
+}  // namespace
+
+FilterSurvey::FilterSurvey(const Tensor& weights, const Isa& isa) {
+  const std::int64_t channels = weights.shape[1];
+  const std::int64_t taps = weights.shape.count(2, weights.shape.rank());
+  const std::int64_t size = channels * taps;
+  Scratch<float> widened;
+  const auto filter_at = [&](std::int64_t index) {
+    const void* stored = advance(weights.data, index * size * size_of(weights.type));
+    if (weights.type == DType::kFloat32) return Filter{static_cast<const float*>(stored), channels, taps};
+    read_as(isa, stored, weights.type, widened.reserve(size), size);
+    return Filter{widened.data(), channels, taps};
+  };
+
+  std::vector<Magnitude> over_filters(size);
+  for (std::int64_t index = 0; index < weights.shape[0]; ++index) {
+    const float* w = filter_at(index).begin;
+    for (std::int64_t at = 0; at < size; ++at) over_filters[at] = std::max(over_filters[at], magnitude_of(w[at]));
+  }
+  const float largest = value_of(*std::max_element(over_filters.begin(), over_filters.end()));
+  needs_direct_sums = !(largest <= kLargestWeight);
+  for (std::int64_t index = 0; index < weights.shape[0] && !needs_direct_sums; ++index) {
+    const Filter filter = filter_at(index);
+    const auto exceeds = [&](float least) {
+      return std::any_of(filter.begin, filter.end(), [least](float w) { return std::fabs(w) > least; });
+    };
+    needs_direct_sums = exceeds(std::min(kDead * largest, 0.5F)) &&
+                        (filter.counts() || filter.ignores_a_tap() || filter.ignores_half_the_channels() ||
+                         filter.fades_with_one_sign());
+  }
+
+  importance.assign(ceil_div(channels, kMaxLanes) * kMaxLanes, 1);
+  for (std::int64_t channel = 0; channel < channels && largest > 0; ++channel) {
+    const Magnitude* own = &over_filters[channel * taps];
+    importance[channel] = std::max(value_of(*std::max_element(own, own + taps)) / largest * kMostImportant, 1.0F);
+  }
+}
+
+}  // namespace ortnorm::cpu::conv

@@ -1,0 +1,64 @@
+// Finding the outputs that Winograd's algorithm may not give.
+//
+// The outputs of a tile share their rounding errors, which grow with the largest input of the whole tile. An output's
+// error must be bounded by its own window instead. So each place of the input gets a magnitude, the largest over its
+// channels, and each window the largest of its places. Then:
+//
+//   - the sum over a window of zeros is set to zero;
+//   - a tile is computed again, by direct sums, if any other window of it is far smaller than the tile's largest input,
+//     or if that input is huge or not finite. A window with a NaN gives NaN either way, and does not count.
+//
+// A verdict follows from a tile's own inputs, so it does not depend on how the work is shared out.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "cpu/conv/tiled/windows.h"
+#include "cpu/conv/winograd/loops.h"
+#include "cpu/runtime/scratch.h"
+
+namespace ortnorm::cpu::conv {
+
+// The sizes of a box's field: the magnitudes of what its tiles read, once upsampled and padded, as
+// [samples][slices][rows][columns].
+struct Field {
+  Field(const Tiling& tiling, const TileBox& box);
+
+  std::int64_t slices;
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t count;  // of all, and kSlack more
+};
+
+// Collects the magnitudes of a box's part of the input, as that is read.
+class Meter {
+ public:
+  Meter(const Tiling& tiling, const TileBox& box, const Reach& rows, const Reach& columns);
+
+  // Of that row of `rows.source`. Slices are counted through all samples.
+  Magnitude* at(std::int64_t slice, std::int64_t row) {
+    return &values_[(slice * rows_.source.count + row) * columns_.source.count];
+  }
+
+  void write_field(Magnitude* to);
+
+ private:
+  const Tiling& tiling_;
+  const TileBox& box_;
+  const Reach& rows_;
+  const Reach& columns_;
+  Scratch<Magnitude, 16384> values_;
+};
+
+struct Verdict {
+  // Empty, or a byte for each of the box's outputs, [samples][depth][height][width]: whether its sum is zero.
+  std::vector<std::uint8_t> zeros;
+  std::vector<Patch> direct;
+};
+
+// `fields` are those of `parts` sets of channels, one after another. They are overwritten.
+Verdict screen(const Tiling& tiling, const TileBox& box, const WinogradLoops& loops, Magnitude* fields,
+               std::int64_t parts);
+
+}  // namespace ortnorm::cpu::conv

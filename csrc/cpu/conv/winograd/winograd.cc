@@ -1,0 +1,208 @@
+// Winograd's algorithm: windows and weights are transformed so that one multiplication for each position of a tile does
+// the work of many taps. transforms.h has the arithmetic, and screen.h says which tiles must be summed directly after
+// all.
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+#include "cpu/conv/direct.h"
+#include "cpu/conv/tiled/windows.h"
+#include "cpu/conv/winograd/screen.h"
+#include "cpu/gemm/prefetch.h"
+#include "cpu/runtime/dispatch.h"
+#include "cpu/runtime/workspace.h"
+
+namespace ortnorm::cpu::conv {
+namespace {
+
+// These were measured with benchmarks/layers.py, on cores with 32 KB of first-level cache and 512 KB or 1 MB of second.
+
+// Transforming the weights costs about as much as multiplying 6 rows of A by them.
+constexpr std::int64_t kBoxM = 96;
+// With no more channels and filters than this together, a box is twice as large.
+constexpr std::int64_t kNarrow = 64;
+// Transformed weights up to this size are cheaper to read for each box than to make again.
+constexpr std::int64_t kSharedBytes = 5 << 19;
+
+AxisPlan winograd_axis(const Axis& axis, const Filter1d& filter, std::int64_t pieces = 1, std::int64_t phases = 1) {
+  const std::int64_t outputs = filter.outputs * phases;
+  const std::int64_t window = outputs + (pieces * filter.taps - 1) * phases;
+  const Tiles tiles{outputs, window, 1, -axis.before, outputs, ceil_div(axis.output, outputs)};
+  AxisPlan plan{tiles, {}, pieces, filter.positions, filter.positions, filter.positions, phases, pieces};
+  for (std::int64_t piece = 0; piece < pieces; ++piece) plan.links.push_back({piece, 0, 0});
+  return plan;
+}
+
+Tiling tiling_of(Geometry geometry, const Scheme& scheme) {
+  auto& [depth, height, width] = geometry.axes;
+  const bool is_square = scheme.down.taps > 1;
+  // An image's rows lie as a volume's slices do, and taps in depth share their transformed input.
+  if (!is_square && height.kernel > 1) std::swap(depth, height);
+  return {geometry,
+          {direct_axis(depth, false), is_square ? winograd_axis(height, scheme.down) : direct_axis(height, false),
+           winograd_axis(width, scheme.along, scheme.pieces, scheme.phases)}};
+}
+
+// Whether the weights are transformed once for the call, and not for each box.
+bool shares_weights(const Convolution& convolution, const Tiling& tiling) {
+  const auto& kernels = loops_for<gemm::Kernels>(convolution.isa);
+  const Geometry& geometry = tiling.geometry;
+  const auto whole = [&](std::int64_t count) { return ceil_div(count, kernels.lanes) * kernels.lanes; };
+  const auto matrices = static_cast<std::int64_t>(tiling.terms.size()) * tiling.rows * tiling.columns;
+  const std::int64_t bytes =
+      matrices * whole(geometry.channels) * whole(geometry.filters) * kernels.interleaved.element_bytes;
+  const auto& [depth, height, width] = tiling.tiles;
+  return bytes <= kSharedBytes &&
+         geometry.samples * depth.count * height.count * width.count * tiling.phases >= 2 * kBoxM;
+}
+
+BoxSize box_size(const Convolution& convolution, const Tiling& tiling) {
+  if (!shares_weights(convolution, tiling)) return {kBoxM, true};
+  return {tiling.geometry.channels + tiling.geometry.filters <= kNarrow ? 2 * kBoxM : kBoxM};
+}
+
+class Winograd final : public TiledGemm {
+ public:
+  Winograd(const Convolution& convolution, const Scheme& scheme)
+      : TiledGemm(convolution, tiling_of(convolution.geometry, scheme), box_size, convolution.threads),
+        scheme_(scheme) {}
+
+  void run() {
+    if (shares_weights(convolution_, tiling_)) share_weights();
+    run_all_boxes();
+    std::vector<Patch> patches;
+    for (const Verdict& verdict : verdicts_)
+      patches.insert(patches.end(), verdict.direct.begin(), verdict.direct.end());
+    if (!patches.empty()) Direct(convolution_, tiling_.geometry, 1).run_patches(std::move(patches));
+  }
+
+ private:
+  void pack_a(const TileBox& box, Range blocks, std::int64_t part, float* a) override {
+    const std::int64_t tiles = box.tiles[kWidth].count;
+    Windows windows(reader_, tiling_, box, lanes_, true, (tiles + 1) * tiling_.input_positions * lanes_);
+    Meter meter(tiling_, box, windows.rows, windows.columns);
+    const std::int64_t runs = scheme_.pieces * scheme_.phases;
+    const std::vector<std::int64_t> deinterleaved =
+        runs > 1 ? run_columns(windows.columns.table, tiles) : std::vector<std::int64_t>{};
+    const std::vector<std::int64_t>& columns = runs > 1 ? deinterleaved : windows.columns.table;
+    const std::size_t length = columns.size() / runs;
+    const auto measure = [&](std::int64_t block, std::int64_t slice, std::int64_t row, const float* vectors,
+                             std::int64_t count) {
+      own_loops_.measure(vectors, count, &convolution_.weights.importance[block * lanes_], meter.at(slice, row));
+    };
+    const auto transform = [&](const std::vector<const float*>& rows, float* to) {
+      for (std::size_t at = 0; at < columns.size(); at += length, to += tiles * lanes_) {
+        transforms_.input({rows.data(), &columns[at], tiles}, windows.scratch, to, box.position_stride);
+      }
+    };
+    windows.for_each(blocks, a, measure, transform);
+
+    // The task that is the last to pack a part of the box screens it.
+    const std::int64_t parts = partition_.pack_parts;
+    const std::int64_t size = Field(tiling_, box).count;
+    Scratch<Magnitude, 16384> own(parts == 1 ? size : 0);
+    Magnitude* const fields = parts == 1 ? own.data() : shared_fields_.data() + box.index * parts * largest_field_;
+    meter.write_field(fields + part * size);
+    if (++packed_parts_[box.index] == parts) verdicts_[box.index] = screen(tiling_, box, own_loops_, fields, parts);
+  }
+
+  // A line's columns as [pieces][phases] runs, each of which a plain filter can slide along.
+  std::vector<std::int64_t> run_columns(const std::vector<std::int64_t>& table, std::int64_t tiles) const {
+    const auto [outputs, taps, positions] = scheme_.along;
+    const std::int64_t length = tiles * outputs + taps - 1;
+    std::vector<std::int64_t> columns;
+    columns.reserve(scheme_.pieces * scheme_.phases * length);
+    for (std::int64_t piece = 0; piece < scheme_.pieces; ++piece) {
+      for (std::int64_t phase = 0; phase < scheme_.phases; ++phase) {
+        for (std::int64_t i = 0; i < length; ++i) columns.push_back(table[(piece * taps + i) * scheme_.phases + phase]);
+      }
+    }
+    return columns;
+  }
+
+  const float* packed_b(const Step& step) const override {
+    return b_.at(step.panel, step.term.weights, step.blocks.first * lanes_);
+  }
+
+  // One row of positions: [columns][the step's channels][the panel's vectors].
+  void transform_weights(const Step& step, std::int64_t row, float* to) const {
+    const std::int64_t kernels = step.blocks.count * lanes_ * b_.panel(step.panel).count;
+    transforms_.weights(packed_b(step), kernels, row, to, position_floats_);
+  }
+
+  // Shared weights are [panels][steps][rows of positions], the order in which they are read.
+  float* shared_row(const Step& step, std::int64_t row) const {
+    return shared_ + ((step.panel * steps() + step.index) * tiling_.rows + row) * row_floats_;
+  }
+
+  void share_weights() {
+    shared_ = workspace(Workspace::kB, b_.panels() * steps() * tiling_.rows * row_floats_);
+    convolution_.pool.for_each(b_.panels() * steps(), [&](std::int64_t task) {
+      const Step each = step(task / steps(), task % steps());
+      for (std::int64_t row = 0; row < tiling_.rows; ++row) transform_weights(each, row, shared_row(each, row));
+    });
+  }
+
+  void multiply(gemm::Product& product, const Step& step, Range rows, float* scratch) const override {
+    if (shared_ != nullptr) {  // These are prefetched a position ahead, where packed weights are a step ahead.
+      gemm::prefetch_b(product, shared_row(step, rows.first) + position_floats_, rows.count * row_floats_,
+                       rows.count * tiling_.columns);
+    }
+    if (product.m <= transforms_.small_m) return transforms_.multiply(product, rows.first, rows.count);
+    const float* const next_step_a = product.next_a;
+    for (std::int64_t row = rows.first; row < rows.end(); ++row) {
+      if (shared_ == nullptr) transform_weights(step, row, scratch);
+      product.b = shared_ == nullptr ? scratch : shared_row(step, row);
+      product.next_a = row + 1 < rows.end() ? product.a + product.batch * product.a_batch_stride : next_step_a;
+      kernels_.interleaved.run(product);
+      product.a = product.next_a;
+      product.c += product.batch * product.c_batch_stride;
+    }
+  }
+
+  const float* assemble(const TileRows& rows, float* vectors, float* scratch) const override {
+    const std::int64_t tiles = rows.box.tiles[kWidth].count;
+    const std::int64_t phases = scheme_.phases;
+    if (phases == 1) {
+      for (std::int64_t row = 0; row < rows.count; ++row) {
+        transforms_.output(rows.c + row * tiles * lanes_, rows.position_stride, tiles, scratch,
+                           vectors + row * scheme_.down.outputs * rows.width * lanes_, rows.width);
+      }
+    } else {
+      const std::int64_t count = tiles * scheme_.along.outputs;
+      for (std::int64_t phase = 0; phase < phases; ++phase) {
+        transforms_.output(rows.c + phase * tiles * lanes_, rows.position_stride, tiles, scratch + count * lanes_,
+                           scratch, count);
+        loops_.copy(scratch, 1, count, vectors + phase * lanes_, phases);
+      }
+    }
+    const std::vector<std::uint8_t>& zeros = verdicts_[rows.box.index].zeros;
+    for (std::int64_t index = 0; !zeros.empty() && index < rows.outputs; ++index) {
+      if (zeros[rows.first_output + index] != 0) loops_.trim(vectors + index * lanes_, 1, 0);
+    }
+    return vectors;
+  }
+
+  const Scheme& scheme_;
+  const WinogradLoops& own_loops_ = loops_for<WinogradLoops>(convolution_.isa);
+  const Transforms& transforms_ = own_loops_.transforms[static_cast<int>(scheme_.transform)];
+  const std::int64_t position_floats_ = b_position_floats();
+  const std::int64_t row_floats_ = b_row_floats();
+  float* shared_ = nullptr;
+  // For each box:
+  std::vector<Verdict> verdicts_ = std::vector<Verdict>(partition_.boxes);
+  std::vector<std::atomic<std::int64_t>> packed_parts_ = std::vector<std::atomic<std::int64_t>>(partition_.boxes);
+  const std::int64_t largest_field_ = Field(tiling_, partition_.box(0)).count;
+  Scratch<Magnitude> shared_fields_{
+      partition_.pack_parts == 1 ? 0 : partition_.boxes * partition_.pack_parts * largest_field_};
+};
+
+}  // namespace
+
+const Algorithm kWinograd = {[](const Convolution& convolution) { return convolution.weights.scheme.has_value(); },
+                             [](const Convolution& convolution) {
+                               if (const auto& scheme = convolution.weights.scheme)
+                                 Winograd(convolution, *scheme).run();
+                             }};
+
+}  // namespace ortnorm::cpu::conv

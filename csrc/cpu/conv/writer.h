@@ -1,0 +1,52 @@
+// Writes a convolution's sums as plain NCHW, and applies the epilogue on the way.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "cpu/conv/geometry.h"
+#include "cpu/epilogue/loops.h"
+#include "cpu/gemm/kernels.h"
+
+namespace ortnorm::cpu::conv {
+
+// y = activation(sum + offset + residual)
+struct Output {
+  DType type;
+  void* y;
+  const void* residual;  // laid out as y, or null
+  const float* offsets;  // [samples][filters]
+  Activation activation;
+  double alpha;
+};
+
+// Ranges of filters may reach past the last one.
+class Writer {
+ public:
+  Writer(const Geometry& geometry, const Output& output, const Isa& isa);
+
+  // From [rows][columns] vectors of one channel block, to the slice at depth z. It may read up to `lanes` vectors too
+  // many, and `scratch` takes twice that many more than it is given.
+  void write(std::int64_t sample, std::int64_t block, std::int64_t z, Range rows, Range columns, const float* vectors,
+             float* scratch) const;
+  // From a row for each filter, `stride` apart.
+  void write_planar(std::int64_t sample, Range filters, Range places, const float* sums, std::int64_t stride) const;
+
+  // The memory that writing this will need.
+  void list(std::int64_t sample, Range filters, const Extent& extent, std::vector<gemm::Span>& spans) const;
+  void list_planar(std::int64_t sample, Range filters, Range places, std::vector<gemm::Span>& spans) const;
+
+ private:
+  std::int64_t bytes_to(std::int64_t sample, std::int64_t filter, std::int64_t place) const;
+  void store(std::int64_t sample, Range filters, Range places, std::int64_t rows, const float* sums,
+             std::int64_t stride) const;
+
+  const Geometry& geometry_;
+  const Output& output_;
+  const gemm::Kernels& kernels_;
+  void (*store_)(const Store& store);
+  std::int64_t plane_ = geometry_.output_plane();
+  std::int64_t element_bytes_ = size_of(output_.type);
+};
+
+}  // namespace ortnorm::cpu::conv

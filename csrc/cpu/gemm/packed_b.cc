@@ -1,0 +1,59 @@
+#include "cpu/gemm/packed_b.h"
+
+#include <algorithm>
+
+#include "cpu/runtime/workspace.h"
+
+namespace ortnorm::cpu::gemm {
+namespace {
+
+// A K block of a panel fills half of the first-level cache. Longer sums would also round more.
+constexpr std::int64_t kBlockBytes = 16 << 10;
+constexpr std::int64_t kLongestBlock = 128;
+// Packing moves about this many vectors at a time, which stay in the first-level cache.
+constexpr std::int64_t kBatch = 128;
+
+}  // namespace
+
+PackedB::PackedB(const Kernels& kernels, const Matrices& matrices, std::int64_t together)
+    : lanes_(kernels.lanes),
+      panel_vectors_(kernels.interleaved.columns / lanes_),
+      n_vectors_(ceil_div(matrices.n, lanes_)),
+      together_(together),
+      sets_(ceil_div(matrices.count, together)) {
+  const auto& kernel = kernels.interleaved;
+  const std::int64_t longest = std::min(kLongestBlock, kBlockBytes / (kernel.columns * kernel.element_bytes));
+  k_ = ceil_div(matrices.k, kernel.k_interleave) * kernel.k_interleave;
+  k_block_vectors_ = ceil_div(k_ / lanes_, ceil_div(k_, longest));
+
+  const std::int64_t count = matrices.count;
+  const std::int64_t size = n_vectors_ * sets_ * k_ * together * lanes_;
+  prefer_huge_pages(values_.reserve(size), size * kernel.element_bytes);
+  if (k_ != matrices.k || count % together != 0) std::fill_n(values_.data(), size, 0.0F);
+
+  // Several k are read at once where their elements are consecutive.
+  const std::int64_t batch = matrices.k_stride == count ? ceil_div(kBatch, count) : 1;
+  Scratch<float> vectors((batch * count + lanes_) * lanes_);
+  for (std::int64_t index = 0; index < panels(); ++index) {
+    for (std::int64_t first = 0; first < matrices.k; first += batch) {
+      const std::int64_t rows = std::min(batch, matrices.k - first);
+      for (std::int64_t vector = 0; vector < panel(index).count; ++vector) {
+        const void* columns[kMaxLanes];
+        for (std::int64_t lane = 0; lane < lanes_; ++lane) {
+          const std::int64_t n = std::min((panel(index).first + vector) * lanes_ + lane, matrices.n - 1);
+          columns[lane] = static_cast<const char*>(matrices.data) + n * matrices.n_stride * size_of(matrices.type);
+        }
+        interleave_for(kernels, matrices.type)(columns, first * matrices.k_stride, rows * count, vectors.data());
+        for (std::int64_t set = 0; set < sets_; ++set) {
+          float* to = values_.data() + offset(index, set, first) + vector * together * lanes_;
+          for (std::int64_t k = 0; k < rows; ++k, to += row_stride(index)) {
+            const float* from = vectors.data() + (k * count + set * together) * lanes_;
+            std::copy_n(from, std::min(together, count - set * together) * lanes_, to);
+          }
+        }
+      }
+    }
+  }
+}
+
+}  // namespace ortnorm::cpu::gemm

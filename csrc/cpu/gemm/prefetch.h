@@ -1,0 +1,32 @@
+// Telling a microkernel what to prefetch.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "core/tensor.h"
+#include "cpu/gemm/kernels.h"
+
+namespace ortnorm::cpu::gemm {
+
+// Lengthened by what its first cache line has before it, since lines are fetched at steps from `begin`.
+inline Span span_of(const void* begin, std::int64_t bytes, std::int64_t rows = 1, std::int64_t stride = 0) {
+  constexpr std::uintptr_t kLineBytes = 64;
+  const auto lead = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(begin) % kLineBytes);
+  return {static_cast<const char*>(begin), bytes + lead, rows, stride};
+}
+
+// Fetches the spans in the course of that many vector multiply-adds.
+inline Prefetch prefetch_during(std::vector<Span>& spans, std::int64_t work) {
+  std::int64_t bytes = 0;
+  for (const Span& span : spans) bytes += span.rows * span.bytes;
+  return {spans.data(), spans.data() + spans.size(), 0, ceil_div(bytes << 16, work), 0};
+}
+
+// Has `product`, and those that take it over for `batches` products in all, fetch that many elements of B.
+inline void prefetch_b(Product& product, const float* b, std::int64_t elements, std::int64_t batches) {
+  product.next_b = reinterpret_cast<const char*>(b);
+  product.next_b_rate = ceil_div(elements * std::int64_t{sizeof(*b)} * 256, batches * product.m * product.k_vectors);
+}
+
+}  // namespace ortnorm::cpu::gemm

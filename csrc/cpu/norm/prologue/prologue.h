@@ -1,0 +1,60 @@
+// A norm as the prologue of another kernel. It writes Sum and takes the statistics, which leaves one affine map and an
+// activation for each channel. The other kernel applies those as it reads X, so the norm's result is never written.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "cpu/norm/prologue/loops.h"
+#include "cpu/norm/source.h"
+#include "cpu/runtime/context.h"
+#include "cpu/runtime/scratch.h"
+#include "ops/norm/moments.h"
+
+namespace ortnorm::cpu {
+
+class Prologue {
+ public:
+  // For float32 or float16, channels first. Writes Sum to `sum`, unless that is null.
+  Prologue(const NormPlan& plan, void* sum, const Context& context);
+
+  DType type() const { return plan_.in.x.type; }
+  // What the maps apply to. Joined inputs are read where they are, so each channel has its own address.
+  const void* plane(std::int64_t sample, std::int64_t channel) const {
+    return channels_[channel].data + sample * channels_[channel].sample_bytes;
+  }
+  // From that channel on, filled up to whole vectors.
+  ChannelMap by_channel(std::int64_t sample, std::int64_t channel) const;
+  // From that place on.
+  PlaceMap by_place(std::int64_t sample, std::int64_t place) const;
+
+  const PrologueLoops& loops() const { return loops_; }
+  // The norm's result, for `count` places of one channel.
+  void read(std::int64_t sample, std::int64_t channel, std::int64_t place, std::int64_t count, float* to) const;
+  void copy(const PlaneCopy& copy) const {
+    (type() == DType::kFloat16 ? loops_.copy_float16 : loops_.copy_float32)(copy);
+  }
+
+ private:
+  struct Channel {
+    const char* data;
+    std::int64_t sample_bytes;
+  };
+
+  void add_channels(const void* data, std::int64_t channels);
+  double inverse_deviation_of(const Moments& set) const;
+  void set_maps(const Isa& isa, const std::vector<Moments>& sets);
+  void rescue(const Source& source, const std::vector<Moments>& sets, const Isa& isa);
+
+  const NormPlan& plan_;
+  const PrologueLoops& loops_;
+  std::vector<Channel> channels_;
+  std::vector<float> maps_;       // [center, gain, offset][one sample, or each][channels], or empty for no map
+  std::int64_t sample_step_ = 0;  // in those
+  PlaceMap places_{};
+  Scratch<float, 64> place_statistics_;
+  Scratch<char, 64> own_sum_;
+  Scratch<float, 64> rescued_;
+};
+
+}  // namespace ortnorm::cpu

@@ -1,0 +1,5 @@
+"""Takes the elementwise neighbours that only GeneralNorm, QuantizedNorm and Activation have slots for."""
+
+from ortnorm.fusion.epilogue._pass import fuse_epilogues
+
+__all__ = ["fuse_epilogues"]
