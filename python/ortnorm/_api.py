@@ -16,7 +16,7 @@ import onnx_ir as ir
 from ortnorm import _files, _stamp, fusion, lowering
 from ortnorm._errors import about
 from ortnorm._graph import collector_paused
-from ortnorm._ops import DOMAIN
+from ortnorm._ops import CONVOLUTION_OPS, DOMAIN
 from ortnorm._report import Report
 from ortnorm._version import __version__
 
@@ -80,23 +80,30 @@ def optimize(
     progress("reading", 0, 1)
     source = _files.load(model)
     with about(source.label):
-        report = rewrite_for_file(source.model, convolutions, progress)
+        report = rewrite_for_file(source, convolutions, progress)
         lowering.attach_functions(source.model)
     for warning in report.warnings:
         warnings.warn(warning, stacklevel=3)
     return Optimized(_deliver(source, target, isinstance(model, ir.Model), progress), report)
 
 
-def rewrite_for_file(model: ir.Model, convolutions: bool | None, progress: Progress) -> Report:
+def rewrite_for_file(source: _files.Loaded, convolutions: bool | None, progress: Progress) -> Report:
     """A file is taken to be for the installed onnxruntime, unless it is to have convolutions, which need the CPU."""
     for_gpu = not convolutions and _has_gpu_provider()
     convolutions = not for_gpu if convolutions is None else bool(convolutions)
+    model, stamp = source.model, _stamp.Stamp(__version__, convolutions, for_gpu)
     report = fusion.fuse(
-        model, convolutions=convolutions, for_gpu=for_gpu, progress=functools.partial(progress, "fusing")
+        model,
+        convolutions=convolutions,
+        for_gpu=for_gpu,
+        is_repeat=source.stamp == stamp,
+        progress=functools.partial(progress, "fusing"),
     )
     # A session on a GPU has work left if the model came with fused convolutions.
-    if not (for_gpu and any(node.domain == DOMAIN and "Conv" in node.op_type for node in model.graph.all_nodes())):
-        model.metadata_props[_stamp.KEY] = _stamp.Stamp(__version__, convolutions, for_gpu).entry()
+    if not (
+        for_gpu and any(node.domain == DOMAIN and node.op_type in CONVOLUTION_OPS for node in model.graph.all_nodes())
+    ):
+        model.metadata_props[_stamp.KEY] = stamp.entry()
     return report
 
 

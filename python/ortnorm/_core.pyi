@@ -17,6 +17,7 @@ class _Attribute(TypedDict):
 class _Schema(TypedDict):
     domain: str  # "ai.ortnorm", or "" and "com.microsoft" for the ops that the plugin can stand in for
     name: str
+    family: str
     inputs: list[_Slot]
     outputs: list[_Slot]
     attributes: list[_Attribute]
@@ -49,6 +50,10 @@ def run_cuda(  # only if cuda_built()
 
 # Whether a convolution's weights, [filters, channels, kernel...], keep its kernel from Winograd's algorithm.
 def needs_direct_sums(weights: NDArray[Any], /) -> bool: ...
+
+# The height and width of the tiles of Winograd's algorithm in a Conv node of ours, and the multiplications that a tile
+# takes for one channel and one filter. None if the kernel sums it directly.
+def winograd_tile(kernel: Sequence[int], attributes: Mapping[str, object], /) -> tuple[int, int, int] | None: ...
 def activations() -> list[str]: ...
 def isa() -> str: ...
 def available_isas() -> list[str]: ...

@@ -18,6 +18,7 @@ class Op:
     In a variadic op the last input slot takes one or more tensors.
     """
 
+    family: str
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     attributes: Mapping[str, object]
@@ -33,6 +34,7 @@ class Op:
 
 OPS: Mapping[str, Op] = {
     schema["name"]: Op(
+        schema["family"],
         tuple(slot["name"] for slot in schema["inputs"]),
         tuple(slot["name"] for slot in schema["outputs"]),
         {attribute["name"]: attribute["default"] for attribute in schema["attributes"]},
@@ -42,4 +44,11 @@ OPS: Mapping[str, Op] = {
     for schema in _core.schemas()
     if schema["domain"] == DOMAIN
 }
+CONVOLUTION_OPS = frozenset(name for name, op in OPS.items() if op.family == "norm_conv")
+NORM_OPS = frozenset(name for name, op in OPS.items() if op.family in ("norm", "general_norm"))
+"""Those that are a norm and its elementwise neighbours, with no convolution."""
 ACTIVATIONS = tuple(_core.activations())
+
+
+def holds_norm(op: str) -> bool:
+    return op in NORM_OPS or (op in CONVOLUTION_OPS and "epsilon" in OPS[op].attributes)

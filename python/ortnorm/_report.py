@@ -7,6 +7,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+from ortnorm._ops import CONVOLUTION_OPS, holds_norm
+
 __all__ = ["Fused", "Repaired", "Report", "Skipped", "count"]
 
 
@@ -34,11 +36,11 @@ class Fused:
     @property
     def is_norm(self) -> bool:
         """Whether the node holds a norm, alone or with a convolution."""
-        return "Norm" in self.op
+        return holds_norm(self.op)
 
     @property
     def is_convolution(self) -> bool:
-        return self.op.endswith("Conv")
+        return self.op in CONVOLUTION_OPS
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ model's metadata as they change its graph, so the entry has a checksum of the no
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import zlib
@@ -17,7 +18,7 @@ from ortnorm import _wire
 if TYPE_CHECKING:
     import onnx
 
-__all__ = ["KEY", "Stamp", "initializer_names", "read", "seal"]
+__all__ = ["KEY", "Stamp", "initializer_names", "read", "seal", "take"]
 
 KEY = "ortnorm.optimized"
 
@@ -27,6 +28,7 @@ _NODE, _INITIALIZER = 1, 5  # of a graph
 _NAME = 8  # of a tensor
 _KEY, _VALUE = 1, 2  # of an entry
 _HEAD = 4096  # Bytes of a node that are summed. One that is longer holds weights.
+_DAMAGED = (ValueError, LookupError, TypeError)
 
 
 class Stamp(NamedTuple):
@@ -42,8 +44,18 @@ def seal(model: onnx.ModelProto) -> None:
     """Gives the stamp, if there is one, the checksum of the model as it is about to be serialized."""
     for entry in model.metadata_props:
         if entry.key == KEY:
-            heads = (node.SerializeToString()[:_HEAD] for node in model.graph.node)
-            entry.value = _parse(entry.value)[0].entry(_checksum(heads))
+            entry.value = _parse(entry.value)[0].entry(_checksum_of(model))
+
+
+def take(model: onnx.ModelProto) -> Stamp | None:
+    """Removes the entry, and gives its stamp if that still holds."""
+    found = None
+    for index in reversed([index for index, entry in enumerate(model.metadata_props) if entry.key == KEY]):
+        with contextlib.suppress(*_DAMAGED):
+            stamp, checksum = _parse(model.metadata_props[index].value)
+            found = stamp if checksum == _checksum_of(model) else None
+        del model.metadata_props[index]
+    return found
 
 
 def read(model: str | bytes) -> Stamp | None:
@@ -56,7 +68,7 @@ def read(model: str | bytes) -> Stamp | None:
                     stamp, checksum = _parse(texts[_VALUE])
                     heads = (_content(file, node, _HEAD) for node in _of_graph(file, _NODE))
                     return stamp if _checksum(heads) == checksum else None
-    except (OSError, ValueError, LookupError, TypeError):
+    except (OSError, *_DAMAGED):
         pass
     return None
 
@@ -75,6 +87,10 @@ def _parse(entry: str | bytes) -> tuple[Stamp, int]:
 
 def _checksum(heads: Iterable[bytes]) -> int:
     return zlib.crc32(b"".join(heads))
+
+
+def _checksum_of(model: onnx.ModelProto) -> int:
+    return _checksum(node.SerializeToString()[:_HEAD] for node in model.graph.node)
 
 
 def _top_level(file: BinaryIO, number: int) -> Iterator[_wire.Field]:

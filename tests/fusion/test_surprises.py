@@ -23,7 +23,9 @@ def check_every_way(model, tolerance=1e-5, **given):
 @pytest.mark.parametrize("epilogue", ["y = Identity(n)", "y = Mul(n, w)", "r = Relu(n)  y = Neg(r)"])
 @pytest.mark.parametrize("more", ["", ", float[1,4,2,2] x"], ids=["result", "data too"])
 def test_stale_output_shapes(opset, epilogue, more):
-    model = parse(f"(float[N,4,H,W] z) => (float[1,4,2,2] y{more}) {{ x = Neg(z) {GROUPS} {epilogue} }}", opset, **WEIGHTS)
+    model = parse(
+        f"(float[N,4,H,W] z) => (float[1,4,2,2] y{more}) {{ x = Neg(z) {GROUPS} {epilogue} }}", opset, **WEIGHTS
+    )
     assert "GroupNorm" in check_every_way(model, z=(2, 4, 3, 5)).ops
 
 

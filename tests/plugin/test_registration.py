@@ -1,4 +1,5 @@
 import ctypes
+import os
 import shutil
 import subprocess
 import sys
@@ -78,7 +79,7 @@ def test_an_older_runtime_gets_a_clear_message():
     assert messages == [b"ortnorm: onnxruntime is version 1.16.3, but it must be 1.20 or newer"]
 
 
-@pytest.mark.skipif(not shutil.which("readelf"), reason="needs binutils")
+@pytest.mark.skipif(not (shutil.which("readelf") and shutil.which("c++")), reason="needs binutils and a compiler")
 def test_the_library_stands_alone():
     path = ortnorm.get_library_path()
     assert subprocess.check_output(["nm", "-D", "--defined-only", "-j", path], text=True, timeout=300).split() == [
@@ -90,6 +91,8 @@ def test_the_library_stands_alone():
         if "NEEDED" in line
     ]
     assert not [line for line in needed if "python" in line or "onnxruntime" in line or "cuda" in line]
+    archive = subprocess.check_output(["c++", "-print-file-name=libstdc++.a"], text=True, timeout=300).strip()
+    assert not (os.path.isabs(archive) and [line for line in needed if "libstdc++" in line])
 
 
 @pytest.mark.parametrize("standard_ops", [False, True])

@@ -4,6 +4,7 @@ import onnx_ir as ir
 import pytest
 
 import ortnorm
+from support import convolutions
 from support.tool_models import CASES, assert_is_norm_model, contents, norm_model, our_ops, parse, run_stock, save
 
 
@@ -52,6 +53,15 @@ def test_interface_and_metadata_are_kept():
     assert [entry for entry in model.metadata_props if entry.key != "ortnorm.optimized"] == original.metadata_props[:]
     assert (model.graph.input, model.graph.output) == (original.graph.input, original.graph.output)
     assert all(opset in model.opset_import for opset in original.opset_import)
+
+
+def test_the_convolutions_that_were_left_stay_left(monkeypatch):
+    original = convolutions.model("y = Conv(x, w)")
+    monkeypatch.setattr("ortnorm.fusion.norm_conv._pass.choose", lambda layers: dict.fromkeys(layers, "slower"))
+    once = ortnorm.optimize(original, convolutions=True).model
+    monkeypatch.setattr("ortnorm.fusion.norm_conv._pass.choose", lambda layers: {})
+    assert ortnorm.optimize(original, convolutions=True).report.changed
+    assert ortnorm.optimize(once, convolutions=True).model == once
 
 
 def test_optimizing_twice_changes_nothing_more():

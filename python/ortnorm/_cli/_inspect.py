@@ -7,13 +7,13 @@ from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
-from ortnorm import _files, _stamp, dims
+from ortnorm import _files, dims
 from ortnorm._api import rewrite_for_file
 from ortnorm._cli._tables import rows_of, show_tables
 from ortnorm._cli._terminal import Terminal
 from ortnorm._errors import about
 from ortnorm._graph import scopes, walk
-from ortnorm._ops import DOMAIN
+from ortnorm._ops import CONVOLUTION_OPS, DOMAIN, holds_norm
 from ortnorm._report import count
 
 _CLASSES_SHOWN = 20
@@ -24,12 +24,12 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
     with terminal.working() as progress:
         progress("reading", 0, 1)
         source = _files.load(arguments.model)
-        stamp = _stamp.read(str(arguments.model)) if arguments.model.is_file() else None
+        stamp = source.stamp
         with about(source.label):
             progress("analyzing", 0, 1)
             found = dims.analyze(source.model).classes()
             ours = [(node.op_type, node.outputs[0].name or "", scope) for node, scope in _our_nodes(source.model)]
-            report = rewrite_for_file(source.model, arguments.convolutions, progress)
+            report = rewrite_for_file(source, arguments.convolutions, progress)
     for warning in report.warnings:
         terminal.warn(warning)
 
@@ -40,7 +40,7 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
     terminal.data({"model": str(arguments.model), **report.to_dict(), **known})
 
     if ours:
-        norms, convolutions = (sum(word in op for op, _, _ in ours) for word in ("Norm", "Conv"))
+        norms, convolutions = sum(holds_norm(op) for op, _, _ in ours), sum(op in CONVOLUTION_OPS for op, _, _ in ours)
         terminal.line(
             f"Already optimized: {count(len(ours), 'ortnorm node')}, "
             f"with {count(norms, 'norm')} and {count(convolutions, 'convolution')}."

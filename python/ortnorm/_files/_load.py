@@ -52,6 +52,7 @@ class Loaded:
     """Types of the main graph's values that onnx_ir cannot hold, by name."""
     supplied: frozenset[_external.Span]
     """What the external tensors say whose data comes from a session's options. No file holds it."""
+    stamp: _stamp.Stamp | None
 
     @staticmethod
     def is_supplied(tensor: ir.TensorProtocol | None) -> bool:
@@ -96,8 +97,7 @@ def load(source: Source, *, data_folder: Path | None = None, is_supplied: IsSupp
     with about(label):
         version = None if path is None else _external.version(path)
         proto = _to_proto(source)
-        for index in reversed([i for i, entry in enumerate(proto.metadata_props) if entry.key == _stamp.KEY]):
-            del proto.metadata_props[index]  # A model is loaded to be changed.
+        stamp = _stamp.take(proto)  # A model is loaded to be changed.
         _sparse.densify(proto)
         in_order = _check.check_model(proto)
         for owner in (proto, *proto.functions):
@@ -125,7 +125,7 @@ def load(source: Source, *, data_folder: Path | None = None, is_supplied: IsSupp
         if not in_order:
             sort_nodes(model)
         check_limits(model)
-    return Loaded(model, label, path, data, map_types, supplied)
+    return Loaded(model, label, path, data, map_types, supplied, stamp)
 
 
 def to_ir(proto: onnx.ModelProto, data_folder: Path | None) -> ir.Model:

@@ -5,7 +5,7 @@ from ortnorm._graph._constants import CHECKED, constant_tensor, read_tensor, ten
 from ortnorm._graph._functions import drop_our_functions, inline
 from ortnorm._graph._limits import MAX_CONSTANT_ELEMENTS, MAX_NESTING, MAX_RANK, check_limits
 from ortnorm._graph._names import Names, dimension_names
-from ortnorm._graph._origin import GROUP_NODE, NODE, POW, PRIMITIVES, Origin, origin_in, without_origin
+from ortnorm._graph._origin import GROUP_NODE, NODE, POW, PRIMITIVES, Origin, forget_origin, origin_in, without_origin
 from ortnorm._graph._versions import OLDEST_OPSET, default_opset, raise_ir_version, standard_opset
 from ortnorm._graph._walk import (
     Scope,
@@ -42,6 +42,7 @@ __all__ = [
     "default_opset",
     "dimension_names",
     "drop_our_functions",
+    "forget_origin",
     "function_calls",
     "inline",
     "is_standard",

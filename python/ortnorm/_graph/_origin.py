@@ -36,5 +36,10 @@ def origin_in(metadata: MutableMapping[str, str]) -> Origin | None:
     return Origin(kind, _WIDENED in metadata) if kind in (NODE, GROUP_NODE, POW, PRIMITIVES) else None
 
 
+def forget_origin(metadata: MutableMapping[str, str]) -> None:
+    for key in (_KIND, _WIDENED):
+        metadata.pop(key, None)
+
+
 def without_origin(metadata: MutableMapping[str, str]) -> dict[str, str]:
     return {key: text for key, text in metadata.items() if key not in (_KIND, _WIDENED)}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ortnorm._ops import DOMAIN, OPS
+from ortnorm._ops import DOMAIN, NORM_OPS, OPS
 from ortnorm.dims._facts import Call, Fact, NotKnownError, normalize_axis, rule
 from ortnorm.dims._math_rules import statistics
 from ortnorm.dims._sizes import Shape
@@ -23,7 +23,7 @@ def widened(call: Call, slots: tuple[str, ...], shape: Shape) -> Shape:
     return shape
 
 
-@rule(" ".join(f"{DOMAIN}.{op}" for op in OPS if op.endswith("Norm")))
+@rule(" ".join(f"{DOMAIN}.{op}" for op in NORM_OPS))
 def _own_norm(call: Call) -> list[Fact]:
     name = call.op.rpartition(".")[2]
     op, dtype = OPS[name], call.fact(0).dtype

@@ -11,7 +11,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from ortnorm._ops import DOMAIN, OPS
+from ortnorm._ops import CONVOLUTION_OPS, DOMAIN, OPS
 from ortnorm.dims._facts import Call, Fact, NotKnownError, contrib, normalize_axis, rule
 from ortnorm.dims._own_rules import widened
 from ortnorm.dims._sizes import Shape, Size, product
@@ -102,7 +102,7 @@ def _resize(call: Call) -> Fact:
     return Fact(tuple(shape))
 
 
-@rule(" ".join(f"{DOMAIN}.{op}" for op in OPS if op.endswith("Conv")))
+@rule(" ".join(f"{DOMAIN}.{op}" for op in CONVOLUTION_OPS))
 def _own_conv(call: Call) -> list[Fact]:
     slots = OPS[call.op.rpartition(".")[2]].fixed_inputs
 

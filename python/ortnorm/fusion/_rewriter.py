@@ -1,4 +1,4 @@
-"""The passes, in order: repairs, norms, convolutions, epilogues, then the Pow and Shape nodes that are left."""
+"""The passes, each run once: repairs, norms, convolutions, epilogues, then the Pow and Shape nodes that are left."""
 
 from __future__ import annotations
 
@@ -10,26 +10,32 @@ from ortnorm._graph import OLDEST_OPSET, check_limits, inline, sort_nodes, stand
 from ortnorm._report import Report, Skipped
 from ortnorm.fusion import _functions
 from ortnorm.fusion.common import Editor, Rewrite, View
-from ortnorm.fusion.norm import find_hazards, fuse_norm, report_hazards, shield_hazards
-from ortnorm.fusion.norm_conv import fuse_convolutions
+from ortnorm.fusion.epilogue import fuse_epilogues
+from ortnorm.fusion.norm import absorb_producer, decide_norms, find_hazards, fuse_norm, report_hazards, shield_hazards
+from ortnorm.fusion.norm_conv import choose_convolutions, drop_unused_sums, fuse_convolution
 from ortnorm.fusion.pow import replace_pow
 from ortnorm.fusion.repair import repair
 from ortnorm.fusion.shape import fold_shape
-from ortnorm.fusion.epilogue import fuse_epilogues
 
 Progress = Callable[[int, int], None]
 
-_MAX_ROUNDS = 4  # One is the rule; the bound keeps the time linear.
 _PROGRESS_STRIDE = 256  # Nodes between two reports, which come several times a second.
 
 
 def fuse(
-    model: ir.Model, *, convolutions: bool = True, for_gpu: bool = False, progress: Progress | None = None
+    model: ir.Model,
+    *,
+    convolutions: bool = True,
+    for_gpu: bool = False,
+    is_repeat: bool = False,
+    progress: Progress | None = None,
 ) -> Report:
     """Rewrites `model` in place. Raises ModelError, before any change, for a model past the limits.
 
     With `convolutions`, those are taken too, into nodes that only the CPU runs.
     With `for_gpu`, what onnxruntime fuses further there is left to it.
+    With `is_repeat`, this rewrite has been made before, and the convolutions that it left stay. The cost model might
+    judge them otherwise beside our nodes.
     `progress` receives (nodes done, nodes in all) now and then.
     """
     check_limits(model)
@@ -43,11 +49,11 @@ def fuse(
         # Inlining is a change too, so it is made only if a trial shows that something then fuses.
         trial = model.clone()
         inline(trial, chosen, everywhere=False)
-        report = _run_passes(trial, convolutions, for_gpu, None)
+        report = _run_passes(trial, convolutions, for_gpu, is_repeat, None)
         if report.changed:
             inline(model, chosen, everywhere=False)
     if report is None or report.changed:
-        report = _run_passes(model, convolutions, for_gpu, progress)
+        report = _run_passes(model, convolutions, for_gpu, is_repeat, progress)
     with_norms = dict(_functions.select(model, convolutions=False)[1] if refused else ())
     for function, reason in refused:
         entries = report.skipped if function in with_norms else report.skipped_convolutions
@@ -67,7 +73,9 @@ def scan(model: ir.Model) -> Report:
     return report
 
 
-def _run_passes(model: ir.Model, convolutions: bool, for_gpu: bool, progress: Progress | None) -> Report:
+def _run_passes(
+    model: ir.Model, convolutions: bool, for_gpu: bool, is_repeat: bool, progress: Progress | None
+) -> Report:
     sort_nodes(model)
     repaired = []
     while more := repair(model, view := View(model), for_gpu=for_gpu):
@@ -83,14 +91,19 @@ def _run_passes(model: ir.Model, convolutions: bool, for_gpu: bool, progress: Pr
         if node not in removed:
             fuse_norm(rewrite, node, scope)
     hazards += find_hazards(view, (entry for entry in nodes if entry[0].op_type == "Div" and entry[0] not in removed))
-    if convolutions:
-        fuse_convolutions(rewrite, model.graph)
-    # On a GPU an epilogue is a launch of its own. Once it is ours, a convolution beside it may be worth taking.
-    for _ in range(0 if for_gpu else _MAX_ROUNDS):
-        if not (fuse_epilogues(rewrite, model.graph, alone=convolutions) and convolutions):
-            break
-        if not fuse_convolutions(rewrite, model.graph):
-            break
+    chosen = choose_convolutions(rewrite, model.graph, is_repeat) if convolutions else {}
+    decide_norms(rewrite, chosen)
+    # In the graph's order, so an Add between a convolution and a norm goes to the convolution. That costs it one load
+    # as it stores, where the norm would read both tensors in each of its passes.
+    for node, scope in list(walk(model.graph)):
+        if node in rewrite.new_norms:
+            absorb_producer(rewrite, node)
+        elif node in chosen:
+            fuse_convolution(rewrite, node, scope, chosen)
+    if chosen:
+        drop_unused_sums(rewrite, model.graph)
+    if not for_gpu:  # There an epilogue is a launch of its own.
+        fuse_epilogues(rewrite, model.graph, alone=convolutions)
     for node, scope in nodes:
         if node not in removed and view.op(node) == "Pow":
             replace_pow(rewrite, node, scope)

@@ -97,16 +97,9 @@ def test_a_batch_norm_that_cannot_be_folded_keeps_its_convolution():
     assert "BatchNormalization" in result.report.skipped_convolutions[0].reason
 
 
-@pytest.mark.parametrize("norms_first", [False, True])
 @pytest.mark.parametrize("outputs", ["float[] y", "float[] y, float[] a"])
-def test_an_add_goes_to_the_convolution_rather_than_the_next_norm(norms_first, outputs):
-    original = model(f"{CONV}  a = Add(c, e)  y = InstanceNormalization(a, s, b)", INPUTS, outputs)
-    feeds = random_feeds(original)
-    want = session(original, optimize=False).run(None, feeds)
-    if norms_first:
-        original, report = ortnorm.optimize(original, convolutions=False)
-        assert "skip" in report.fused[0].absorbed
-    result = check(original, want=want)
+def test_an_add_goes_to_the_convolution_rather_than_the_next_norm(outputs):
+    result = check(model(f"{CONV}  a = Add(c, e)  y = InstanceNormalization(a, s, b)", INPUTS, outputs))
     conv, norm = result.model.graph.node
     assert (list(conv.input), list(norm.input)) == (["w", "b", "e", "", "x"], [conv.output[0], "s", "b"])
     assert all("skip" not in fused.absorbed for fused in result.report.fused)

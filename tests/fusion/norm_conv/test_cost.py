@@ -69,7 +69,10 @@ def test_a_pointwise_layer_follows_its_neighbours():
     ("given", "per_output"),
     [
         (layer(8, 8, 3, 8), 36 / 16),
-        (layer(8, 8, 3, 8, before=("upsample",)), 25 / 16),
+        (layer(8, 8, 3, 8, resampling={"upsample": (2, 2), "pads": (1,) * 4}), 25 / 16),
+        (layer(8, 8, 3, 8, resampling={"upsample": (3, 3), "pads": (1,) * 4}), 36 / 16),
+        (layer(8, 8, 3, 8, is_hand_made=True), 9),
+        (layer(8, 8, 7, 10, rank=1), 16 / 5),
         (layer(8, 8, 3, 8, rank=3), 3 * 36 / 16),
         (layer(8, 8, 5, 8, rank=1), 2),
         (layer(8, 8, 3, 8, stride=2), 9),

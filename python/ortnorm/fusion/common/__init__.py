@@ -1,4 +1,4 @@
-"""What every pass works with: a view of the model, its constants and activations, and the editor."""
+"""What every pass works with: a view of the model, its constants, the steps after a tensor, and the editor."""
 
 from ortnorm.fusion.common._activations import ACTIVATION_OPS, Activation, activation_before, find_activation
 from ortnorm.fusion.common._constants import evaluate, fill, is_rounding_of, scalar, unchanged_operand
@@ -6,6 +6,7 @@ from ortnorm.fusion.common._editor import Editor, Replacement
 from ortnorm.fusion.common._joins import MAX_PARTS, channel_parts, joins_channels
 from ortnorm.fusion.common._rewrite import Rewrite
 from ortnorm.fusion.common._slots import GENERALIZABLE, Slots, generalized, read_slots
+from ortnorm.fusion.common._steps import Step, next_step
 from ortnorm.fusion.common._view import (
     ANY_RANK,
     CASTS,
@@ -41,6 +42,7 @@ __all__ = [
     "Replacement",
     "Rewrite",
     "Slots",
+    "Step",
     "View",
     "activation_before",
     "broadcasts_to",
@@ -54,6 +56,7 @@ __all__ = [
     "is_rounding_of",
     "is_used",
     "joins_channels",
+    "next_step",
     "operand",
     "optional_operand",
     "permutation",

@@ -21,8 +21,9 @@ class Rewrite:
     fused: dict[ir.Node, Fused] = field(default_factory=dict)
     skipped: dict[ir.Node, Skipped] = field(default_factory=dict)
     skipped_convolutions: dict[ir.Node, Skipped] = field(default_factory=dict)
-    blocked: dict[ir.Node, str] = field(default_factory=dict)
-    """The skipped norms that are better left only while the convolutions around them are, each with its scope."""
+    undecided: dict[ir.Node, Skipped] = field(default_factory=dict)
+    """The norms that are better left if the convolutions around them are, each with its entry for that case."""
+    new_norms: set[ir.Node] = field(default_factory=set)
     folded_shapes: int = 0
 
     def report(self) -> Report:

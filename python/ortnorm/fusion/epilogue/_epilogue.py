@@ -8,8 +8,8 @@ from typing import Any
 
 import onnx_ir as ir
 
-from ortnorm.fusion.common import View, either_order, find_activation, scalar, use_count
-from ortnorm.fusion.epilogue._steps import Step, fits, only_reader, other_operand
+from ortnorm.fusion.common import Step, View, either_order, next_step, scalar, use_count
+from ortnorm.fusion.epilogue._openings import Opening, fits, only_reader
 
 
 @dataclass
@@ -25,35 +25,35 @@ class Epilogue:
         self.y = y
 
 
-def begin(step: Step) -> Epilogue:
+def begin(step: Opening) -> Epilogue:
     return Epilogue(step.output, dict(step.inputs), dict(step.attributes), [step.name], step.divisor)
 
 
 def extend(view: View, epilogue: Epilogue, is_ready: Callable[[ir.Value], bool]) -> Epilogue:
     """`is_ready` says whether a value can be an input of the new node."""
 
-    def next_operand(op: str) -> tuple[ir.Value, ir.Value] | None:
-        node = view.sole_reader(epilogue.y) if not epilogue.absorbed else only_reader(view, epilogue.y, op)
-        other = other_operand(node, epilogue.y) if node is not None and view.op(node) == op else None
-        if node is None or other is None or not fits(view, other, epilogue.y) or not is_ready(other):
+    def following(kind: str) -> Step | None:
+        """Not even the shape may be read of a tensor that will be gone. A norm's X stands in for its own result."""
+        is_measured = use_count(epilogue.y) != len(view.readers(epilogue.y))
+        step = None if epilogue.absorbed and is_measured else next_step(view, epilogue.y)
+        if step is None or step.kind != kind:
             return None
-        return other, node.outputs[0]
+        return step if step.other is None or (fits(view, step.other, step.input) and is_ready(step.other)) else None
 
-    if found := next_operand("Mul"):
-        epilogue.inputs["output_scale"], offset = _without_offset(view, found[0])
+    if (step := following("multiply")) and step.other is not None:
+        epilogue.inputs["output_scale"], offset = _without_offset(view, step.other)
         epilogue.attributes |= {"scale_offset": offset} if offset else {}
-        epilogue.take("output_scale", found[1])
+        epilogue.take("output_scale", step.output)
     free = ["residual", "output_bias"]
-    while free and (found := next_operand("Add")):
-        is_full = view.shape(found[0]) == view.shape(epilogue.y) or 1 not in (view.shape(found[0]) or (1,))[1:]
-        is_last = only_reader(view, found[1], "Add") is None
-        slot = free.pop(0 if is_full and is_last and len(view.shape(found[0]) or ()) > 1 else -1)
-        epilogue.inputs[slot] = found[0]
-        epilogue.take(slot, found[1])
-    is_measured = use_count(epilogue.y) != len(view.readers(epilogue.y))
-    if epilogue.absorbed and not is_measured and (activation := find_activation(view, epilogue.y)) is not None:
-        epilogue.attributes |= activation.attributes("output_")
-        epilogue.take(activation.name, activation.output)
+    while free and (step := following("add")) and step.other is not None:
+        shape = view.shape(step.other) or ()
+        is_full = len(shape) > 1 and (shape == view.shape(step.input) or 1 not in shape[1:])
+        slot = free.pop(0 if is_full and only_reader(view, step.output, "Add") is None else -1)
+        epilogue.inputs[slot] = step.other
+        epilogue.take(slot, step.output)
+    if epilogue.absorbed and (step := following("activation")) and step.activation is not None:
+        epilogue.attributes |= step.activation.attributes("output_")
+        epilogue.take(step.activation.name, step.output)
     return epilogue
 
 

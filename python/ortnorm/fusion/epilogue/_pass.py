@@ -25,19 +25,18 @@ from ortnorm.fusion.common import (
     read_slots,
     use_count,
 )
-from ortnorm.fusion.epilogue._quantized import quantized
-from ortnorm.fusion.epilogue._steps import find_step, only_reader
 from ortnorm.fusion.epilogue._epilogue import Epilogue, begin, extend
+from ortnorm.fusion.epilogue._openings import find_opening, only_reader
+from ortnorm.fusion.epilogue._quantized import quantized
 
 _EPILOGUE = frozenset((*OPS["Activation"].inputs[1:], *OPS["Activation"].attributes))
 _STARTS = frozenset(("PRelu", "Sin", "Split", "Slice", "Softplus", "Mish"))
 _MIN_ELEMENTS = 4096  # A round figure: on fewer, any kernel takes microseconds.
 
 
-def fuse_epilogues(rewrite: Rewrite, graph: ir.Graph, *, alone: bool) -> bool:
-    """With `alone`, also where there is no norm. Says whether anything changed."""
+def fuse_epilogues(rewrite: Rewrite, graph: ir.Graph, *, alone: bool) -> None:
+    """With `alone`, also where there is no norm."""
     removed = rewrite.editor.removed
-    count = len(removed)
     nodes = [(node, scope) for node, scope in walk(graph) if node not in removed]
     for node, scope in nodes:
         if node.domain == DOMAIN and node.op_type in GENERALIZABLE and node not in removed:
@@ -45,7 +44,6 @@ def fuse_epilogues(rewrite: Rewrite, graph: ir.Graph, *, alone: bool) -> bool:
     for node, scope in nodes if alone else ():
         if node.op_type in _STARTS and node not in removed and rewrite.view.op(node):
             _take_alone(rewrite, node, scope)
-    return len(removed) != count
 
 
 def _as_general(view: View, node: ir.Node) -> Replacement | None:
@@ -79,7 +77,9 @@ def _widen(rewrite: Rewrite, node: ir.Node, scope: str) -> None:
                 if view.is_passive(*use):
                     use.node.replace_input_with(use.idx, new.inputs["X"])
             inputs, absorbed = new.inputs | _operands(rewrite, epilogue, before), epilogue.absorbed
-            new = Replacement(new.op, inputs, {**new.outputs, "Y": epilogue.y}, {**new.attributes, **epilogue.attributes})
+            new = Replacement(
+                new.op, inputs, {**new.outputs, "Y": epilogue.y}, {**new.attributes, **epilogue.attributes}
+            )
     if new is norm:
         return
     count = len(editor.removed)
@@ -121,7 +121,7 @@ def _epilogue_of(rewrite: Rewrite, node: ir.Node, norm: Replacement) -> Epilogue
         return "Sum" not in norm.outputs or rewrite.editor.hoistable([value], node) is not None
 
     epilogue = Epilogue(y)
-    for step in filter(None, (find_step(view, y, reader) for reader in readers)):
+    for step in filter(None, (find_opening(view, y, reader) for reader in readers)):
         if step.readers == {*readers} and all(map(is_ready, filter(None, (*step.inputs.values(), step.divisor)))):
             epilogue = begin(step)
     return epilogue if extend(view, epilogue, is_ready).absorbed else None
@@ -134,7 +134,10 @@ def _operands(rewrite: Rewrite, epilogue: Epilogue, before: ir.Node) -> dict[str
         rewrite.view.assume_type(value, rewrite.view.dtype(epilogue.y))
     if epilogue.divisor is None:
         return epilogue.inputs
-    return {**epilogue.inputs, "amplitude": rewrite.editor.derive("Reciprocal", [epilogue.divisor], before, epilogue.divisor)}
+    return {
+        **epilogue.inputs,
+        "amplitude": rewrite.editor.derive("Reciprocal", [epilogue.divisor], before, epilogue.divisor),
+    }
 
 
 def _take_alone(rewrite: Rewrite, node: ir.Node, scope: str) -> None:
@@ -152,10 +155,14 @@ def _take_alone(rewrite: Rewrite, node: ir.Node, scope: str) -> None:
     ):
         return
     before = epilogue.y.producer()
-    if before is None or not (epilogue.y.name and is_used(epilogue.y) and editor.can_name(x, epilogue.y, *epilogue.inputs.values())):
+    if before is None or not (
+        epilogue.y.name and is_used(epilogue.y) and editor.can_name(x, epilogue.y, *epilogue.inputs.values())
+    ):
         return
     count = len(editor.removed)
-    new = Replacement("Activation", {"X": x, **_operands(rewrite, epilogue, before)}, {"Y": epilogue.y}, epilogue.attributes)
+    new = Replacement(
+        "Activation", {"X": x, **_operands(rewrite, epilogue, before)}, {"Y": epilogue.y}, epilogue.attributes
+    )
     ours = editor.replace(new, before, heir_of=node)
     Origin(PRIMITIVES).note(ours.metadata_props)
     name, replaced = ours.outputs[0].name or "", len(editor.removed) - count
@@ -171,6 +178,6 @@ def _lone_epilogue(view: View, node: ir.Node) -> tuple[ir.Value, Epilogue] | Non
         return mish and (mish.input, Epilogue(mish.output, {}, mish.attributes("output_"), [mish.name]))
     first = view.made_by(operand(node), "Mul") if node.op_type == "Sin" else node
     for x in filter(None, first.inputs[:2] if first else ()):
-        if first is not None and use_count(x) <= MAX_STEPS and (step := find_step(view, x, first)) is not None:
+        if first is not None and use_count(x) <= MAX_STEPS and (step := find_opening(view, x, first)) is not None:
             return x, extend(view, begin(step), lambda value: True)
     return None

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from ortnorm._ops import OPS
 from ortnorm.fusion.common import Editor, Replacement, View, evaluate, operand, optional_operand
-from ortnorm.fusion.epilogue._steps import only_reader
+from ortnorm.fusion.epilogue._openings import only_reader
 
 _OP = "QuantizedNorm"
 _X86 = ("x86_64", "amd64")

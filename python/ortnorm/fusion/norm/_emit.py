@@ -1,4 +1,4 @@
-"""Carries out a plan: shapes the parameters, adds the node, then absorbs the Add or Concat before it."""
+"""Carries out a plan: shapes the parameters and adds the node."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import onnx_ir as ir
 from ortnorm._graph import MAX_CONSTANT_ELEMENTS, Origin
 from ortnorm.dims import Shape, pad
 from ortnorm.fusion.common import Editor, Replacement, View, evaluate, generalized
-from ortnorm.fusion.norm.absorb import Plan, absorb_prologue
+from ortnorm.fusion.norm.absorb import Plan
 from ortnorm.fusion.norm.classify import Parameter
 
 
@@ -51,37 +51,14 @@ def emit(view: View, editor: Editor, plan: Plan) -> tuple[ir.Node, tuple[str, ..
     if plan.is_general:
         new = replace(new, op="GeneralNorm", attributes=generalized(new.op, attributes))
     node = editor.replace(new, before, heir_of=core.node)
-
-    current = {value.name: value for value in node.outputs}
-    new = replace(new, outputs={slot: current[value.name] for slot, value in new.outputs.items()})
-    if (wider := absorb_prologue(view, editor, node, new, plan.form)) is not None:
-        new, before = wider
-        editor.hoist([*new.inputs.values(), *new.more], before)
-        node = editor.replace(new, before, heir_of=node)
-    if core.spelling is not None and not _may_be_misdeclared(view, new):
+    if core.spelling is not None:
         is_widened = view.dtype(x) == ir.DataType.FLOAT16 and not core.types <= {view.dtype(x), None}
         Origin(core.spelling, is_widened).note(node.metadata_props)
     return node, _absorbed(view, plan, new)
 
 
-def _may_be_misdeclared(view: View, new: Replacement) -> bool:
-    """Whether the model's interface says more of its inputs' sizes than is proved.
-
-    onnxruntime would believe it of standard nodes. The full decomposition holds whatever is declared.
-    """
-    computed = [value for value in new.inputs.values() if not view.is_constant(value)]
-    for value in (*computed, *new.more):
-        if value.is_graph_input() and len(computed) > 1 and view.named is not view.strict:
-            return True
-        pairs = zip(value.shape or (), view.strict.shape(value) or (), strict=False)
-        if value.is_graph_output() and any(isinstance(said, int) and said != proved for said, proved in pairs):
-            return True
-    return False
-
-
 def _absorbed(view: View, plan: Plan, new: Replacement) -> tuple[str, ...]:
     present = {
-        "concat": bool(new.more),
         "skip": "skip" in new.inputs,
         "skip_bias": "skip_bias" in new.inputs,
         "cast": view.dtype(plan.x) != view.dtype(plan.core.x) or view.dtype(plan.y) != view.dtype(plan.core.y),

@@ -2,16 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import onnx_ir as ir
 
 from ortnorm._graph import PRIMITIVES, Origin
 from ortnorm._report import Fused
 from ortnorm.fusion.common import Replacement, Rewrite, activation_before, use_count
 from ortnorm.fusion.norm._emit import shaped
-from ortnorm.fusion.norm.absorb import absorb_prologue
-from ortnorm.fusion.norm.classify import Form, Parameter
+from ortnorm.fusion.norm.classify import Parameter
 from ortnorm.fusion.norm.recognise import SOURCE, recognise_response
 
 _OP = "GlobalResponseNorm"
@@ -40,11 +37,7 @@ def fuse_response(rewrite: Rewrite, root: ir.Node, scope: str) -> bool:
         )
         node, count = editor.replace(new, node, heir_of=node), count + 1
         absorbed.insert(0, activation.name)
-    new = replace(new, outputs={"Y": node.outputs[0]})
-    wider = absorb_prologue(view, editor, node, new, Form(_OP, {}))
-    if wider is not None and "Sum" not in wider[0].outputs:
-        node, count = editor.replace(wider[0], node, heir_of=node), count + 1
-        absorbed[:0] = [slot for slot in ("skip", "skip_bias") if slot in wider[0].inputs]
+    rewrite.new_norms.add(node)
     Origin(PRIMITIVES).note(node.metadata_props)
     name, replaced = node.outputs[0].name or "", len(editor.removed) - count
     rewrite.fused[node] = Fused(_OP, name, SOURCE, tuple(absorbed), replaced, scope)

@@ -1,5 +1,5 @@
 """The convolution pass: read each convolution, see what it could absorb, let the cost model choose, emit."""
 
-from ortnorm.fusion.norm_conv._pass import fuse_convolutions
+from ortnorm.fusion.norm_conv._pass import choose_convolutions, drop_unused_sums, fuse_convolution
 
-__all__ = ["fuse_convolutions"]
+__all__ = ["choose_convolutions", "drop_unused_sums", "fuse_convolution"]

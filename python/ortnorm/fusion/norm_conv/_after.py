@@ -16,12 +16,11 @@ from ortnorm.fusion.common import (
     MAX_STEPS,
     Activation,
     RefusalError,
+    Step,
     View,
-    either_order,
     evaluate,
-    find_activation,
+    next_step,
     operand,
-    read_slots,
     unchanged_operand,
     use_count,
 )
@@ -41,8 +40,6 @@ class After:
     addends: dict[str, ir.Value] = field(default_factory=dict)
     """By slot: embedding, residual."""
     activation: Activation | None = None
-    next_norm: ir.Node | None = None
-    """Our norm that reads `y`, if the convolution can add all that the norm adds to it."""
     absorbed: tuple[str, ...] = ()
     passed: tuple[ir.Value, ...] = ()
     """The values before `y`, from the convolution's own result on."""
@@ -55,48 +52,41 @@ def find_after(view: View, conv: Convolution, is_ready: IsReady) -> After:
     """`is_ready` says whether a value can be an input of the new node."""
     found = After(conv.node.outputs[0])
     for _ in range(MAX_STEPS):
-        longer = _step(view, conv, found, is_ready)
+        if use_count(found.y) > MAX_STEPS or any(view.op(node) in ("Shape", "Size") for node, _ in found.y.uses()):
+            break
+        step = next_step(view, found.y)
+        longer = None if step is None else _take(view, conv, found, step, is_ready)
         if longer is None:
             break
         found = longer
     reader = view.sole_reader(found.y)
     if view.op(reader) == "BatchNormalization" and not found.addends and found.activation is None:
         raise RefusalError("onnxruntime may fold the BatchNormalization after it, and we cannot")
-    if reader is not None and use_count(found.y) == 1 and _can_take_addends(view, conv, found, reader, is_ready):
-        return replace(found, next_norm=reader)
     return found
 
 
-def _step(view: View, conv: Convolution, found: After, is_ready: IsReady) -> After | None:
-    value = found.y
-    if use_count(value) > MAX_STEPS or any(view.op(node) in ("Shape", "Size") for node, _ in value.uses()):
-        return None
-    if found.activation is None and (activation := find_activation(view, value)) is not None:
-        return found.then(activation.output, activation.name, activation=activation)
-    node = view.sole_reader(value)
-    if node is None or not view.op(node):
-        return None
-    op, result = view.op(node), node.outputs[0]
-    if unchanged_operand(view, node) is value:
-        return found.then(result)
+def _take(view: View, conv: Convolution, found: After, step: Step, is_ready: IsReady) -> After | None:
+    if step.activation is not None and found.activation is None:
+        return found.then(step.output, step.activation.name, activation=step.activation)
+    if unchanged_operand(view, step.node) is step.input:
+        return found.then(step.output)
     if found.activation is not None:
         return None
-    if op == "BatchNormalization":
-        return _batch_norm(view, conv, found, node)
-    other = next((b for a, b in either_order(node) if a is value), None)
-    if other is None or op not in ("Add", "Sum", "Sub", "Mul", "Div"):
+    if step.kind == "batch_norm":
+        return _batch_norm(view, conv, found, step.node)
+    if step.other is None:
         return None
-    if op in ("Add", "Sum"):
-        return _added(view, conv, found, other, result, is_ready)
-    if (vector := _per_filter(view, conv, other)) is None:
+    if step.kind == "add":
+        return _added(view, conv, found, step.other, step.output, is_ready)
+    if (vector := _per_filter(view, conv, step.other)) is None:
         return None
-    if op == "Sub":
-        return _affine(view, conv, found, None, -vector, result, "bias")
+    if step.kind == "subtract":
+        return _affine(view, conv, found, None, -vector, step.output, "bias")
     # Whole sums stay exact only if the factor comes after them, or is a power of two.
     if (np.abs(np.frexp(vector)[0]) != 0.5).any() and is_hand_made(view, conv):
         return None
     with np.errstate(all="ignore"):
-        return _affine(view, conv, found, vector if op == "Mul" else 1 / vector, None, result, "scale")
+        return _affine(view, conv, found, vector if step.kind == "multiply" else 1 / vector, None, step.output, "scale")
 
 
 def _added(
@@ -137,11 +127,9 @@ def _per_filter(view: View, conv: Convolution, value: ir.Value) -> Vector | None
 
 
 def _batch_norm(view: View, conv: Convolution, found: After, node: ir.Node) -> After | None:
-    if attribute(node, "training_mode", 0) or not attribute(node, "spatial", 1) or operand(node) is not found.y:
-        return None
     arrays = [evaluate(view, operand(node, index)) for index in range(1, 5)]
     vectors = [array.astype(np.float64) for array in arrays if array is not None and array.shape == (conv.filters,)]
-    if len(vectors) != len(arrays) or any(value.name for value in node.outputs[1:]):
+    if len(vectors) != len(arrays):
         return None
     scale, bias, mean, variance = vectors
     with np.errstate(all="ignore"):
@@ -166,18 +154,3 @@ def _affine(
     if shift is not None:
         total_shift = shift if total_shift is None else total_shift + shift
     return found.then(y, name, scale=total_scale, shift=total_shift)
-
-
-def _can_take_addends(view: View, conv: Convolution, found: After, norm: ir.Node, is_ready: IsReady) -> bool:
-    """An addend costs the convolution one load as it stores; a norm would read both tensors in each of its passes."""
-    slots = read_slots(view, norm)
-    if slots is None or not slots.has_addends or len(slots.data) > 1 or not norm.op_type.endswith("Norm"):
-        return False
-    first = [slots.data[0], slots.inputs.get("skip")]
-    if found.activation is not None or found.y not in first:
-        return False
-    longer: After | None = found
-    for other in (*first, slots.inputs.get("skip_bias")):
-        if longer is not None and other is not None and other is not found.y:
-            longer = _added(view, conv, longer, other, found.y, is_ready)
-    return longer is not None

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Container
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import onnx_ir as ir
 from ortnorm._graph import attribute, origin_in
 from ortnorm._ops import OPS
 from ortnorm._report import Fused
-from ortnorm.fusion.common import RefusalError, Replacement, Rewrite, View, evaluate, read_slots
+from ortnorm.fusion.common import RefusalError, Replacement, Rewrite, View, evaluate
 from ortnorm.fusion.norm_conv._after import Vector
 from ortnorm.fusion.norm_conv._plan import Plan, make_plan
 from ortnorm.fusion.norm_conv._read import Convolution, read_weights
@@ -23,10 +22,7 @@ def emit(rewrite: Rewrite, conv: Convolution, taken: Container[ir.Node], scope: 
     view, editor = rewrite.view, rewrite.editor
     plan = make_plan(rewrite, conv, taken)
     weights = _folded_weights(view, plan)
-    _folded_bias(view, plan)
-    if plan.after.next_norm is not None:
-        _hand_back_addends(rewrite, plan.after.next_norm)
-        plan = make_plan(rewrite, conv, taken)
+    bias = _folded_bias(view, plan)
     before, after = plan.before, plan.after
     place = after.y.producer() if before.total is None else before.norm
     assert place is not None
@@ -35,7 +31,7 @@ def emit(rewrite: Rewrite, conv: Convolution, taken: Container[ir.Node], scope: 
     inputs = {"W": conv.weights, **after.addends, **(before.slots.inputs if before.slots else {})}
     if weights is not None:
         inputs["W"] = editor.constant(weights, f"{after.y.name}_weights", place.graph)
-    if (bias := _folded_bias(view, plan)) is not None:
+    if bias is not None:
         inputs["B"] = editor.constant(bias, f"{after.y.name}_bias", place.graph)
     elif conv.bias is not None:
         inputs["B"] = conv.bias
@@ -122,27 +118,6 @@ def _narrowed(array: Vector, conv: Convolution) -> Vector:
     if not np.isfinite(narrow).all():
         raise RefusalError("folding the constants after it gives weights that are not finite")
     return narrow
-
-
-def _hand_back_addends(rewrite: Rewrite, norm: ir.Node) -> None:
-    """Writes the additions of one of our norms as Adds before it, for the convolution there to absorb."""
-    view, editor = rewrite.view, rewrite.editor
-    slots = read_slots(view, norm)
-    assert slots is not None
-    total = slots.data[0]
-    for slot in ("skip", "skip_bias"):
-        if slot in slots.inputs:
-            total = editor.derive("Add", [total, slots.inputs[slot]], norm, norm.outputs[0])
-            norm.replace_input_with(OPS[norm.op_type].inputs.index(slot), None)
-    norm.replace_input_with(0, total)
-    norm.resize_inputs(max(index for index, value in enumerate(norm.inputs) if value is not None) + 1)
-    if (old := slots.outputs.get("Sum")) is not None:
-        editor.succeed(old, total)
-        editor.drop_last_output(norm)
-    if (entry := rewrite.fused.get(norm)) is not None:
-        absorbed = tuple(name for name in entry.absorbed if name not in ("skip", "skip_bias"))
-        replaced = max(entry.replaced - len(entry.absorbed) + len(absorbed), 1)
-        rewrite.fused[norm] = replace(entry, absorbed=absorbed, replaced=replaced)
 
 
 def _redirect_passive_readers(view: View, plan: Plan) -> None:

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 import onnx_ir as ir
 
 from ortnorm._graph import attribute
-from ortnorm._ops import DOMAIN, OPS
+from ortnorm._ops import CONVOLUTION_OPS, DOMAIN
 from ortnorm.dims import Size, pad
 from ortnorm.fusion.common import (
     ACTIVATION_OPS,
@@ -26,9 +26,7 @@ from ortnorm.fusion.norm_conv._plan import Plan
 from ortnorm.fusion.norm_conv._read import CONVOLUTIONS, is_hand_made
 from ortnorm.fusion.norm_conv._times import Layer, Link
 
-EVERY_CONVOLUTION = frozenset(
-    (*CONVOLUTIONS, "com.microsoft.FusedConv", *(f"{DOMAIN}.{op}" for op in OPS if op.endswith("Conv")))
-)
+EVERY_CONVOLUTION = frozenset((*CONVOLUTIONS, "com.microsoft.FusedConv", *(f"{DOMAIN}.{op}" for op in CONVOLUTION_OPS)))
 # onnxruntime runs these in its blocked layout, fuses them into a convolution, or removes them.
 _BLOCKED = frozenset(
     (
@@ -55,11 +53,15 @@ def describe_layers(rewrite: Rewrite, nodes: Iterable[ir.Node], plans: Mapping[i
         layer.producers, layer.plain_input = _links(node, producers, layers)
         layer.consumers, layer.plain_output = _links(node, consumers, layers)
         if (plan := plans.get(node)) is not None:
-            has_norm = plan.before.norm is not None or plan.before.data[0].producer() in rewrite.blocked
+            has_norm = plan.before.norm is not None or plan.before.data[0].producer() in rewrite.undecided
             joined = ["concat"] * (len(plan.before.data) > 1)
             layer.state = "candidate"
             layer.before = tuple(dict.fromkeys((*joined, *["norm"] * has_norm, *plan.before.absorbed)))
-            layer.after = (*plan.after.absorbed, *["skip"] * (plan.after.next_norm is not None))
+            # If the convolution stays, a norm of ours after it takes the addends at no cost.
+            free = ("embedding", "residual") if view.sole_reader(plan.after.y) in rewrite.new_norms else ()
+            layer.after = tuple("skip" if name in free else name for name in plan.after.absorbed)
+            layer.resampling = {"pads": plan.before.pads, "pad_mode": plan.before.pad_mode}
+            layer.resampling |= {"upsample": plan.before.upsample} if plan.before.upsample else {}
             layer.strands_activation = view.op(view.sole_reader(plan.after.y)) in _THEIR_ACTIVATIONS
             conv = plan.conv
             if max(conv.kernel) > 1 and conv.channels * conv.filters * math.prod(conv.kernel) <= _MAX_SURVEYED:

@@ -6,13 +6,15 @@ not depend on the machine that runs the rewriter, since the file may be served f
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
+
+from ortnorm import _core
 
 _PRODUCT = 1.25  # Both sides' matrix products run at four fifths of the peak.
 _LANES = 8  # Both sides fill channels up to whole vectors.
-_WIDEST_DILATION = 32  # of a line that is still cut into Winograd's tiles
 _NODE = 100_000  # A node's own overhead, about 2 microseconds.
 # For each element:
 _PASS = 25  # a reorder, a cast, or any node that reads and writes a tensor
@@ -51,6 +53,8 @@ class Layer:
     """What a candidate would absorb on its input side: concat, norm, an activation's name, upsample, pad."""
     after: tuple[str, ...] = ()
     """And on its output side: batch_norm, scale, bias, embedding, residual, skip, an activation's name."""
+    resampling: dict[str, Any] = field(default_factory=dict)
+    """The attributes that its node would have for padding and upsampling."""
     strands_activation: bool = False
     """Whether an activation follows that onnxruntime would fuse, and that would be a node of its own after ours."""
     is_hand_made: bool = False
@@ -84,15 +88,15 @@ class Times:
         sizes = layer.sizes if len(layer.sizes) == rank else (None,) * rank
         self._sizes = tuple(size or _USUAL_SIZE.get(rank, 1) for size in sizes)
         self._batch = layer.batch or 1
-        self._pixels = self._batch * math.prod(self._sizes)
+        self._places = self._batch * math.prod(self._sizes)
         stride = max(math.prod(layer.strides), 1)
-        self._input_pixels = self._pixels / stride if layer.transposed else self._pixels * stride
+        self._input_places = self._places / stride if layer.transposed else self._places * stride
         self._is_nchwc = rank == 2 and not layer.transposed and not layer.float16
 
         self.has_own_layout = self._is_nchwc or layer.float16
         """Whether onnxruntime's kernel needs its tensors converted: to the blocked layout, or to float32."""
-        self.convert_output = _NODE + _PASS * self._pixels * self._filters
-        self.convert_input = _NODE + _PASS * self._input_pixels * self._channels
+        self.convert_output = _NODE + _PASS * self._places * self._filters
+        self.convert_input = _NODE + _PASS * self._input_places * self._channels
         if self._is_nchwc and self._channels < _LANES:
             self.convert_input = 0  # It has a kernel that reads a few plain channels.
 
@@ -103,22 +107,22 @@ class Times:
     def ours(self) -> float:
         channels, filters, taps = _whole(self._channels), _whole(self._filters), math.prod(self._kernel)
         weights = channels * filters * taps
-        inputs = self._input_pixels * channels / (4 if "upsample" in self._layer.before else 1)
-        elements = inputs + self._pixels * filters
+        inputs = self._input_places * channels / (4 if "upsample" in self._layer.before else 1)
+        elements = inputs + self._places * filters
         time = _PRODUCT * self._products_per_pair() * channels * filters
-        if self._winograd() is not None:
+        if self._winograd is not None:
             time += _WINOGRAD_ELEMENT * elements + _WINOGRAD_WEIGHT * weights
         else:
-            columns = min(self._pixels, self._input_pixels) * channels * (taps - 1)
+            columns = min(self._places, self._input_places) * channels * (taps - 1)
             time += _OUR_ELEMENT * elements + _OUR_COLUMN * columns
-        return max(time, _WEIGHT * weights) + self._layer.strands_activation * (_NODE + _PASS * self._pixels * filters)
+        return max(time, _WEIGHT * weights) + self._layer.strands_activation * (_NODE + _PASS * self._places * filters)
 
     def theirs(self) -> float:
         """With the nodes that ours would absorb, but without conversions."""
         layer, channels, filters = self._layer, self._channels, self._filters
         taps = math.prod(self._kernel)
-        pixels = self._input_pixels if layer.transposed else self._pixels
-        inputs, outputs = self._input_pixels * channels, self._pixels * filters
+        places = self._input_places if layer.transposed else self._places
+        inputs, outputs = self._input_places * channels, self._places * filters
         time = _THEIR_ELEMENT * (inputs + outputs)
         if self._is_nchwc:
             channels, filters = channels if channels < _LANES else _whole(channels), _whole(filters)
@@ -127,39 +131,32 @@ class Times:
                 for kernel, size, stride in zip(self._kernel, self._sizes, layer.strides, strict=False)
             )
         elif taps > 1:
-            time += _THEIR_COLUMN * pixels * taps * (filters if layer.transposed else channels)
+            time += _THEIR_COLUMN * places * taps * (filters if layer.transposed else channels)
         weights = channels * filters * taps
-        time = max(time + _PRODUCT * pixels * weights, _WEIGHT * weights)
+        time = max(time + _PRODUCT * places * weights, _WEIGHT * weights)
         # Our norm node does all that comes before the resampling in one pass.
         resampling = {*layer.before} & {"pad", "upsample"}
         before = len(resampling) + bool({*layer.before} - resampling - {"relu"})
         after = len({*layer.after} - _FOLDED - ({"residual"} if self._is_nchwc else set()))
         return time + before * (_NODE + _PASS * inputs) + after * (_NODE + _PASS * outputs)
 
-    def _winograd(self) -> tuple[tuple[int, ...], int] | None:
-        """The size of a tile along the last axes, and its products. As in csrc/cpu/norm_conv/geometry.cc."""
-        layer, kernel = self._layer, self._kernel
+    @functools.cached_property
+    def _winograd(self) -> tuple[int, int, int] | None:
+        """The height and width of our kernel's tiles, and the products that one takes. None for direct sums."""
+        layer = self._layer
         if layer.is_hand_made:
             return None
-        dense = [not layer.transposed and s == d == 1 for s, d in zip(layer.strides, layer.dilations, strict=False)]
-        is_line = len(kernel) == 1 and not layer.transposed and layer.strides == (1,)
-        if is_line and kernel[0] >= 3 and max(layer.dilations) <= _WIDEST_DILATION:
-            tiles = [((9 - piece,), 8 * math.ceil(kernel[0] / piece)) for piece in (5, 4, 3)]
-            return min(tiles, key=lambda tile: tile[1] / tile[0][0])
-        if kernel[-2:] == (3, 3) and all(dense[-2:]):
-            return (4, 4), 25 if "upsample" in layer.before else 36
-        if kernel[-1:] in ((3,), (5,), (7,)) and all(dense[-1:]) and (len(kernel) < 3 or kernel[1] == 1):
-            return (9 - kernel[-1],), 8
-        return None
+        attributes = {"strides": layer.strides, "dilations": layer.dilations, "transposed": int(layer.transposed)}
+        return _core.winograd_tile(self._kernel, {**attributes, **layer.resampling})
 
     def _products_per_pair(self) -> float:
         """For one input channel and one output channel."""
-        if (winograd := self._winograd()) is None:
-            return (self._input_pixels if self._layer.transposed else self._pixels) * math.prod(self._kernel)
-        tile, products = winograd
-        outer = len(self._kernel) - len(tile)
-        tiles = math.prod(math.ceil(size / edge) for size, edge in zip(self._sizes[outer:], tile, strict=True))
-        return self._batch * math.prod(self._sizes[:outer]) * math.prod(self._kernel[:outer]) * tiles * products
+        if self._winograd is None:
+            return (self._input_places if self._layer.transposed else self._places) * math.prod(self._kernel)
+        tile_height, tile_width, products = self._winograd
+        *outer, height, width = (1, *self._sizes)
+        tiles = math.ceil(height / tile_height) * math.ceil(width / tile_width)
+        return self._batch * math.prod(outer) * tiles * products
 
 
 def _whole(channels: int) -> int:

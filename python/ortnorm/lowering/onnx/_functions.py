@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from ortnorm._graph import Names, Scope, default_opset, drop_our_functions, inline, raise_ir_version, scopes
-from ortnorm._ops import DOMAIN, OPS, VERSION
+from ortnorm._ops import CONVOLUTION_OPS, DOMAIN, OPS, VERSION
 from ortnorm.lowering.common import Call
 from ortnorm.lowering.onnx._find import find_calls
 from ortnorm.lowering.onnx._standard import StandardWriter
@@ -87,7 +87,7 @@ def _find_calls(model: ir.Model) -> tuple[list[tuple[Scope, ir.Node, Call]], set
 def _function(call: Call, overload: str, opset: int, prefix: str) -> ir.Function:
     inputs = [ir.Value(name=name) for name in call.input_names]
     present = {value: dtype for value, dtype in zip(inputs, call.dtypes, strict=True) if dtype is not None}
-    w = (StandardWriter if call.origin or call.op.endswith("Conv") else OnnxWriter)(opset, present)
+    w = (StandardWriter if call.origin or call.op in CONVOLUTION_OPS else OnnxWriter)(opset, present)
     # A conversion to float16 retypes the nodes of a graph but not these. With casts at both ends the body fits either.
     is_float = set(present.values()) == {ir.DataType.FLOAT}
     adapts = opset >= _OPSET_WITH_CAST_LIKE and is_float and (call.origin is not None or call.op in ("Conv", "Pow"))

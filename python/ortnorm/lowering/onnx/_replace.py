@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 import onnx_ir as ir
 
 from ortnorm._graph import Names, Scope, default_opset, drop_our_functions, is_standard, scopes, without_origin
-from ortnorm._ops import DOMAIN
+from ortnorm._ops import CONVOLUTION_OPS, DOMAIN
 from ortnorm.lowering.common import Call
 from ortnorm.lowering.onnx._find import find_calls
 from ortnorm.lowering.onnx._functions import attach_functions, forget_size_names
@@ -56,7 +56,7 @@ def split_convolutions(model: ir.Model) -> bool:
 
 
 def _is_our_convolution(node: ir.Node) -> bool:
-    return node.domain == DOMAIN and node.op_type.endswith("Conv")
+    return node.domain == DOMAIN and node.op_type in CONVOLUTION_OPS
 
 
 def _replace_all(model: ir.Model, calls: list[tuple[Scope, ir.Node, Call]], writer: _MakeWriter) -> None:

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from ortnorm._ops import DOMAIN
 from ortnorm.lowering.common import Call, T, Typing, Writer, refuse
-from ortnorm.lowering.ops import general_norm, norm, norm_conv, pow, shape, epilogue
+from ortnorm.lowering.ops import epilogue, general_norm, norm, norm_conv, pow, shape
 
 _ALL = (norm.FAMILY, general_norm.FAMILY, epilogue.FAMILY, norm_conv.FAMILY, pow.FAMILY, shape.FAMILY)
 _FAMILIES = {op: family for family in _ALL for op in family.ops}

@@ -2,6 +2,6 @@
 
 from ortnorm.fusion.norm.absorb._plan import Plan, make_plan
 from ortnorm.fusion.norm.absorb._policy import BlockedLayoutError, check_worthwhile
-from ortnorm.fusion.norm.absorb._prologue import absorb_prologue
+from ortnorm.fusion.norm.absorb._producer import with_producer
 
-__all__ = ["BlockedLayoutError", "Plan", "absorb_prologue", "check_worthwhile", "make_plan"]
+__all__ = ["BlockedLayoutError", "Plan", "check_worthwhile", "make_plan", "with_producer"]

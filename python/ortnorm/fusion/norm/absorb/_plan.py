@@ -10,7 +10,7 @@ import onnx_ir as ir
 from ortnorm.dims import Shape
 from ortnorm.fusion.common import ANY_RANK, FLOATS, MAX_KERNEL_RANK, RefusalError, View, covers
 from ortnorm.fusion.norm.absorb import _neighbours
-from ortnorm.fusion.norm.absorb._neighbours import Sources, Step
+from ortnorm.fusion.norm.absorb._neighbours import Sources, Taken
 from ortnorm.fusion.norm.classify import Core, Form, Parameter, forms, runs
 
 # (N * scale + bias) * mod_scale + mod_bias
@@ -21,7 +21,7 @@ _SLOTS = ("scale", "bias", "mod_scale", "mod_bias")
 class Plan:
     core: Core
     sources: Sources
-    steps: Sequence[Step]
+    steps: Sequence[Taken]
     form: Form
     frame: Shape | None
     x: ir.Value
@@ -62,7 +62,7 @@ def make_plan(view: View, core: Core, is_ready: Callable[[ir.Value], bool]) -> P
     return _attempt(view, core, sources, steps)
 
 
-def _attempt(view: View, core: Core, sources: Sources, steps: list[Step]) -> Plan:
+def _attempt(view: View, core: Core, sources: Sources, steps: list[Taken]) -> Plan:
     """The plan that absorbs exactly `steps`."""
     if _neighbours.open_detour(steps) is not None:
         raise RefusalError("its result is transposed")
@@ -209,7 +209,7 @@ def _is_small(view: View, parameter: Parameter, form: Form, frame: Shape, joint:
 
 
 def _choose_input(
-    view: View, core: Core, sources: Sources, steps: list[Step], dtype: ir.DataType | None
+    view: View, core: Core, sources: Sources, steps: list[Taken], dtype: ir.DataType | None
 ) -> tuple[ir.Value, list[ir.Node]]:
     """The furthest source of type `dtype` that has the shape of the result, or can be given it."""
     steps = [step for step in steps if not step.is_detour]

@@ -1,6 +1,7 @@
 """Finds a norm, as one node or spelled out in primitives."""
 
 from ortnorm.fusion.norm.recognise._nodes import READERS
+from ortnorm.fusion.norm.recognise._read_statistic import REDUCTIONS
 from ortnorm.fusion.norm.recognise._response import Response, recognise_response
 from ortnorm.fusion.norm.recognise._spelled import (
     SOURCE,
@@ -10,7 +11,6 @@ from ortnorm.fusion.norm.recognise._spelled import (
     match_spelled,
     recognise_spelled,
 )
-from ortnorm.fusion.norm.recognise._statistics import REDUCTIONS
 
 __all__ = [
     "READERS",

@@ -23,7 +23,8 @@ from ortnorm.fusion.norm.classify import (
     layer_form,
     runs,
 )
-from ortnorm.fusion.norm.recognise import _statistics
+from ortnorm.fusion.norm.recognise import _read_statistic
+from ortnorm.fusion.norm.recognise._statistic import Moment
 
 _T = TypeVar("_T", int, float)
 
@@ -192,9 +193,9 @@ def _with_own_statistics(view: View, node: ir.Node) -> Core | None:
     if core.frame is None or len(core.frame) < 2:
         return None
     core.groups = runs.pooled_over(core.frame, set(range(len(core.frame))) - {1})
-    for index, moment in ((3, _statistics.Moment.MEAN), (4, _statistics.Moment.VARIANCE)):
+    for index, moment in ((3, Moment.MEAN), (4, Moment.VARIANCE)):
         try:
-            found = _statistics.read(view, operand(node, index))
+            found = _read_statistic.read(view, operand(node, index))
         except RefusalError:
             return None
         wanted = (view.origin(core.x), core.groups, runs.pooled_over(core.frame[1:2], ()))

@@ -20,7 +20,7 @@ from ortnorm.fusion.common import (
     use_count,
 )
 from ortnorm.fusion.norm.classify import runs
-from ortnorm.fusion.norm.recognise import _statistics
+from ortnorm.fusion.norm.recognise import _read_statistic
 
 
 class Response(NamedTuple):
@@ -44,8 +44,8 @@ def recognise_response(view: View, root: ir.Node) -> Response | None:
     added = next((b for a, b in either_order(total) if a is mean.outputs[0]), None) if total else None
     epsilon = None if added is None else scalar(view, added)
     try:
-        statistic = _statistics.read(view, norms)
-        axes = _statistics.reduced_axes(view, mean, statistic.shape, statistic.any_rank)
+        statistic = _read_statistic.read(view, norms)
+        axes = _read_statistic.reduced_axes(view, mean, statistic.shape, statistic.any_rank)
         deviation = statistic.deviation()
     except RefusalError:
         return None

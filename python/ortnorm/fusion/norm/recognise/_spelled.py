@@ -11,8 +11,9 @@ from ortnorm._graph import POW, PRIMITIVES, attribute
 from ortnorm.dims import pad
 from ortnorm.fusion.common import CASTS, MAX_STEPS, RESHAPES, RefusalError, View, either_order, operand, scalar
 from ortnorm.fusion.norm.classify import Attributes, Core, Parameter, broadcast_parameter, forms, runs
-from ortnorm.fusion.norm.recognise import _statistics
-from ortnorm.fusion.norm.recognise._statistics import REDUCTIONS, Moment, Statistic, as_attribute
+from ortnorm.fusion.norm.recognise import _read_statistic
+from ortnorm.fusion.norm.recognise._read_statistic import REDUCTIONS
+from ortnorm.fusion.norm.recognise._statistic import Moment, Statistic, as_attribute
 
 SOURCE = "primitives"
 _CARRIERS = (*CASTS, *RESHAPES, "Expand", "Transpose", "Reciprocal", "Pow", "Mul", "Div", "Add", "Max", "Min", "Clip")
@@ -69,7 +70,7 @@ def match_spelled(view: View, node: ir.Node, carried: set[ir.Value]) -> Core:
     """Reads a Mul or Div as data * scale / deviation. `carried` holds the values that contain the deviation."""
     divisor, power, factors = _factors(view, node, carried)
     try:
-        statistic = _statistics.read(view, divisor)
+        statistic = _read_statistic.read(view, divisor)
     except RefusalError:
         if (core := _with_given_statistics(view, node, divisor, power, factors)) is None:
             raise
@@ -81,7 +82,7 @@ def match_spelled(view: View, node: ir.Node, carried: set[ir.Value]) -> Core:
         statistic = _as_statistic_of(view, measured, data)
         attributes: Attributes = {**statistic.deviation()}
         x, y, bias, types = data, node.outputs[0], None, statistic.types
-        centred = _statistics.read_centred(view, data, statistic.groups)
+        centred = _read_statistic.read_centred(view, data, statistic.groups)
         if statistic.moment == Moment.VARIANCE and centred and view.origin(centred.x) is statistic.subject:
             x, types = centred.x, types | centred.types
         elif view.origin(data) is not statistic.subject:
@@ -155,7 +156,11 @@ def _factors(view: View, node: ir.Node, carried: set[ir.Value]) -> tuple[ir.Valu
         factors.append(other)
         inner = view.made_by(divisor, "Mul", "Div")
         a, b = (operand(inner, 0), operand(inner, 1)) if inner else (divisor, divisor)
-        if inner is None or _statistics.number(view, a, b) is not None or _statistics.number(view, b, a) is not None:
+        if (
+            inner is None
+            or _read_statistic.number(view, a, b) is not None
+            or _read_statistic.number(view, b, a) is not None
+        ):
             return divisor, power, factors
         node = inner
     raise RefusalError("the deviation is multiplied by more than the data and one scale")
@@ -195,7 +200,7 @@ def _late_centring(
                 for signed_mean, factor in either_order(inner) if inner and bias_sign == 1 else ():
                     negation = view.made_by(signed_mean, "Neg")
                     value = operand(negation) if negation else signed_mean
-                    mean = _statistics.read_mean(view, value, x, variance.groups)
+                    mean = _read_statistic.read_mean(view, value, x, variance.groups)
                     if mean and factor is k and sign == (1 if negation else -1):
                         return total.outputs[0], bias, mean
     return None

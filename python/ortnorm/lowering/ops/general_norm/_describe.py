@@ -7,8 +7,8 @@ import dataclasses
 import onnx_ir as ir
 
 from ortnorm.lowering.common import FLOATS, Call, Typing, input_types, read_call, refuse
-from ortnorm.lowering.ops.norm import data_rank, has_textbook_deviation
 from ortnorm.lowering.ops.epilogue import check_steps
+from ortnorm.lowering.ops.norm import data_rank, has_textbook_deviation
 
 _BYTES = frozenset((ir.DataType.INT8, ir.DataType.UINT8))
 _OPSET_WITH_QUANTIZATION = 10

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 import onnx_ir as ir
 
 from ortnorm.lowering.common import Call, T, Writer
+from ortnorm.lowering.ops.epilogue import activated, epilogue, prelu, widened
 from ortnorm.lowering.ops.norm import has_textbook_deviation, joined_sum, norm, working_type
-from ortnorm.lowering.ops.epilogue import activated, prelu, epilogue, widened
 
 _OPS = {"layer": "LayerNorm", "group": "GroupNorm", "instance": "InstanceNorm", "batch": "BatchNorm"}
 _PARAMETERS = ("scale", "bias", "mean", "var", "mod_scale", "mod_bias")

@@ -11,7 +11,7 @@ from ortnorm.dims import pad
 from ortnorm.fusion.common import MAX_STEPS, View, either_order, find_activation, operand, scalar, use_count
 
 
-class Step(NamedTuple):
+class Opening(NamedTuple):
     name: str
     output: ir.Value
     readers: set[ir.Node]
@@ -43,17 +43,17 @@ def other_operand(node: ir.Node, value: ir.Value) -> ir.Value | None:
     return next((b for a, b in either_order(node) if a is value and b is not value), None)
 
 
-def find_step(view: View, v: ir.Value, node: ir.Node) -> Step | None:
-    """The step that begins where `node` reads `v`."""
+def find_opening(view: View, v: ir.Value, node: ir.Node) -> Opening | None:
+    """The one that begins where `node` reads `v`."""
     op = view.op(node)
     if op == "PRelu" and operand(node) is v and operand(node, 1) is not v and fits(view, operand(node, 1), v):
-        return Step("prelu", node.outputs[0], {node}, {"slope": operand(node, 1)}, {})
+        return Opening("prelu", node.outputs[0], {node}, {"slope": operand(node, 1)}, {})
     if op == "Mul":
         return _snake(view, v, node)
     return _gate(view, v, node) if op in ("Split", "Slice") and operand(node) is v else None
 
 
-def _snake(view: View, v: ir.Value, node: ir.Node) -> Step | None:
+def _snake(view: View, v: ir.Value, node: ir.Node) -> Opening | None:
     """v + amplitude * sin(frequency * v)^2"""
     frequency, sine = other_operand(node, v), only_reader(view, node.outputs[0], "Sin")
     square = None if sine is None else _square_of(view, sine.outputs[0])
@@ -66,8 +66,8 @@ def _snake(view: View, v: ir.Value, node: ir.Node) -> Step | None:
     if v in (frequency, factor) or not (fits(view, frequency, v) and fits(view, factor, v)):
         return None
     if weighed.op_type == "Div":
-        return Step("snake", total.outputs[0], {node, total}, {"frequency": frequency}, {}, factor)
-    return Step("snake", total.outputs[0], {node, total}, {"frequency": frequency, "amplitude": factor}, {})
+        return Opening("snake", total.outputs[0], {node, total}, {"frequency": frequency}, {}, factor)
+    return Opening("snake", total.outputs[0], {node, total}, {"frequency": frequency, "amplitude": factor}, {})
 
 
 def _square_of(view: View, value: ir.Value) -> ir.Value | None:
@@ -79,7 +79,7 @@ def _square_of(view: View, value: ir.Value) -> ir.Value | None:
     return readers[0].outputs[0] if is_square and readers[0].graph is value.graph else None
 
 
-def _gate(view: View, v: ir.Value, node: ir.Node) -> Step | None:
+def _gate(view: View, v: ir.Value, node: ir.Node) -> Opening | None:
     found = _halves(view, v, node)
     if found is None:
         return None
@@ -95,7 +95,7 @@ def _gate(view: View, v: ir.Value, node: ir.Node) -> Step | None:
         if product is not None and product is only_reader(view, opened, "Mul"):
             readers = {producer for half in halves if (producer := half.producer())}
             attributes = {"gate": name, "gate_axis": axis, "gate_first": gate_first}
-            return Step("glu", product.outputs[0], readers, {}, attributes)
+            return Opening("glu", product.outputs[0], readers, {}, attributes)
     return None
 
 

@@ -6,6 +6,8 @@ from dataclasses import replace
 
 import onnx_ir as ir
 
+from ortnorm._graph import attribute
+from ortnorm._ops import OPS
 from ortnorm.dims import Shape, pad
 from ortnorm.fusion.common import (
     MAX_STEPS,
@@ -16,17 +18,19 @@ from ortnorm.fusion.common import (
     either_order,
     joins_channels,
     operand,
+    read_slots,
     use_count,
 )
-from ortnorm.fusion.norm.classify import Form
 
+_JOINING = {"GroupNorm": "ConcatGroupNorm", "InstanceNorm": "ConcatGroupNorm", "BatchNorm": "ConcatBatchNorm"}
 _CONVOLUTIONS = ("Conv", "com.microsoft.FusedConv")
 
 
-def absorb_prologue(
-    view: View, editor: Editor, node: ir.Node, new: Replacement, form: Form
-) -> tuple[Replacement, ir.Node] | None:
-    """A replacement for our `node`, which `new` describes, and the node before which it goes."""
+def with_producer(view: View, editor: Editor, node: ir.Node) -> tuple[Replacement, ir.Node] | None:
+    """A replacement for our `node`, and the node before which it goes."""
+    if (slots := read_slots(view, node)) is None:
+        return None
+    new = Replacement(node.op_type, {**slots.inputs, "X": slots.data[0]}, slots.outputs, dict(node.attributes))
     total = new.inputs["X"]
     producer, shape = view.made_by(total, "Add", "Sum", "Concat"), view.shape(total)
     if producer is None or producer.graph is not node.graph or shape is None or "skip" in new.inputs:
@@ -34,7 +38,7 @@ def absorb_prologue(
     if any(value is None or view.dtype(value) != view.dtype(total) for value in producer.inputs):
         return None
     wider = (
-        _concat(view, producer, new, form, shape) if producer.op_type == "Concat" else _add(view, producer, new, shape)
+        _concat(view, node, producer, new, shape) if producer.op_type == "Concat" else _add(view, producer, new, shape)
     )
     if wider is None:
         return None
@@ -42,6 +46,8 @@ def absorb_prologue(
         return wider, node
     if wider.more and _only_joined_further(view, total, node, len(shape)):
         return wider, node
+    if "Sum" not in OPS[wider.op].outputs:
+        return None
     # Others need the sum, so the node moves up to where that was made, unless one of its inputs depends on it.
     if editor.hoistable([*wider.inputs.values(), *wider.more], producer) is None:
         return None
@@ -55,8 +61,9 @@ def _only_joined_further(view: View, joined: ir.Value, norm: ir.Node, rank: int)
     return all((node, index) == (norm, 0) or joins_channels(view, node, rank) for node, index in joined.uses())
 
 
-def _concat(view: View, node: ir.Node, new: Replacement, form: Form, shape: Shape) -> Replacement | None:
-    parts = channel_parts(view, node, len(shape)) if form.channel == 1 and new.op == form.op else None
+def _concat(view: View, norm: ir.Node, concat: ir.Node, new: Replacement, shape: Shape) -> Replacement | None:
+    is_channels_first = not attribute(norm, "channels_last", 0) or len(shape) == 2
+    parts = channel_parts(view, concat, len(shape)) if new.op in _JOINING and is_channels_first else None
     if parts is None:
         return None
     first, *more = parts
@@ -65,8 +72,7 @@ def _concat(view: View, node: ir.Node, new: Replacement, form: Form, shape: Shap
         if not isinstance(shape[1], int):
             return None
         attributes["num_groups"] = shape[1]
-    op = "ConcatBatchNorm" if new.op == "BatchNorm" else "ConcatGroupNorm"
-    return Replacement(op, {**new.inputs, "X": first}, new.outputs, attributes, more)
+    return Replacement(_JOINING[new.op], {**new.inputs, "X": first}, new.outputs, attributes, more)
 
 
 def _extent(view: View, value: ir.Value, shape: Shape) -> tuple[bool, int]:

@@ -2,15 +2,13 @@
 
 from __future__ import annotations
 
-import enum
 import math
 from typing import NamedTuple
 
-import numpy as np
 import onnx_ir as ir
 
 from ortnorm._graph import attribute
-from ortnorm.dims import Shape, Size, pad, product, ratio
+from ortnorm.dims import Shape, Size, pad, product
 from ortnorm.fusion.common import (
     ANY_RANK,
     CASTS,
@@ -20,7 +18,6 @@ from ortnorm.fusion.common import (
     RefusalError,
     View,
     either_order,
-    is_rounding_of,
     operand,
     optional_operand,
     permutation,
@@ -28,102 +25,13 @@ from ortnorm.fusion.common import (
 )
 from ortnorm.fusion.norm.classify import runs
 from ortnorm.fusion.norm.recognise import _transposes
+from ortnorm.fusion.norm.recognise._statistic import Moment, Statistic, clamped, raised, scaled
 
 REDUCTIONS = ("ReduceMean", "ReduceSum", "ReduceSumSquare", "GlobalAveragePool")
 _SQUARING = ("ReduceSumSquare", "ReduceL2")
 _MAX_RECENTRING = 3  # Keras centres twice; one more is to spare.
 _MAX_STAGES = 4  # Reductions of one mean: an axis at a time over a group of a 3-D volume.
 _LARGEST_FLOAT = 3.4e38  # What exporters write for a Clip with no upper bound.
-
-
-class Moment(enum.Enum):
-    MEAN = "mean"
-    MEAN_SQUARE = "mean square"
-    VARIANCE = "variance"
-
-
-class Statistic(NamedTuple):
-    """(max(sqrt(weight * terms * moment + epsilon), floor) + outer_epsilon) ** (2 * power).
-
-    The moment is of `subject` over `groups`.
-    """
-
-    moment: Moment
-    subject: ir.Value
-    groups: runs.Runs
-    shape: Shape
-    layout: runs.Runs
-    """Of the statistic's own elements: pooled where an Expand has repeated them."""
-    types: frozenset[ir.DataType | None]
-    """Every type that it was rounded to on the way."""
-    any_rank: bool
-    weight: float = 1.0
-    terms: Size = 1
-    """What a sum has yet to be divided by, when that is not a number."""
-    epsilon: float = 0.0
-    power: float = 1.0
-    squares_by_pow: bool = False
-    floor: float = 0.0
-    outer_epsilon: float = 0.0
-    is_unbiased: bool = False
-    """Whether it has a further factor n / (n - 1), for a dynamic n."""
-
-    @property
-    def set_size(self) -> Size:
-        return product(run.size for run in self.groups if not run.distinct)
-
-    @property
-    def is_bare(self) -> bool:
-        return not (self.epsilon or self.floor or self.outer_epsilon)
-
-    def lines_up_with(self, shape: Shape) -> bool:
-        """Whether broadcasting it to `shape` gives each element the statistic of its own group."""
-        return runs.broadcast(self.layout, self.shape, shape) == self.groups
-
-    def average(self) -> str | None:
-        """What its weight makes of the mean, as GeneralNorm names it. None for any other weight."""
-        size = self.set_size
-        weights = {"mean": 1.0} if self.terms == 1 else {}
-        if isinstance(size, int) and size > 1 and self.terms == 1:
-            weights["unbiased"] = size / (size - 1)
-        if (rest := ratio(size, self.terms)) is not None and (isinstance(rest, int) or not rest.symbols):
-            weights["sum"] = float(rest if isinstance(rest, int) else rest.coefficient)
-        name = min(weights, key=lambda name: abs(weights[name] - self.weight), default=None)
-        floats = [dtype for dtype in self.types if dtype is not None and dtype in FLOATS] or [ir.DataType.FLOAT]
-        if name is None or not any(is_rounding_of(self.weight, weights[name], dtype) for dtype in floats):
-            return None
-        return ("unbiased" if name == "mean" else None) if self.is_unbiased else name
-
-    def deviation(self) -> dict[str, float | str]:
-        """As the attributes of GeneralNorm: epsilon, and those that differ from their defaults."""
-        average = self.average()
-        if average is None and self.terms != 1:
-            raise RefusalError("the sum of squares is divided by something other than the number of its terms")
-        if average is None:
-            raise RefusalError(f"the {self.moment.value} is weighted by {self.weight:.6g}, where a norm has 1")
-        numbers = {"epsilon": self.epsilon, "floor": self.floor, "outer_epsilon": self.outer_epsilon}
-        attributes: dict[str, float | str] = {
-            name: as_attribute(name, value) for name, value in numbers.items() if value or name == "epsilon"
-        }
-        if self.moment == Moment.MEAN_SQUARE:
-            attributes["statistic"] = "square"
-        return attributes if average == "mean" else {**attributes, "average": average}
-
-    def is_plain(self, moment: Moment) -> bool:
-        return self.moment == moment and self.power == 1 and self.is_bare and self.average() == "mean"
-
-    def seen_from(self, view: View, x: ir.Value) -> Statistic | None:
-        """As a statistic of `x`, if that is its subject or a transposed copy of the same tensor."""
-        if view.origin(x) is self.subject:
-            return self
-        groups = _transposes.seen_from(view, x, self.subject, self.groups)
-        return None if groups is None else self._replace(subject=view.origin(x), groups=groups)
-
-
-def as_attribute(name: str, value: float) -> float:
-    if not (0 <= value < 1e38 and math.isclose(float(np.float32(value)), value, rel_tol=2**-23)):
-        raise RefusalError(f"{name} {value:g} does not fit a float attribute")
-    return value
 
 
 class Centred(NamedTuple):
@@ -142,7 +50,7 @@ def read(view: View, value: ir.Value, depth: int = MAX_STEPS) -> Statistic:
     if op in REDUCTIONS:
         result = _reduction(view, node, depth - 1)
     elif op == "ReduceL2":
-        result = _raised(_reduction(view, node, depth - 1), 0.5)
+        result = raised(_reduction(view, node, depth - 1), 0.5)
     elif op == "ReduceL1":
         raise RefusalError("it is an L1 norm")
     elif op in CASTS:
@@ -150,9 +58,9 @@ def read(view: View, value: ir.Value, depth: int = MAX_STEPS) -> Statistic:
     elif op in (*RESHAPES, "Expand", "Transpose"):
         result = _rearranged(view, node, read(view, operand(node), depth - 1))
     elif op in ("Sqrt", "Reciprocal"):
-        result = _raised(read(view, operand(node), depth - 1), 0.5 if op == "Sqrt" else -1.0)
+        result = raised(read(view, operand(node), depth - 1), 0.5 if op == "Sqrt" else -1.0)
     elif op in ("Relu", "Clip", "Abs"):
-        result = _clamped(read(view, operand(node), depth - 1), _floor(view, node))
+        result = clamped(read(view, operand(node), depth - 1), _floor(view, node))
     elif op == "Sub":
         result = _difference(view, node, depth - 1)
     elif op in ("Add", "Mul", "Div", "Pow", "Max"):
@@ -265,7 +173,7 @@ def _reduction(view: View, node: ir.Node, depth: int) -> Statistic:
     if square and view.made_by(data, "Pow"):
         result = result._replace(squares_by_pow=True)
     if count != 1:
-        result = _scaled(result, count)
+        result = scaled(result, count)
     return _as_variance(view, result, base, depth) if square else result
 
 
@@ -294,15 +202,6 @@ def _rearranged(view: View, node: ir.Node, statistic: Statistic) -> Statistic:
     return statistic._replace(shape=shape, layout=layout)
 
 
-def _raised(statistic: Statistic, exponent: float) -> Statistic:
-    power = statistic.power * exponent
-    if statistic.moment == Moment.MEAN:
-        raise RefusalError("the statistic under the root is not a mean of squares")
-    if abs(power) not in (0.5, 1) or (statistic.outer_epsilon and abs(power) == 1):
-        raise RefusalError(f"the {statistic.moment.value} is raised to the power {power:g}")
-    return statistic._replace(power=power)
-
-
 def _floor(view: View, node: ir.Node) -> float | None:
     """The lower bound of a clamp that has no upper bound."""
     if node.op_type != "Clip":
@@ -313,37 +212,6 @@ def _floor(view: View, node: ir.Node) -> float | None:
         return None
     lower: float | None = attribute(node, "min") if low is None else scalar(view, low)
     return lower
-
-
-def _clamped(statistic: Statistic, floor: float | None) -> Statistic:
-    """Graphs also clamp a variance at zero against rounding. The exact one is never below it."""
-    if floor is None or not floor >= 0 or statistic.moment == Moment.MEAN:
-        raise RefusalError("the statistic is clamped in a way that no norm has")
-    if floor == 0:
-        return statistic
-    if statistic.power < 0 or statistic.outer_epsilon:
-        raise RefusalError("the statistic is clamped after it is inverted, or after epsilon is added to its root")
-    return statistic._replace(floor=max(statistic.floor, floor ** (0.5 / statistic.power)))
-
-
-def _scaled(statistic: Statistic, factor: Size | float, divide: bool = False) -> Statistic:
-    if isinstance(factor, int | float):
-        if not 2**-63 < factor < 2**63:
-            raise RefusalError(f"the statistic is scaled by {factor}")
-        factor = (1 / factor if divide else factor) ** (1 / statistic.power)
-        return statistic._replace(
-            weight=statistic.weight * factor,
-            epsilon=statistic.epsilon * factor,
-            floor=statistic.floor * math.sqrt(factor),
-            outer_epsilon=statistic.outer_epsilon * math.sqrt(factor),
-        )
-    count = ratio(statistic.terms, factor) if divide else product((statistic.terms, factor))
-    if count is None or not statistic.is_bare or statistic.power != 1:
-        raise RefusalError("the sum is divided by a size that is not proved to be the number of its terms")
-    if isinstance(count, int):
-        return _scaled(statistic._replace(terms=1), count)
-    rest = count._replace(coefficient=1) if count.symbols else 1
-    return statistic._replace(weight=statistic.weight * float(count.coefficient), terms=rest)
 
 
 def number(view: View, value: ir.Value, beside: ir.Value) -> Size | float | None:
@@ -379,20 +247,20 @@ def _with_number(view: View, node: ir.Node, depth: int) -> Statistic:
         statistic = statistic._replace(shape=pad(statistic.shape, rank))
 
     if op == "Div" and index == 0:
-        return _scaled(_raised(statistic, -1), amount)
+        return scaled(raised(statistic, -1), amount)
     is_dynamic = not isinstance(amount, int | float)
     if op == "Div" and is_dynamic and amount == view.named.symbols.subtract(statistic.set_size, 1):
         if statistic.is_unbiased:
             raise RefusalError("the statistic is twice divided by one less than its count")
-        return _scaled(statistic, statistic.set_size, divide=True)._replace(is_unbiased=True)
+        return scaled(statistic, statistic.set_size, divide=True)._replace(is_unbiased=True)
     if op in ("Mul", "Div"):
-        return _scaled(statistic, amount, divide=op == "Div")
+        return scaled(statistic, amount, divide=op == "Div")
     if not isinstance(amount, int | float) or (op == "Pow" and index == 0):
         raise RefusalError(f"the statistics go through {op} with a size")
     if op == "Pow":
-        return _raised(statistic, amount)
+        return raised(statistic, amount)
     if op == "Max":
-        return _clamped(statistic, amount)
+        return clamped(statistic, amount)
     if amount < 0:
         raise RefusalError(f"epsilon is negative: {amount:g}")
     if statistic.power == 0.5:
