@@ -32,12 +32,12 @@ class Patch:
         _with_runtime(self._apply)
 
     def _apply(self) -> None:
-        from ortnorm import _session
+        from ortnorm._session._hook import hold_patch, release_patch
 
         if self._is_wanted:
-            _session.hold_patch(self, self._convolutions)
+            hold_patch(self, self._convolutions)
         else:
-            _session.release_patch(self)
+            release_patch(self)
 
 
 def patch(*, convolutions: bool | None = None) -> Patch:

@@ -5,6 +5,7 @@ Each probe is a native session that is never initialized, so no provider starts 
 
 from __future__ import annotations
 
+import os
 from typing import TYPE_CHECKING, Any
 
 from ortnorm._wire import encode
@@ -35,7 +36,7 @@ def _load(options: onnxruntime.SessionOptions, model: bytes) -> Any:
 
     is_profiled, options.enable_profiling = options.enable_profiling, False  # That would write a file.
     try:
-        return native.InferenceSession(options, model, False, False)
+        return native.InferenceSession(options, model, False, os.environ.get("ORT_LOAD_CONFIG_FROM_MODEL") == "1")
     finally:
         options.enable_profiling = is_profiled
 

@@ -1,7 +1,8 @@
 """The entry in a model's metadata that says which ortnorm optimized it, and how.
 
 With it a session knows that there is nothing left to rewrite, before it imports the rewriter. Other tools keep a
-model's metadata as they change its graph, so the entry has a checksum of the nodes, and counts only while that matches.
+model's metadata as they change its graph, so the entry counts only while a checksum of the nodes matches.
+That is part of the key, since `onnx.compose` refuses to merge models that differ in a key's value.
 """
 
 from __future__ import annotations
@@ -36,24 +37,24 @@ class Stamp(NamedTuple):
     convolutions: bool
     for_gpu: bool
 
-    def entry(self, checksum: int = 0) -> str:
-        return json.dumps({**self._asdict(), "nodes": checksum})
+    def entry(self) -> str:
+        return json.dumps(self._asdict())
 
 
 def seal(model: onnx.ModelProto) -> None:
     """Gives the stamp, if there is one, the checksum of the model as it is about to be serialized."""
     for entry in model.metadata_props:
         if entry.key == KEY:
-            entry.value = _parse(entry.value)[0].entry(_checksum_of(model))
+            entry.key = _key_of(model)
 
 
 def take(model: onnx.ModelProto) -> Stamp | None:
-    """Removes the entry, and gives its stamp if that still holds."""
+    """Removes the entries, and gives the stamp of one that still holds."""
     found = None
-    for index in reversed([index for index, entry in enumerate(model.metadata_props) if entry.key == KEY]):
+    for index in reversed([index for index, entry in enumerate(model.metadata_props) if entry.key.startswith(KEY)]):
         with contextlib.suppress(*_DAMAGED):
-            stamp, checksum = _parse(model.metadata_props[index].value)
-            found = stamp if checksum == _checksum_of(model) else None
+            if model.metadata_props[index].key == _key_of(model):
+                found = _parse(model.metadata_props[index].value)
         del model.metadata_props[index]
     return found
 
@@ -64,10 +65,9 @@ def read(model: str | bytes) -> Stamp | None:
         with _wire.opened(model) as file:
             for entry in _top_level(file, _METADATA):
                 texts = {part.number: _content(file, part) for part in _wire.fields(file, entry.content, entry.end)}
-                if texts.get(_KEY) == KEY.encode():
-                    stamp, checksum = _parse(texts[_VALUE])
+                if texts.get(_KEY, b"").startswith(KEY.encode()):
                     heads = (_content(file, node, _HEAD) for node in _of_graph(file, _NODE))
-                    return stamp if _checksum(heads) == checksum else None
+                    return _parse(texts[_VALUE]) if texts[_KEY].decode() == _key(heads) else None
     except (OSError, *_DAMAGED):
         pass
     return None
@@ -80,17 +80,17 @@ def initializer_names(model: str | bytes) -> list[str]:
         return [_content(file, part).decode() for part in parts if part.number == _NAME]
 
 
-def _parse(entry: str | bytes) -> tuple[Stamp, int]:
+def _parse(entry: str | bytes) -> Stamp:
     values = json.loads(entry)
-    return Stamp(*(values[name] for name in Stamp._fields)), values["nodes"]
+    return Stamp(*(values[name] for name in Stamp._fields))
 
 
-def _checksum(heads: Iterable[bytes]) -> int:
-    return zlib.crc32(b"".join(heads))
+def _key(heads: Iterable[bytes]) -> str:
+    return f"{KEY}.{zlib.crc32(b''.join(heads)):08x}"
 
 
-def _checksum_of(model: onnx.ModelProto) -> int:
-    return _checksum(node.SerializeToString()[:_HEAD] for node in model.graph.node)
+def _key_of(model: onnx.ModelProto) -> str:
+    return _key(node.SerializeToString()[:_HEAD] for node in model.graph.node)
 
 
 def _top_level(file: BinaryIO, number: int) -> Iterator[_wire.Field]:

@@ -50,7 +50,7 @@ def test_interface_and_metadata_are_kept():
     model = ortnorm.optimize(original).model
     for field in ("producer_name", "doc_string", "model_version"):
         assert getattr(model, field) == getattr(original, field)
-    assert [entry for entry in model.metadata_props if entry.key != "ortnorm.optimized"] == original.metadata_props[:]
+    assert [entry for entry in model.metadata_props if "ortnorm" not in entry.key] == original.metadata_props[:]
     assert (model.graph.input, model.graph.output) == (original.graph.input, original.graph.output)
     assert all(opset in model.opset_import for opset in original.opset_import)
 

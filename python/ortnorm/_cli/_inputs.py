@@ -46,6 +46,8 @@ class Interface(NamedTuple):
     inputs: list[Input]
     tolerance: float
     """How far two right runs of the model may be expected to differ."""
+    node_tolerance: float
+    """The same for one node, whose error no quantizer has magnified."""
     is_quantized: bool
     random_nodes: list[tuple[str, str]]
     """The op type and the result of each."""
@@ -71,10 +73,10 @@ def read_interface(model: _files.Source, tolerance: float | None = None) -> Inte
     bodies = [ir_model.graph, *(function.graph for function in ir_model.functions.values())]
     nodes = [node for body in bodies for node in body.all_nodes()]
     is_quantized = any(re.search("Quantize|QLinear", node.op_type) for node in nodes)
-    if tolerance is None:
-        tolerance = _COARSEST if is_quantized else _tolerance(ir_model, nodes)
+    node_tolerance = _tolerance(ir_model, nodes) if tolerance is None else tolerance
+    tolerance = _COARSEST if is_quantized and tolerance is None else node_tolerance
     randoms = [(node.op_type, node.outputs[0].name or "") for node in random_nodes(ir_model)]
-    return Interface(inputs, tolerance, is_quantized, randoms)
+    return Interface(inputs, tolerance, node_tolerance, is_quantized, randoms)
 
 
 def _dim(dim: int | ir.SymbolicDim) -> int | str | None:

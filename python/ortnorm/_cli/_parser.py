@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import ortnorm
+from ortnorm._cli._run import shebang
 
 _Number = TypeVar("_Number", int, float)
 
@@ -101,7 +102,8 @@ def _is_script(path: str) -> bool:
     """Whether `python PATH` would run it. A folder may just share its name with a command."""
     if os.path.isdir(path):
         return os.path.exists(os.path.join(path, "__main__.py"))
-    return os.path.exists(path) and not path.lower().endswith(".exe")
+    is_command = shutil.which(os.path.abspath(path)) and not path.lower().endswith((".py", ".pyw", ".pyz", ".pyc"))
+    return os.path.exists(path) and (not is_command or "python" in shebang(path))
 
 
 def _add_model_and_output(parser: argparse.ArgumentParser, default: str) -> None:

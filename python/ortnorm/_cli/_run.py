@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
+import re
 import runpy
 import sys
 from typing import TYPE_CHECKING
@@ -46,7 +48,18 @@ def patch_as_asked() -> None:
         logger.setLevel(logging.INFO)
 
 
+def shebang(path: str) -> str:
+    """Empty if the file has none, or cannot be read."""
+    with contextlib.suppress(OSError), open(path, errors="replace") as file:
+        if file.read(2) == "#!":
+            return file.readline()
+    return ""
+
+
 def _become(executable: str, words: list[str]) -> None:
+    if flag := re.search(r"python\S* +(-\w*[EIS]\w*)", shebang(executable)):
+        cause = f"{executable} starts Python with {flag[1]}, which ignores the patch"
+        print(f"ortnorm: warning: {cause}; give `run` that path in place of the name", file=sys.stderr, flush=True)
     if os.name == "posix":
         os.execv(executable, words)
     import subprocess

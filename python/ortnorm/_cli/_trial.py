@@ -43,7 +43,7 @@ class Trial(contextlib.ExitStack):
         self.original = self._seeded(model)
         self.ours = self.original if optimized is None else self._seeded(optimized)
         self._comparisons: list[Comparison] = []
-        self._by_node = ByNode([], 0, self.tolerance)
+        self._by_node = ByNode([], 0, max(interface.node_tolerance for interface in interfaces))
 
     def compare(self, start_ours: Start, start_stock: Start) -> None:
         trials = {"": self.feeds}
@@ -71,7 +71,7 @@ class Trial(contextlib.ExitStack):
                 optimized = _files.load(self.ours)
                 if self._optimized_title is None:
                     fusion.fuse(optimized.model, convolutions=convolutions is not False)
-                self._by_node = compare_nodes(self.original, optimized, self.feeds, self.tolerance)
+                self._by_node = compare_nodes(self.original, optimized, self.feeds, self._by_node.tolerance)
         except ModelError as error:  # The outputs have been compared all the same.
             terminal.warn(str(error))
 
@@ -85,6 +85,8 @@ class Trial(contextlib.ExitStack):
         rounding = max(each.sensitivity or 0 for each in self._comparisons)
         is_magnified = all(each.ok or each.error <= _MAGNIFIED * rounding for each in self._comparisons)
         nodes = self._by_node
+        if self._is_quantized and not nodes.ok:  # Its outputs' tolerance is wide enough to hide a fault.
+            return False
         return self.outputs_match or (is_magnified and bool(nodes.results) and nodes.ok and not nodes.unchecked)
 
     def to_dict(self) -> dict[str, Any]:

@@ -158,3 +158,19 @@ def test_a_cuda_session_splits_our_convolutions(monkeypatch, tmp_path, layers):
 def test_the_cost_model_learns_of_an_activation_that_only_onnxruntime_fuses(layers, activation, stranded):
     check(model(f"c = Conv<pads=[1,1,1,1]>(x, w)  y = {activation}(c)"))
     assert layers[0][0].strands_activation == stranded
+
+
+@pytest.mark.parametrize(
+    "middle",
+    [
+        "p, at = MaxPool<kernel_shape=[2,2]>(c)  f = Cast<to=1>(at)",
+        "p = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(c)  is_peak = Equal(p, c)  f = Cast<to=1>(is_peak)",
+    ],
+)
+def test_the_ties_of_a_flat_region_stay_ties(middle, layers):
+    body = f"a = Conv(x, w, b)  c = Conv(a, w, b)  {middle}  y = Conv(f, w)"
+    original = model(body, "float[1,4,20,20] x", w=weights(4, 4, 3, 3))
+    result = ortnorm.optimize(original)
+    assert [fused.op for fused in result.report.fused] == ["Conv"]
+    feeds = {"x": np.zeros((1, 4, 20, 20), "f")}
+    assert_close(session(result.model, plugin=True).run(None, feeds), session(original).run(None, feeds), 1e-5)

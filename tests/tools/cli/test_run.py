@@ -85,6 +85,18 @@ def test_a_console_script(tmp_path):
     assert (result.returncode, result.stdout, result.stderr) == (5, "1 False\n", "")
 
 
+@posix_only
+def test_a_shell_script_and_a_python_that_ignores_its_environment(tmp_path):
+    (tmp_path / "bin").mkdir()
+    for name, text in {"start": "#!/bin/sh\nexit 3", "bin/alone": f"#!{sys.executable} -E\nexit(4)"}.items():
+        (tmp_path / name).write_text(text)
+        (tmp_path / name).chmod(0o755)
+    assert ortnorm_run(tmp_path, "./start").returncode == 3
+    result = ortnorm_run(tmp_path, "alone", PATH=tmp_path / "bin")
+    assert result.returncode == 4
+    assert "with -E, which ignores the patch" in result.stderr
+
+
 @pytest.mark.parametrize(("words", "message"), [([], "name a script"), (["absent.py"], "no script 'absent.py'")])
 def test_a_program_is_needed(words, message, capsys):
     with pytest.raises(SystemExit, match="2"):

@@ -97,3 +97,12 @@ def test_a_quantized_model_with_no_float_input_is_judged_by_its_weights_last_bit
     result = verify(capfd, save(parse(text, table=(64, 64), s=(64,), far=3e6, step=0.01), tmp_path / "m.onnx"))
     assert result["ok"]
     assert 5e-2 < result["outputs"][0]["error"] <= result["tolerance"] == 3 * result["sensitivity"]
+
+
+def test_a_wrong_node_fails_a_quantized_model_whose_outputs_pass(capfd, tmp_path):
+    text = """(float[4,64] x) => (float[4,64] y) {
+        q = QuantizeLinear(x, step)  d = DequantizeLinear(q, step)  r = Sin(d)  y = LayerNormalization(r, s) }"""
+    right, wrong = (parse(text, s=np.full(64, scale, "f"), step=0.01) for scale in (1.5, 1.53))
+    result = verify(capfd, save(right, tmp_path / "a.onnx"), save(ortnorm.optimize(wrong).model, tmp_path / "b.onnx"))
+    assert result["outputs"][0]["ok"]
+    assert not result["ok"]

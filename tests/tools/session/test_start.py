@@ -24,6 +24,23 @@ def test_a_patch_waits_for_onnxruntime(tmp_path):
     session = f"import onnxruntime; session = onnxruntime.InferenceSession({str(path)!r})"
     assert "onnx" in imported_by(f"ortnorm.patch(); {session}; assert session.report.fused")
     assert "onnx" not in imported_by(f"with ortnorm.patch(): pass\n{session}; assert not hasattr(session, 'report')")
+    assert "onnxruntime" in imported_by("ortnorm.patch(); ortnorm.InferenceSession")
+
+
+def test_options_may_be_read_from_the_model(monkeypatch):
+    monkeypatch.setenv("ORT_LOAD_CONFIG_FROM_MODEL", "1")
+    assert ortnorm.InferenceSession(norm_model().SerializeToString()).report.fused
+
+
+def test_optimized_models_can_be_merged():
+    first, second = (
+        ortnorm.optimize(parse(f"g (float[2,8] {x}) => (float[2,8] {y}) {{ {y} = Relu({x}) }}")).model
+        for x, y in ("ab", "cd")
+    )
+    merged = onnx.compose.merge_models(first, second, [("b", "c")])
+    assert len(merged.metadata_props) == 2
+    assert _stamp.read(merged.SerializeToString()) is None
+    assert len(ortnorm.optimize(merged).model.metadata_props) == 1
 
 
 @pytest.mark.parametrize("data", [None, "weights"])
@@ -73,6 +90,7 @@ def test_a_replaced_weight_needs_the_rewriter(outcome):
 @pytest.mark.parametrize("value", ["", "[]", "3", "{}", '{"version": 1}', "\xe9"])
 def test_a_damaged_stamp_is_none(value, outcome):
     onnx.helper.set_model_props(model := norm_model(), {_stamp.KEY: value})
+    _stamp.seal(model)
     assert outcome(model) == "1 norm fused, 0 skipped."
     assert _stamp.read(ortnorm.optimize(model).model.SerializeToString()).version == ortnorm.__version__
 

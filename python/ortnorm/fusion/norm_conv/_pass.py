@@ -12,6 +12,7 @@ from ortnorm.fusion.norm_conv._emit import emit
 from ortnorm.fusion.norm_conv._layers import EVERY_CONVOLUTION, describe_layers
 from ortnorm.fusion.norm_conv._plan import Plan, make_plan
 from ortnorm.fusion.norm_conv._read import CONVOLUTIONS, Convolution, read_convolution
+from ortnorm.fusion.norm_conv._ties import before_ties
 
 Chosen = dict[ir.Node, Convolution]
 
@@ -22,8 +23,11 @@ def choose_convolutions(rewrite: Rewrite, graph: ir.Graph, is_repeat: bool) -> C
     scopes = {node: scope for node, scope in walk(graph) if node not in removed and view.op(node) in EVERY_CONVOLUTION}
     reasons: dict[ir.Node, str] = {}
     plans: dict[ir.Node, Plan] = {}
+    tied = before_ties(view, graph)
     for node in scopes:
-        if view.op(node) in CONVOLUTIONS:
+        if view.op(node) in CONVOLUTIONS and node in tied:
+            reasons[node] = "its rounding could move a maximum whose place the model reads"
+        elif view.op(node) in CONVOLUTIONS:
             try:
                 plans[node] = make_plan(rewrite, read_convolution(view, node), scopes)
             except RefusalError as refusal:
