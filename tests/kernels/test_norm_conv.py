@@ -106,6 +106,7 @@ def test_degenerate_sizes(isa, op, shape):
 @pytest.mark.parametrize("name", ["X", "residual"])
 def test_out_may_be_an_input(name):
     inputs, attributes = plain_call("Conv", (1, 8, 20, 20), 8, (3, 3))
+    inputs["X"][0][0, 0, 9, 9] = 1e6  # The tiles around it are written twice.
     inputs["residual"] = inputs["X"][0][..., ::-1].copy()
     want = run_conv("Conv", inputs, **attributes)["Y"]
     out = inputs["X"][0] if name == "X" else inputs[name]

@@ -59,7 +59,7 @@ std::int64_t source_index(const ConvConfig& config, const ConvAxis& axis, std::i
 // Element `index` of the convolution's own result, with B.
 double convolved(const ConvPlan& plan, const std::vector<double>& input, std::int64_t index) {
   const ConvWeights& w = plan.weights;
-  const std::int64_t plane = plan.product.count(2, plan.product.rank());
+  const std::int64_t plane = plan.conv_shape.count(2, plan.conv_shape.rank());
   const std::int64_t filter = index / plane % w.filters;
   const std::int64_t sample = index / plane / w.filters;
   double sum = plan.bias ? read(plan.bias.data, plan.type(), filter) : 0;
@@ -88,7 +88,7 @@ Expected reference_conv(const ConvPlan& plan) {
   Expected want = reference_norm(plan.norm);
   const std::vector<double> input = std::exchange(want[Out::kY], {});
   for (std::int64_t i = 0; i < plan.shape.count(); ++i) {
-    double y = convolved(plan, input, broadcast_index(plan.product, plan.shape, i));
+    double y = convolved(plan, input, broadcast_index(plan.conv_shape, plan.shape, i));
     for (const Tensor* addend : {&plan.embedding, &plan.residual}) {
       if (*addend) y += read_broadcast(*addend, plan.shape, i);
     }
@@ -129,11 +129,11 @@ void try_norm_conv(Trial& trial) {
   trial.inputs[0] = trial.tensor(type, weights, [&](double noise) { return noise / std::sqrt(terms); });
   if (trial.one_in(2)) trial.inputs[1] = trial.tensor(type, {filters}, plain);
   const ConvPlan bare = trial.plan(kNormConvFamily);
-  if (bare.product.count() > 8 * kMaxWork / (bare.weights.taps() * bare.weights.channels)) {
+  if (bare.conv_shape.count() > 8 * kMaxWork / (bare.weights.taps() * bare.weights.channels)) {
     fail(config.op(), "the call is too large to check");
   }
-  if (trial.one_in(2)) trial.inputs[2] = trial.tensor(type, thinned(trial, bare.product), plain);
-  if (trial.one_in(2)) trial.inputs[3] = trial.tensor(type, bare.product, plain);
+  if (trial.one_in(2)) trial.inputs[2] = trial.tensor(type, thinned(trial, bare.conv_shape), plain);
+  if (trial.one_in(2)) trial.inputs[3] = trial.tensor(type, bare.conv_shape, plain);
   if (config.norm.kind() != Kind::kNone && trial.one_in(3)) trial.wanted.push_back(1);
 
   const ConvPlan plan = trial.plan(kNormConvFamily);

@@ -2,7 +2,8 @@
 //
 // A call runs the norm's statistics (norm/prologue), and then the first algorithm in algorithm.cc that suits it. Each
 // gets X through a Reader, which applies the norm, and gives Y to a Writer, which applies the epilogue. Only those two
-// know how the tensors lie in memory. To add an algorithm, define an Algorithm and list it there.
+// know how the tensors lie in memory. A new algorithm is declared below and listed in algorithm.cc. If it needs
+// vector code, that goes in a *.isa.cc file of its own, and another layout of the weights goes in Weights.
 #pragma once
 
 #include <cstdint>

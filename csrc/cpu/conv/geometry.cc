@@ -14,7 +14,7 @@ Geometry::Geometry(const ConvConfig& config, const ConvWeights& weights)
 }
 
 Geometry::Geometry(const ConvPlan& plan) : Geometry(plan.config, plan.weights) {
-  samples = plan.product[0];
+  samples = plan.conv_shape[0];
   axes = plan.axes;
 }
 

@@ -12,7 +12,7 @@ inline constexpr std::int64_t kPadding = -1;
 
 struct Loops {
   // Zeros in all but the first `kept` lanes.
-  void (*trim)(float* vectors, std::int64_t count, std::int64_t kept);
+  void (*zero_lanes_from)(float* vectors, std::int64_t count, std::int64_t kept);
   // to[i] = from[columns[i]]
   void (*gather)(const float* from, const std::int64_t* columns, std::int64_t count, float* to);
   // to[i * to_step] = from[i * from_step]

@@ -6,7 +6,7 @@ namespace ortnorm::cpu {
 namespace ORTNORM_ISA {
 namespace {
 
-void trim(float* vectors, Index count, Index kept) {
+void zero_lanes_from(float* vectors, Index count, Index kept) {
   Words mask{};
   for (Index lane = 0; lane < kept; ++lane) mask[lane] = ~0U;
   for (Index i = 0; i < count; ++i, vectors += kFloats) {
@@ -24,7 +24,7 @@ void copy(const float* from, Index from_step, Index count, float* to, Index to_s
   for (Index i = 0; i < count; ++i) store(to + i * to_step * kFloats, load(from + i * from_step * kFloats));
 }
 
-constexpr conv::Loops kConvLoops = {trim, gather, copy};
+constexpr conv::Loops kConvLoops = {zero_lanes_from, gather, copy};
 
 }  // namespace
 }  // namespace ORTNORM_ISA

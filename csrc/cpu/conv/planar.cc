@@ -58,14 +58,14 @@ class Planar {
       const std::int64_t column = filters.first % width;
       // Each step fetches its own outputs, and its share of the next panel and of the next strip.
       spans.clear();
-      for_samples(places, [&](auto sample, Range run, auto) { writer_.list_planar(sample, filters, run, spans); });
+      for_samples(places, [&](auto sample, Range run, auto) { writer_.prefetch_planar(sample, filters, run, spans); });
       if (b_.panel(panel).end() < n_vectors.end()) {
         const std::int64_t share = b_.row_stride(panel + 1) * k_ / width;
         spans.push_back(
             gemm::span_of(b_.at(panel + 1, 0, 0) + column * share, kernel_.columns * share * kernel_.element_bytes));
       }
       for_samples(next, [&](auto sample, Range run, auto) {
-        reader_.list(sample, part_of(geometry_.channels, steps, step), {{{0, 1}, {0, 1}, run}}, spans);
+        reader_.prefetch(sample, part_of(geometry_.channels, steps, step), {{{0, 1}, {0, 1}, run}}, spans);
       });
       const gemm::Prefetch prefetch = gemm::prefetch_during(spans, k_ * kernel_.columns * vectors * 3 / 4);
       gemm::PlanarProduct product{a,  stride,  b_.at(panel, 0, 0) + column, b_.row_stride(panel), c, stride, vectors,

@@ -8,8 +8,8 @@
 
 namespace ortnorm::cpu::conv {
 
-void list_extent(const void* plane, std::int64_t element_bytes, const std::array<std::int64_t, 3>& sizes,
-                 const Extent& extent, std::vector<gemm::Span>& spans) {
+void prefetch_extent(const void* plane, std::int64_t element_bytes, const std::array<std::int64_t, 3>& sizes,
+                     const Extent& extent, std::vector<gemm::Span>& spans) {
   const auto& [depth, rows, columns] = extent;
   const std::int64_t row = sizes[kWidth] * element_bytes;
   for (std::int64_t z = depth.first; z < depth.end(); ++z) {
@@ -53,7 +53,7 @@ void Reader::ChannelBlock::read(std::int64_t z, Range rows, Range columns, float
   }
   if (map_.gain != nullptr) input.loops().map_channels(to, count, map_);
   // The spare lanes hold copies of the last channel. Their weights are zero, but zero times an infinity is NaN.
-  if (channels_ < reader_.lanes_) reader_.loops_.trim(to, count, channels_);
+  if (channels_ < reader_.lanes_) reader_.loops_.zero_lanes_from(to, count, channels_);
 }
 
 void Reader::read_planar(std::int64_t sample, Range places, float* to, std::int64_t stride) const {
@@ -65,11 +65,11 @@ void Reader::read_planar(std::int64_t sample, Range places, float* to, std::int6
                input_.by_place(sample, places.first), to, stride});
 }
 
-void Reader::list(std::int64_t sample, Range channels, const Extent& extent, std::vector<gemm::Span>& spans) const {
+void Reader::prefetch(std::int64_t sample, Range channels, const Extent& extent, std::vector<gemm::Span>& spans) const {
   const auto& [depth, height, width] = geometry_.axes;
   for (std::int64_t channel = channels.first; channel < std::min(channels.end(), geometry_.channels); ++channel) {
-    list_extent(input_.plane(sample, channel), size_of(input_.type()), {depth.input, height.input, width.input}, extent,
-                spans);
+    prefetch_extent(input_.plane(sample, channel), size_of(input_.type()), {depth.input, height.input, width.input},
+                    extent, spans);
   }
 }
 

@@ -14,9 +14,9 @@
 
 namespace ortnorm::cpu::conv {
 
-// Lists a part of a plane of those sizes, for prefetching.
-void list_extent(const void* plane, std::int64_t element_bytes, const std::array<std::int64_t, 3>& sizes,
-                 const Extent& extent, std::vector<gemm::Span>& spans);
+// Appends the memory of a part of a plane of those sizes.
+void prefetch_extent(const void* plane, std::int64_t element_bytes, const std::array<std::int64_t, 3>& sizes,
+                     const Extent& extent, std::vector<gemm::Span>& spans);
 
 class Reader {
  public:
@@ -41,8 +41,8 @@ class Reader {
   // Those places of each channel, as rows `stride` apart. A row shorter than a vector is written as a whole one.
   void read_planar(std::int64_t sample, Range places, float* to, std::int64_t stride) const;
 
-  // The memory that reading this will need.
-  void list(std::int64_t sample, Range channels, const Extent& extent, std::vector<gemm::Span>& spans) const;
+  // Appends the memory that reading this will need.
+  void prefetch(std::int64_t sample, Range channels, const Extent& extent, std::vector<gemm::Span>& spans) const;
 
  private:
   const Geometry& geometry_;

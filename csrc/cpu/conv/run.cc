@@ -15,7 +15,7 @@ void add_offsets(const ConvPlan& plan, const Isa& isa, Tensor addend, std::int64
                  std::vector<float>& offsets) {
   addend.shape = {samples, addend.shape.count() / samples};
   Scratch<float> scratch;
-  const float* values = expand(isa, addend, {plan.product[0], plan.weights.filters}, scratch);
+  const float* values = expand(isa, addend, {plan.conv_shape[0], plan.weights.filters}, scratch);
   for (float& offset : offsets) offset += *values++;
 }
 
@@ -23,11 +23,13 @@ bool is_per_filter(const Tensor& addend) { return addend.shape.count(2, addend.s
 
 // Whether a Writer can apply the whole epilogue: any addends that are per filter, and one of Y's own shape.
 bool suits_the_writer(const ConvPlan& plan) {
-  int whole = 0;
+  int full_size = 0;
   for (const Tensor* addend : {&plan.embedding, &plan.residual}) {
-    if (*addend && !is_per_filter(*addend)) whole += addend->shape == plan.shape ? 1 : 2;
+    if (!*addend || is_per_filter(*addend)) continue;
+    if (addend->shape != plan.shape) return false;
+    ++full_size;
   }
-  return plan.shape == plan.product && whole <= 1;
+  return plan.shape == plan.conv_shape && full_size <= 1;
 }
 
 // The epilogue as a pass of its own, over the convolution's result in float32.
@@ -35,7 +37,7 @@ void run_epilogue_after(const ConvPlan& plan, const float* sums, void* y, const 
   EpiloguePlan epilogue;
   epilogue.config.output_activation = plan.config.output_activation;
   epilogue.config.output_alpha = plan.config.output_alpha;
-  epilogue.x = {DType::kFloat32, sums, plan.product};
+  epilogue.x = {DType::kFloat32, sums, plan.conv_shape};
   epilogue[EpilogueIn::kBias] = plan.embedding;
   epilogue[EpilogueIn::kResidual] = plan.residual;
   epilogue.y_type = plan.type();
@@ -53,8 +55,8 @@ ConvState::ConvState(const ConvConfig& config, const Node& node, const Context& 
 
 void run_norm_conv(const ConvPlan& plan, const Outputs& outputs, const ConvState& state, const Context& context) {
   const Isa& isa = context.isa;
-  const Outputs left = plan.norm.narrow ? write_narrow_outputs(plan.norm, outputs, context) : outputs;
-  const Prologue prologue(plan.norm, left[Out::kSum], context);
+  const Outputs remaining = plan.norm.narrow ? write_narrow_outputs(plan.norm, outputs, context) : outputs;
+  const Prologue prologue(plan.norm, remaining[Out::kSum], context);
   if (plan.shape.count() == 0) return;
 
   const conv::Geometry geometry(plan);
@@ -65,10 +67,10 @@ void run_norm_conv(const ConvPlan& plan, const Outputs& outputs, const ConvState
     conv::convolve({geometry, weights, prologue, output, isa, count.pool(), count.threads()});
   };
 
-  std::vector<float> offsets(plan.product[0] * plan.weights.filters);
+  std::vector<float> offsets(plan.conv_shape[0] * plan.weights.filters);
   if (plan.bias) add_offsets(plan, isa, plan.bias, 1, offsets);
   if (!suits_the_writer(plan)) {
-    Scratch<float, 64> sums(plan.product.count());
+    Scratch<float, 64> sums(plan.conv_shape.count());
     convolve({DType::kFloat32, sums.data(), nullptr, offsets.data(), Activation::kNone, 0});
     return run_epilogue_after(plan, sums.data(), outputs[Out::kY], context);
   }

@@ -12,10 +12,10 @@ namespace ortnorm::cpu::conv {
 struct Weights {
   Weights(const Geometry& geometry, const Tensor& tensor, const Isa& isa);
 
-  std::vector<float> importance;  // as FilterSurvey has it
+  std::vector<float> importance;  // Of each channel, for winograd/screen.h. The initializer of `scheme` fills it.
   std::optional<Scheme> scheme;   // if Winograd's algorithm suits both the geometry and the values
-  // Each tap is a matrix of channels x filters. The taps that Winograd's algorithm transforms together lie together,
-  // untransformed: transformed they would take four times the memory, and reading that costs more than making it.
+  // Each tap is a matrix of channels x filters, and those that Winograd's algorithm transforms together lie together.
+  // They are stored untransformed, in a quarter of the memory. A call with many tiles may transform small weights once.
   gemm::PackedB packed;
 };
 

@@ -42,18 +42,18 @@ void Writer::store(std::int64_t sample, Range filters, Range places, std::int64_
           geometry_.axes[kWidth].output, output_.activation, output_.alpha});
 }
 
-void Writer::list(std::int64_t sample, Range filters, const Extent& extent, std::vector<gemm::Span>& spans) const {
+void Writer::prefetch(std::int64_t sample, Range filters, const Extent& extent, std::vector<gemm::Span>& spans) const {
   const auto& [depth, height, width] = geometry_.axes;
   const std::int64_t end = std::min(filters.end(), geometry_.filters);
   for (const void* tensor : {output_.residual, static_cast<const void*>(output_.y)}) {
     for (std::int64_t filter = filters.first; tensor != nullptr && filter < end; ++filter) {
-      list_extent(advance(tensor, bytes_to(sample, filter, 0)), element_bytes_,
-                  {depth.output, height.output, width.output}, extent, spans);
+      prefetch_extent(advance(tensor, bytes_to(sample, filter, 0)), element_bytes_,
+                      {depth.output, height.output, width.output}, extent, spans);
     }
   }
 }
 
-void Writer::list_planar(std::int64_t sample, Range filters, Range places, std::vector<gemm::Span>& spans) const {
+void Writer::prefetch_planar(std::int64_t sample, Range filters, Range places, std::vector<gemm::Span>& spans) const {
   constexpr std::int64_t kMostLead = 63;  // Each plane starts elsewhere in its cache line.
   for (const void* tensor : {output_.residual, static_cast<const void*>(output_.y)}) {
     if (tensor == nullptr) continue;

@@ -13,7 +13,7 @@ namespace ortnorm::cpu::conv {
 // y = activation(sum + offset + residual)
 struct Output {
   DType type;
-  void* y;
+  void* y;               // It overlaps no input: an algorithm may write an element twice.
   const void* residual;  // laid out as y, or null
   const float* offsets;  // [samples][filters]
   Activation activation;
@@ -25,16 +25,16 @@ class Writer {
  public:
   Writer(const Geometry& geometry, const Output& output, const Isa& isa);
 
-  // From [rows][columns] vectors of one channel block, to the slice at depth z. It may read up to `lanes` vectors too
-  // many, and `scratch` takes twice that many more than it is given.
+  // From [rows][columns] vectors of one channel block, to the slice at depth z. `vectors` must be readable for `lanes`
+  // vectors more than that, and `scratch` must hold 2 * `lanes` more.
   void write(std::int64_t sample, std::int64_t block, std::int64_t z, Range rows, Range columns, const float* vectors,
              float* scratch) const;
   // From a row for each filter, `stride` apart.
   void write_planar(std::int64_t sample, Range filters, Range places, const float* sums, std::int64_t stride) const;
 
-  // The memory that writing this will need.
-  void list(std::int64_t sample, Range filters, const Extent& extent, std::vector<gemm::Span>& spans) const;
-  void list_planar(std::int64_t sample, Range filters, Range places, std::vector<gemm::Span>& spans) const;
+  // Appends the memory that writing this will need.
+  void prefetch(std::int64_t sample, Range filters, const Extent& extent, std::vector<gemm::Span>& spans) const;
+  void prefetch_planar(std::int64_t sample, Range filters, Range places, std::vector<gemm::Span>& spans) const;
 
  private:
   std::int64_t bytes_to(std::int64_t sample, std::int64_t filter, std::int64_t place) const;

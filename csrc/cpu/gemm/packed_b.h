@@ -39,7 +39,8 @@ class PackedB {
   Range panel(std::int64_t index) const {
     return {index * panel_vectors_, std::min(panel_vectors_, n_vectors_ - index * panel_vectors_)};
   }
-  // The vectors of K that are summed in registers. This alone has a say in how sums round, and follows from the sizes.
+  // The interleaved microkernel sums this many vectors of K before it adds to C; the planar one sums all of K. It
+  // depends on the sizes alone, so results do not depend on the thread count.
   std::int64_t k_block_vectors() const { return k_block_vectors_; }
 
   // From one k to the next, in that panel.

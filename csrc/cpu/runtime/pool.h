@@ -12,7 +12,7 @@
 
 namespace ortnorm::cpu {
 
-// Every thread count gives the same bits: a cut that has a say in how sums round follows from the sizes alone.
+// Sums are split by the shapes alone, so results do not depend on the thread count.
 struct Pool {
   using Task = void (*)(void* closure, std::size_t index);
 

@@ -41,6 +41,7 @@ class Workers {
       task_ = task;
       closure_ = closure;
       threads_ = threads;
+      std::fegetenv(&environment_);
       for (int share = 0; share < threads; ++share) {
         shares_[share].next = count * share / threads;
         shares_[share].end = count * (share + 1) / threads;
@@ -65,11 +66,8 @@ class Workers {
 
   void grow(int wanted) {
     if (started_ >= wanted) return;
-    // Windows does not pass it on to a new thread, and the last bit of MinGW's exp depends on it.
-    std::fenv_t environment;
-    std::fegetenv(&environment);
     try {
-      for (; started_ < wanted; ++started_) std::thread(&Workers::serve, this, started_ + 1, environment).detach();
+      for (; started_ < wanted; ++started_) std::thread(&Workers::serve, this, started_ + 1).detach();
     } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): the threads there are take over its share
     }
   }
@@ -81,8 +79,7 @@ class Workers {
     }
   }
 
-  [[noreturn]] void serve(int self, std::fenv_t environment) {
-    std::fesetenv(&environment);
+  [[noreturn]] void serve(int self) {
     for (std::uint64_t seen = 0;;) {
       spin([&] { return round_ != seen; });
       std::unique_lock<std::mutex> lock(mutex_);
@@ -91,6 +88,7 @@ class Workers {
       if (!open_ || self >= threads_) continue;
       ++busy_;
       lock.unlock();
+      std::fesetenv(&environment_);
       work(self);
       lock.lock();
       if (--busy_ == 0) done_.notify_one();
@@ -109,6 +107,7 @@ class Workers {
   bool open_ = false;
   Pool::Task task_ = nullptr;
   void* closure_ = nullptr;
+  std::fenv_t environment_{};  // the caller's rounding and denormal modes, so that every thread gives the same bits
 };
 
 // Never destroyed, because its threads outlive main. A forked child has none of them, so it starts afresh.

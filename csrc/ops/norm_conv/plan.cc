@@ -52,13 +52,13 @@ void match_weights(const ConvPlan& plan) {
 
 void plan_axes(ConvPlan& plan) {
   const Dims& x = plan.norm.shape;
-  plan.product = x;
-  plan.product[1] = plan.weights.filters;
+  plan.conv_shape = x;
+  plan.conv_shape[1] = plan.weights.filters;
   Dims padded = x;
   for (int axis = 2; axis < x.rank(); ++axis) {
     const int index = kMaxSpatialAxes - x.rank() + axis;
     ConvAxis& sizes = plan.axes[index] = {plan.config.windows[index], x[axis], plan.weights.kernel[index]};
-    plan.product[axis] = sizes.output = output_size(plan.config, sizes, axis);
+    plan.conv_shape[axis] = sizes.output = output_size(plan.config, sizes, axis);
     padded[axis] = sizes.before + sizes.after + (plan.config.transposed ? sizes.output : sizes.input * sizes.upsample);
   }
   check_size(plan.config.op(), padded);
@@ -148,10 +148,10 @@ void plan_conv(const ConvConfig& config, Call& call, ConvPlan& plan) {
   plan.weights = check_weights(config, plan.weights.tensor);
   match_weights(plan);
   plan_axes(plan);
-  plan.shape = plan.product;
+  plan.shape = plan.conv_shape;
   add(plan, "embedding", plan.embedding);
   add(plan, "residual", plan.residual);
-  check_size(config.op(), plan.product);
+  check_size(config.op(), plan.conv_shape);
   check_size(config.op(), plan.shape);
 }
 

@@ -42,8 +42,8 @@ struct ConvPlan {
   Tensor embedding, residual;  // absent, or of Y's rank and broadcasting to it
   // Depth, height and width. With fewer spatial axes the leading ones have size 1 throughout.
   std::array<ConvAxis, kMaxSpatialAxes> axes;
-  Dims product;  // the convolution's own result: [samples, filters, spatial...]
-  Dims shape;    // Y: `product` broadcast with the addends, which seldom changes it
+  Dims conv_shape;  // the convolution's own result: [samples, filters, spatial...]
+  Dims shape;       // Y: `conv_shape` broadcast with the addends, which seldom changes it
 
   DType type() const { return norm.in.x.type; }  // of X, W, B, the addends and the outputs
   OutputSpec output(Code role) const { return {type(), role == Out::kSum ? norm.output(role).shape : shape}; }

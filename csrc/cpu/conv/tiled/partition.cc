@@ -38,7 +38,7 @@ Partition::Partition(const Tiling& tiling, BoxSize wanted, const gemm::Kernels& 
   }
   choose_shape(wanted.m);
   // With one row of positions, smaller boxes are the only way to more tasks.
-  for (std::int64_t m = wanted.m; tiling.rows == 1 && m > kSmallestM && !balanced(boxes * panels, threads);) {
+  for (std::int64_t m = wanted.m; tiling.position_rows == 1 && m > kSmallestM && !balanced(boxes * panels, threads);) {
     m = m * 3 / 4;
     choose_shape(m);
   }
@@ -46,7 +46,7 @@ Partition::Partition(const Tiling& tiling, BoxSize wanted, const gemm::Kernels& 
   const std::int64_t bytes = box(0).position_stride * tiling.input_positions * kernels.interleaved.element_bytes;
   wave = ceil_div(boxes, ceil_div(boxes * bytes, std::max(kWaveBytes, threads << 20)));
   pack_parts = std::min(channel_blocks, ceil_div(4 * threads, wave));
-  by_rows = tiling.rows > 1 && !balanced(wave * panels, threads);
+  by_rows = tiling.position_rows > 1 && !balanced(wave * panels, threads);
 }
 
 // Of the boxes of about that size, the one that is cheapest to read.

@@ -1,6 +1,6 @@
 // Divides a convolution's tiles into boxes that suit the caches, and those into tasks.
 //
-// No choice here has a say in the result's bits, so all may depend on the machine and the thread count.
+// No choice here changes the order of a sum, so all may depend on the machine and the thread count.
 #pragma once
 
 #include <array>

@@ -32,10 +32,12 @@ void TiledGemm::run_panels(const TileBox& box, Range panels, const float* a, con
   // A transposed convolution whose stride exceeds its kernel has positions that no term reaches.
   const auto is_first = [](const Term& term) { return !term.accumulate; };
   const std::int64_t reached = std::count_if(tiling_.terms.begin(), tiling_.terms.end(), is_first);
-  if (reached * tiling_.rows * tiling_.columns < tiling_.output_positions) std::fill_n(c, layout.floats, 0.0F);
+  if (reached * tiling_.position_rows * tiling_.position_columns < tiling_.output_positions)
+    std::fill_n(c, layout.floats, 0.0F);
 
   const auto terms = std::max<std::int64_t>(static_cast<std::int64_t>(tiling_.terms.size()), 1);
-  const std::int64_t work = terms * tiling_.rows * tiling_.columns * box.m() * partition_.channel_blocks * lanes_;
+  const std::int64_t work =
+      terms * tiling_.position_rows * tiling_.position_columns * box.m() * partition_.channel_blocks * lanes_;
   std::vector<gemm::Span> spans;
   spans.reserve((b_.panel(0).count + ceil_div(partition_.channel_blocks, panels.count)) * lanes_ * box.samples.count);
   for (std::int64_t panel = panels.first; panel < panels.end(); ++panel) {
@@ -44,11 +46,11 @@ void TiledGemm::run_panels(const TileBox& box, Range panels, const float* a, con
     spans.clear();
     if (next != nullptr) {
       for (std::int64_t sample = box.samples.first; sample < box.samples.end(); ++sample) {
-        writer_.list(sample, {blocks.first * lanes_, blocks.count * lanes_}, output_extent(tiling_, box), spans);
+        writer_.prefetch(sample, {blocks.first * lanes_, blocks.count * lanes_}, output_extent(tiling_, box), spans);
       }
-      list_inputs(*next, part_of(partition_.channel_blocks, panels.count, panel - panels.first), spans);
+      prefetch_inputs(*next, part_of(partition_.channel_blocks, panels.count, panel - panels.first), spans);
     }
-    multiply_panel(box, panel, {0, tiling_.rows}, a, c, (panel + 1) % b_.panels(),
+    multiply_panel(box, panel, {0, tiling_.position_rows}, a, c, (panel + 1) % b_.panels(),
                    gemm::prefetch_during(spans, work * blocks.count), scratch);
     write_outputs(box, blocks, c, scratch);
   }
@@ -58,7 +60,7 @@ void TiledGemm::run_panels(const TileBox& box, Range panels, const float* a, con
 void TiledGemm::multiply_panel(const TileBox& box, std::int64_t panel, Range rows, const float* a, float* c,
                                std::int64_t next_panel, gemm::Prefetch prefetch, float* scratch) const {
   const CLayout layout = c_layout(box);
-  const std::int64_t skipped = rows.first * tiling_.columns;  // positions
+  const std::int64_t skipped = rows.first * tiling_.position_columns;  // positions
   const auto a_of = [&](const Step& each) {
     return a + (each.term.input + skipped) * box.position_stride + each.blocks.first * box.block_stride +
            (each.term.slice * box.tap_step + each.term.piece) * box.slice_rows * lanes_;
@@ -69,7 +71,7 @@ void TiledGemm::multiply_panel(const TileBox& box, std::int64_t panel, Range row
   product.b_batch_stride = b_position_floats();
   product.c_n_stride = layout.block_stride;
   product.c_batch_stride = layout.position_stride;
-  product.batch = tiling_.columns;
+  product.batch = tiling_.position_columns;
   product.m = box.m();
   product.n_vectors = b_.panel(panel).count;
   product.prefetch = &prefetch;
@@ -83,12 +85,13 @@ void TiledGemm::multiply_panel(const TileBox& box, std::int64_t panel, Range row
     product.accumulate = now.term.accumulate || now.blocks.first > 0;
     product.next_a = a_of(next);
     gemm::prefetch_b(product, packed_b(next), next.blocks.count * lanes_ * b_.row_stride(next.panel),
-                     rows.count * tiling_.columns);
+                     rows.count * tiling_.position_columns);
     multiply(product, now, rows, scratch);
   }
 }
 
-void TiledGemm::list_inputs(const TileBox& box, Range blocks, std::vector<gemm::Span>& spans) const {
+void TiledGemm::prefetch_inputs(const TileBox& box, Range blocks, std::vector<gemm::Span>& spans) const {
+  if (tiling_.geometry.input_plane() == 0) return;  // It is all padding.
   Extent extent{};
   for (const int axis : {kDepth, kHeight, kWidth}) {
     const Axis& along = tiling_.geometry.axes[axis];
@@ -100,7 +103,7 @@ void TiledGemm::list_inputs(const TileBox& box, Range blocks, std::vector<gemm::
     extent[axis] = {inside(first), inside(first + tiles.span(box.tiles[axis].count) - 1) + 1 - inside(first)};
   }
   for (std::int64_t sample = box.samples.first; sample < box.samples.end(); ++sample) {
-    reader_.list(sample, {blocks.first * lanes_, blocks.count * lanes_}, extent, spans);
+    reader_.prefetch(sample, {blocks.first * lanes_, blocks.count * lanes_}, extent, spans);
   }
 }
 

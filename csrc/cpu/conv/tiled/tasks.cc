@@ -61,9 +61,9 @@ void TiledGemm::run_waves() {
       });
       continue;
     }
-    for_parts(b_.panels() * tiling_.rows, [&](const TileBox& box, float* a, std::int64_t part) {
-      const std::int64_t panel = part / tiling_.rows;
-      multiply_panel(box, panel, {part % tiling_.rows, 1}, a, a + a_floats + panel * c_floats, panel, {},
+    for_parts(b_.panels() * tiling_.position_rows, [&](const TileBox& box, float* a, std::int64_t part) {
+      const std::int64_t panel = part / tiling_.position_rows;
+      multiply_panel(box, panel, {part % tiling_.position_rows, 1}, a, a + a_floats + panel * c_floats, panel, {},
                      workspace(Workspace::kTask, b_row_floats()));
     });
     for_parts(b_.panel(b_.panels() - 1).end(), [&](const TileBox& box, const float* a, std::int64_t block) {

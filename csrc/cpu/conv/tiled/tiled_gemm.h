@@ -1,5 +1,8 @@
-// What the algorithms share that are GEMMs over tiles (tiling.h). Each box of tiles goes through three steps while it
-// is in the cache, and an algorithm has its say in each:
+// What the algorithms share that are GEMMs over tiles (tiling.h).
+//
+// A box is the tiles that are multiplied together (M), a panel the filters of one register tile (N), and a K block the
+// channels that are summed in registers. A term is one product A B that is added to a C. Each box goes through three
+// stages while it is in the cache, and an algorithm overrides a function in each:
 //
 //   1. pack_a     the tiles' windows become the matrices A             tasks.cc
 //   2. multiply   for each panel of filters, each term and K block     products.cc
@@ -58,14 +61,14 @@ class TiledGemm {
   // many again, and the C of one row of tiles.
   virtual const float* assemble(const TileRows& rows, float* vectors, float* scratch) const = 0;
 
-  // All three steps, for those panels. `next` is the box to prefetch meanwhile, or null.
+  // All three stages, for those panels. `next` is the box to prefetch meanwhile, or null.
   void run_box(const TileBox& box, Range panels, const TileBox* next);
 
   Step step(std::int64_t panel, std::int64_t index) const;
   std::int64_t steps() const { return static_cast<std::int64_t>(tiling_.terms.size()) * k_blocks_; }
   // The size of one position's B in a step, and of a row of positions.
   std::int64_t b_position_floats() const;
-  std::int64_t b_row_floats() const { return tiling_.columns * b_position_floats(); }
+  std::int64_t b_row_floats() const { return tiling_.position_columns * b_position_floats(); }
 
   const Convolution& convolution_;
   const gemm::Kernels& kernels_;
@@ -89,7 +92,7 @@ class TiledGemm {
   void run_panels(const TileBox& box, Range panels, const float* a, const TileBox* next) const;
   void multiply_panel(const TileBox& box, std::int64_t panel, Range rows, const float* a, float* c,
                       std::int64_t next_panel, gemm::Prefetch prefetch, float* scratch) const;
-  void list_inputs(const TileBox& box, Range blocks, std::vector<gemm::Span>& spans) const;
+  void prefetch_inputs(const TileBox& box, Range blocks, std::vector<gemm::Span>& spans) const;
   std::int64_t output_scratch_floats(const TileBox& box) const;
   void write_outputs(const TileBox& box, Range blocks, const float* c, float* scratch) const;
 

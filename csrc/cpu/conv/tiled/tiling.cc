@@ -36,8 +36,8 @@ Tiling::Tiling(const Geometry& its_geometry, const std::array<AxisPlan, 3>& plan
   tiles = {depth.tiles, height.tiles, width.tiles};
   phases = width.phases;
   pieces = width.pieces;
-  rows = height.batch;
-  columns = width.batch;
+  position_rows = height.batch;
+  position_columns = width.batch;
   input_positions = height.input_positions * width.input_positions;
   output_positions = depth.output_positions * height.output_positions * width.output_positions;
   std::vector<bool> written(output_positions);

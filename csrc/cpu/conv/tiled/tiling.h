@@ -1,9 +1,9 @@
 // A convolution as GEMMs over tiles of its output.
 //
 // Each tile is a row of the matrices A and C, so M counts tiles, K channels and N filters. What a tile reads is its
-// window. There is one A for each position that an algorithm makes of a window, and one C for each position that it
-// makes a tile from. A direct 3x3 has tiles of one output, nine A and one C. Winograd's has tiles of 4x4, and 36 of
-// each.
+// window. There are several A and several C, and a position says which: in a direct sum a tap, and in Winograd's
+// algorithm a coordinate of the transformed tile. So a direct 3x3 has tiles of one output, nine A and one C, and
+// Winograd's has tiles of 4x4, and 6x6 of each.
 #pragma once
 
 #include <array>
@@ -43,8 +43,8 @@ struct AxisPlan {
   std::int64_t input_positions;
   std::int64_t output_positions;
   std::int64_t batch = 1;  // A link stands for this many, on consecutive positions.
-  // Along the width only. A tile may be several rows of A, for its interleaved phases. With several pieces, link i
-  // reads a window of its own, which is piece i.
+  // For a 1-D convolution. A dilation of d splits the input into d interleaved phases, each a row of A for every tile.
+  // A long kernel is cut into pieces, whose products add up: link i reads piece i of the window.
   std::int64_t phases = 1;
   std::int64_t pieces = 1;
 };
@@ -52,7 +52,7 @@ struct AxisPlan {
 // With a link for each tap.
 AxisPlan direct_axis(const Axis& axis, bool transposed);
 
-// C[output] (+)= A[input] B[weights], for `rows` x `columns` consecutive positions.
+// C[output] (+)= A[input] B[weights], for a grid of consecutive positions.
 struct Term {
   std::int64_t weights;  // a set of the packed weights
   std::int64_t slice;    // in the window's depth
@@ -74,8 +74,9 @@ struct Tiling {
   std::array<Tiles, 3> tiles;
   std::int64_t phases;
   std::int64_t pieces;
-  std::int64_t rows;
-  std::int64_t columns;
+  // One term covers this grid of positions: 6x6 for Winograd's 3x3, and 1x1 for direct sums.
+  std::int64_t position_rows;
+  std::int64_t position_columns;
   std::int64_t input_positions;  // of height and width; depth is kept as slices, which its taps share
   std::int64_t output_positions;
   std::vector<Term> terms;

@@ -36,9 +36,9 @@ float lowest_bit(float x) {
 }
 
 // Each test stops at the first weights that refute it, so a trained filter is hardly read.
-struct Filter {
+struct FilterWeights {
   // Whole numbers, or small ones times a power of two.
-  bool counts() const {
+  bool is_integer_like() const {
     float largest = 0;
     float unit = HUGE_VALF;
     return std::all_of(begin, end(), [&](float w) {
@@ -93,9 +93,9 @@ FilterSurvey::FilterSurvey(const Tensor& weights, const Isa& isa) {
   Scratch<float> widened;
   const auto filter_at = [&](std::int64_t index) {
     const void* stored = advance(weights.data, index * size * size_of(weights.type));
-    if (weights.type == DType::kFloat32) return Filter{static_cast<const float*>(stored), channels, taps};
+    if (weights.type == DType::kFloat32) return FilterWeights{static_cast<const float*>(stored), channels, taps};
     read_as(isa, stored, weights.type, widened.reserve(size), size);
-    return Filter{widened.data(), channels, taps};
+    return FilterWeights{widened.data(), channels, taps};
   };
 
   std::vector<Magnitude> over_filters(size);
@@ -106,12 +106,12 @@ FilterSurvey::FilterSurvey(const Tensor& weights, const Isa& isa) {
   const float largest = value_of(*std::max_element(over_filters.begin(), over_filters.end()));
   needs_direct_sums = !(largest <= kLargestWeight);
   for (std::int64_t index = 0; index < weights.shape[0] && !needs_direct_sums; ++index) {
-    const Filter filter = filter_at(index);
+    const FilterWeights filter = filter_at(index);
     const auto exceeds = [&](float least) {
       return std::any_of(filter.begin, filter.end(), [least](float w) { return std::fabs(w) > least; });
     };
     needs_direct_sums = exceeds(std::min(kDead * largest, 0.5F)) &&
-                        (filter.counts() || filter.ignores_a_tap() || filter.ignores_half_the_channels() ||
+                        (filter.is_integer_like() || filter.ignores_a_tap() || filter.ignores_half_the_channels() ||
                          filter.fades_with_one_sign());
   }
 

@@ -8,9 +8,9 @@ namespace ORTNORM_ISA {
 namespace {
 
 template <class Points>
-constexpr conv::Transforms kSquare = Nested<Filter<Points, 3>, Filter<Points, 3>>::kTransforms;
+constexpr conv::Transforms kSquare = Nested<Transform1d<Points, 3>, Transform1d<Points, 3>>::kTransforms;
 template <int Taps>
-constexpr conv::Transforms kRow = Nested<NoFilter, Filter<EightPoints, Taps>>::kTransforms;
+constexpr conv::Transforms kRow = Nested<NoTransform, Transform1d<EightPoints, Taps>>::kTransforms;
 
 constexpr conv::WinogradLoops kWinogradLoops = {
     {kSquare<SixPoints>, kSquare<FivePoints>, kRow<3>, kRow<4>, kRow<5>, kRow<7>}, measure, slide<true>, slide<false>};

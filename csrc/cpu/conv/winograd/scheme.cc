@@ -11,7 +11,7 @@ Scheme row_scheme(std::int64_t taps) {
   return {taps == 7 ? Transform::k1x7 : kShort[taps - 3], {1, 1, 1}, {9 - taps, taps, 8}};
 }
 
-std::optional<Scheme> line_scheme(const Axis& axis) {
+std::optional<Scheme> scheme_for_1d(const Axis& axis) {
   if (axis.kernel < 3 || axis.dilation > kWidestDilation) return std::nullopt;
   const auto cost = [&](std::int64_t taps) {
     return static_cast<double>(ceil_div(axis.kernel, taps)) / static_cast<double>(9 - taps);
@@ -30,7 +30,7 @@ std::optional<Scheme> choose_scheme(const Geometry& geometry) {
   const Axis& height = geometry.axes[kHeight];
   const Axis& width = geometry.axes[kWidth];
   if (geometry.transposed || width.stride != 1) return std::nullopt;
-  if (geometry.spatial_axes == 1) return line_scheme(width);
+  if (geometry.spatial_axes == 1) return scheme_for_1d(width);
   if (width.dilation != 1) return std::nullopt;
   if (height.kernel == 3 && width.kernel == 3 && height.stride == 1 && height.dilation == 1) {
     // Where a window's elements come in equal pairs, from the second on, one position is always zero.

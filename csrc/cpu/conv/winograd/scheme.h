@@ -1,4 +1,4 @@
-// Which of Winograd's filters F(m, r), of m outputs from r taps, suits a geometry.
+// Which of Winograd's transforms F(m, r), of m outputs from r taps, suits a geometry.
 #pragma once
 
 #include <cstdint>
@@ -9,7 +9,7 @@
 
 namespace ortnorm::cpu::conv {
 
-struct Filter1d {
+struct TransformSize {
   std::int64_t outputs;
   std::int64_t taps;
   std::int64_t positions;  // one multiplication each
@@ -17,10 +17,9 @@ struct Filter1d {
 
 struct Scheme {
   Transform transform;
-  Filter1d down;  // F(1, 1) if only rows are transformed
-  Filter1d along;
-  // A line's kernel may be cut into pieces of `along.taps`, with zeros filling the last. A dilated one filters every
-  // `dilation`th element, so one tile holds that many interleaved ones, its phases.
+  TransformSize down;  // F(1, 1) if only rows are transformed
+  TransformSize along;
+  // As in tiled/tiling.h. Each piece has `along.taps` taps, and zeros fill the last.
   std::int64_t pieces = 1;
   std::int64_t phases = 1;
 

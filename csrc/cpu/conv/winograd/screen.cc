@@ -6,13 +6,13 @@ namespace ortnorm::cpu::conv {
 namespace {
 
 constexpr Magnitude kOctave = 1 << 23;
-// A tile's largest input may be 2^4 times a window's. The tiles of trained networks seldom differ more.
+// A tile's largest input may be 2^4 times a footprint's. The tiles of trained networks seldom differ more.
 constexpr Magnitude kWidestRange = 4 * kOctave;
 constexpr Magnitude kHuge = (127 + 70) * kOctave;  // 2^70
 constexpr Magnitude kInfinity = 255 * kOctave;
 
-bool is_covered(Magnitude window, Magnitude tile) {
-  return window > 0 && tile - window <= kWidestRange && tile < kHuge;
+bool is_covered(Magnitude footprint, Magnitude tile) {
+  return footprint > 0 && tile - footprint <= kWidestRange && tile < kHuge;
 }
 
 class Screen {
@@ -30,8 +30,8 @@ class Screen {
       loops_.largest(fields, taps, step, size - (taps - 1) * step, fields);
     }
     Scratch<Magnitude, 16384> scratch(slice + 2 * pitch_ + 3 * kSlack);
-    windows_ = scratch.data();
-    highs_ = windows_ + slice + kSlack;
+    footprints_ = scratch.data();
+    highs_ = footprints_ + slice + kSlack;
     lows_ = highs_ + pitch_ + kSlack;
     for (std::int64_t sample = 0; sample < box_.samples.count; ++sample) {
       for (std::int64_t z = 0; z < extent_[kDepth].count; ++z) {
@@ -47,12 +47,12 @@ class Screen {
     const Tiles& down = tiling_.tiles[kHeight];
     const Tiles& along = tiling_.tiles[kWidth];
     const std::int64_t size = extent_[kHeight].count * pitch_;
-    loops_.largest(places, tiling_.geometry.axes[kHeight].kernel, pitch_, size, windows_);
-    loops_.largest(windows_, width.kernel, width.dilation, size - (width.kernel - 1) * width.dilation, windows_);
+    loops_.largest(places, tiling_.geometry.axes[kHeight].kernel, pitch_, size, footprints_);
+    loops_.largest(footprints_, width.kernel, width.dilation, size - (width.kernel - 1) * width.dilation, footprints_);
     for (std::int64_t y = 0; y < extent_[kHeight].count; y += down.outputs) {
       const Range rows{y, std::min(down.outputs, extent_[kHeight].count - y)};
       loops_.largest(places + y * pitch_, down.window, pitch_, pitch_, highs_);
-      loops_.smallest(windows_ + y * pitch_, rows.count, pitch_, extent_[kWidth].count, lows_);
+      loops_.smallest(footprints_ + y * pitch_, rows.count, pitch_, extent_[kWidth].count, lows_);
       for (std::int64_t x = 0; x < extent_[kWidth].count; x += along.outputs) {
         const Range columns{x, std::min(along.outputs, extent_[kWidth].count - x)};
         Magnitude high = 0;
@@ -74,9 +74,9 @@ class Screen {
     bool is_direct = false;
     for (std::int64_t y = rows.first; y < rows.end(); ++y) {
       for (std::int64_t x = columns.first; x < columns.end(); ++x) {
-        const Magnitude window = windows_[y * pitch_ + x];
-        zeros[y * width + x] = window == 0 ? 1 : 0;
-        is_direct |= window != 0 && window <= kInfinity && !is_covered(window, high);
+        const Magnitude footprint = footprints_[y * pitch_ + x];
+        zeros[y * width + x] = footprint == 0 ? 1 : 0;
+        is_direct |= footprint != 0 && footprint <= kInfinity && !is_covered(footprint, high);
       }
     }
     if (!is_direct) return;
@@ -91,20 +91,21 @@ class Screen {
   const Field field_{tiling_, box_};
   const std::int64_t pitch_ = field_.columns;
   const Extent extent_ = output_extent(tiling_, box_);
-  Magnitude* windows_ = nullptr;  // of a slice's outputs
-  Magnitude* highs_ = nullptr;    // for each column of a row of tiles: the largest place
-  Magnitude* lows_ = nullptr;     // and the smallest window
+  Magnitude* footprints_ = nullptr;  // of a slice's outputs
+  Magnitude* highs_ = nullptr;       // for each column of a row of tiles: the largest place
+  Magnitude* lows_ = nullptr;        // and the smallest footprint
   Verdict verdict_;
 };
 
-std::int64_t span_of(const Tiles& along, std::int64_t tiles) { return (tiles - 1) * along.outputs + along.window; }
+// Unlike Tiles::span, this leaves out the rows that a stride skips.
+std::int64_t field_size(const Tiles& along, std::int64_t tiles) { return (tiles - 1) * along.outputs + along.window; }
 
 }  // namespace
 
 Field::Field(const Tiling& tiling, const TileBox& box)
     : slices(box.slices),
-      rows(span_of(tiling.tiles[kHeight], box.tiles[kHeight].count)),
-      columns(span_of(tiling.tiles[kWidth], box.tiles[kWidth].count)),
+      rows(field_size(tiling.tiles[kHeight], box.tiles[kHeight].count)),
+      columns(field_size(tiling.tiles[kWidth], box.tiles[kWidth].count)),
       count(box.samples.count * slices * rows * columns + kSlack) {}
 
 Meter::Meter(const Tiling& tiling, const TileBox& box, const Reach& rows, const Reach& columns)

@@ -1,12 +1,14 @@
 // Finding the outputs that Winograd's algorithm may not give.
 //
-// The outputs of a tile share their rounding errors, which grow with the largest input of the whole tile. An output's
-// error must be bounded by its own window instead. So each place of the input gets a magnitude, the largest over its
-// channels, and each window the largest of its places. Then:
+// An output's footprint is the inputs under its taps, such as 3x3, and a tile's window is the union of those. The
+// outputs of a tile share their rounding errors, which grow with the largest input of the whole window, but an output's
+// error must be bounded by its own footprint. So each place of the input gets a magnitude, the largest over its
+// channels, and each footprint the largest of its places. Then:
 //
-//   - the sum over a window of zeros is set to zero;
-//   - a tile is computed again, by direct sums, if any other window of it is far smaller than the tile's largest input,
-//     or if that input is huge or not finite. A window with a NaN gives NaN either way, and does not count.
+//   - the sum over a footprint of zeros is set to zero;
+//   - a tile is computed again, by direct sums, if any other footprint in it is far smaller than its largest input, or
+//   if
+//     that input is huge or not finite. A footprint with a NaN gives NaN either way, and does not count.
 //
 // A verdict follows from a tile's own inputs, so it does not depend on how the work is shared out.
 #pragma once

@@ -15,7 +15,7 @@
 
 namespace ortnorm::cpu::ORTNORM_ISA {
 
-// Nested in two dimensions, these have about half the error of 1 and 2.
+// In 2-D, the points +-5/8 and +-3/2 give about half the error of the usual +-1 and +-2.
 struct SixPoints {
   static constexpr double kPairs[] = {0.625, 1.5};
   static constexpr bool kDoubled = false;
@@ -34,7 +34,7 @@ struct EightPoints {
 };
 
 template <class Points, int Taps>
-class Filter {
+class Transform1d {
   static constexpr int kPairs = sizeof(Points::kPairs) / sizeof(double);
 
  public:
@@ -134,7 +134,7 @@ class Filter {
 };
 
 // F(1, 1), for an axis with one tap.
-struct NoFilter {
+struct NoTransform {
   static constexpr int kTaps = 1, kInputs = 1, kOutputs = 1, kPositions = 1;
 
   static constexpr auto input = [](auto in, auto out) ORTNORM_LAMBDA { out(0, in(0)); };
@@ -142,7 +142,7 @@ struct NoFilter {
   static constexpr auto output = input;
 };
 
-// A filter down the columns, nested with one along the rows.
+// A transform down the columns, nested with one along the rows.
 template <class Down, class Along>
 struct Nested {
   static constexpr Index kKernel = Down::kTaps * Along::kTaps * kFloats;

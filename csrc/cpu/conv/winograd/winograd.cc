@@ -24,11 +24,11 @@ constexpr std::int64_t kNarrow = 64;
 // Transformed weights up to this size are cheaper to read for each box than to make again.
 constexpr std::int64_t kSharedBytes = 5 << 19;
 
-AxisPlan winograd_axis(const Axis& axis, const Filter1d& filter, std::int64_t pieces = 1, std::int64_t phases = 1) {
-  const std::int64_t outputs = filter.outputs * phases;
-  const std::int64_t window = outputs + (pieces * filter.taps - 1) * phases;
+AxisPlan winograd_axis(const Axis& axis, const TransformSize& size, std::int64_t pieces = 1, std::int64_t phases = 1) {
+  const std::int64_t outputs = size.outputs * phases;
+  const std::int64_t window = outputs + (pieces * size.taps - 1) * phases;
   const Tiles tiles{outputs, window, 1, -axis.before, outputs, ceil_div(axis.output, outputs)};
-  AxisPlan plan{tiles, {}, pieces, filter.positions, filter.positions, filter.positions, phases, pieces};
+  AxisPlan plan{tiles, {}, pieces, size.positions, size.positions, size.positions, phases, pieces};
   for (std::int64_t piece = 0; piece < pieces; ++piece) plan.links.push_back({piece, 0, 0});
   return plan;
 }
@@ -48,7 +48,7 @@ bool shares_weights(const Convolution& convolution, const Tiling& tiling) {
   const auto& kernels = loops_for<gemm::Kernels>(convolution.isa);
   const Geometry& geometry = tiling.geometry;
   const auto whole = [&](std::int64_t count) { return ceil_div(count, kernels.lanes) * kernels.lanes; };
-  const auto matrices = static_cast<std::int64_t>(tiling.terms.size()) * tiling.rows * tiling.columns;
+  const auto matrices = static_cast<std::int64_t>(tiling.terms.size()) * tiling.position_rows * tiling.position_columns;
   const std::int64_t bytes =
       matrices * whole(geometry.channels) * whole(geometry.filters) * kernels.interleaved.element_bytes;
   const auto& [depth, height, width] = tiling.tiles;
@@ -73,6 +73,7 @@ class Winograd final : public TiledGemm {
     std::vector<Patch> patches;
     for (const Verdict& verdict : verdicts_)
       patches.insert(patches.end(), verdict.direct.begin(), verdict.direct.end());
+    // These overwrite what was stored. The 1 only sizes the patches, which still run on the pool.
     if (!patches.empty()) Direct(convolution_, tiling_.geometry, 1).run_patches(std::move(patches));
   }
 
@@ -106,7 +107,7 @@ class Winograd final : public TiledGemm {
     if (++packed_parts_[box.index] == parts) verdicts_[box.index] = screen(tiling_, box, own_loops_, fields, parts);
   }
 
-  // A line's columns as [pieces][phases] runs, each of which a plain filter can slide along.
+  // A 1-D convolution's columns as [pieces][phases] runs, each of which a plain transform can slide along.
   std::vector<std::int64_t> run_columns(const std::vector<std::int64_t>& table, std::int64_t tiles) const {
     const auto [outputs, taps, positions] = scheme_.along;
     const std::int64_t length = tiles * outputs + taps - 1;
@@ -132,21 +133,22 @@ class Winograd final : public TiledGemm {
 
   // Shared weights are [panels][steps][rows of positions], the order in which they are read.
   float* shared_row(const Step& step, std::int64_t row) const {
-    return shared_ + ((step.panel * steps() + step.index) * tiling_.rows + row) * row_floats_;
+    return shared_ + ((step.panel * steps() + step.index) * tiling_.position_rows + row) * row_floats_;
   }
 
   void share_weights() {
-    shared_ = workspace(Workspace::kB, b_.panels() * steps() * tiling_.rows * row_floats_);
+    shared_ = workspace(Workspace::kB, b_.panels() * steps() * tiling_.position_rows * row_floats_);
     convolution_.pool.for_each(b_.panels() * steps(), [&](std::int64_t task) {
       const Step each = step(task / steps(), task % steps());
-      for (std::int64_t row = 0; row < tiling_.rows; ++row) transform_weights(each, row, shared_row(each, row));
+      for (std::int64_t row = 0; row < tiling_.position_rows; ++row)
+        transform_weights(each, row, shared_row(each, row));
     });
   }
 
   void multiply(gemm::Product& product, const Step& step, Range rows, float* scratch) const override {
     if (shared_ != nullptr) {  // These are prefetched a position ahead, where packed weights are a step ahead.
       gemm::prefetch_b(product, shared_row(step, rows.first) + position_floats_, rows.count * row_floats_,
-                       rows.count * tiling_.columns);
+                       rows.count * tiling_.position_columns);
     }
     if (product.m <= transforms_.small_m) return transforms_.multiply(product, rows.first, rows.count);
     const float* const next_step_a = product.next_a;
@@ -178,7 +180,7 @@ class Winograd final : public TiledGemm {
     }
     const std::vector<std::uint8_t>& zeros = verdicts_[rows.box.index].zeros;
     for (std::int64_t index = 0; !zeros.empty() && index < rows.outputs; ++index) {
-      if (zeros[rows.first_output + index] != 0) loops_.trim(vectors + index * lanes_, 1, 0);
+      if (zeros[rows.first_output + index] != 0) loops_.zero_lanes_from(vectors + index * lanes_, 1, 0);
     }
     return vectors;
   }

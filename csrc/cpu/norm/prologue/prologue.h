@@ -1,5 +1,6 @@
-// A norm as the prologue of another kernel. It writes Sum and takes the statistics, which leaves one affine map and an
-// activation for each channel. The other kernel applies those as it reads X, so the norm's result is never written.
+// A norm as the prologue of another kernel. It writes the optional output Sum, which is X with its addends, and takes
+// the statistics. That leaves one affine map and an activation for each channel, which the other kernel applies as it
+// reads. So the normalized tensor is not written, unless a map leaves float32's range.
 #pragma once
 
 #include <optional>
