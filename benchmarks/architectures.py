@@ -76,6 +76,13 @@ def mobilenet_v2() -> nn.Module:
     return MobileNetV2Model(MobileNetV2Config(tf_padding=False, initializer_range=0.2))
 
 
+def efficientnet_b0() -> nn.Module:
+    from transformers import EfficientNetConfig, EfficientNetModel
+
+    config = EfficientNetConfig(width_coefficient=1.0, depth_coefficient=1.0, hidden_dim=1280, initializer_range=0.1)
+    return EfficientNetModel(config)
+
+
 def convnext_v2() -> nn.Module:
     """The pico size."""
     from transformers import ConvNextV2Config, ConvNextV2Model

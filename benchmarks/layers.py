@@ -55,7 +55,7 @@ def shape_of(node: onnx.NodeProto, weights: tuple[int, ...], result: list[int]) 
     layer = Layer(
         "ours", channels, filters, kernel, strides, dilations, 1, transposed, False, result[0], (*result[2:],)
     )
-    layer.before = ("upsample",) if upsampled else ()
+    layer.resampling = {name: given[name] for name in ("upsample", "pads") if name in given}
     notes = {
         "transposed": transposed,
         "upsampled": upsampled,

@@ -72,13 +72,13 @@ def prepare(name: str, folder: Path, scratch: Path) -> dict[str, Path]:
     return {"inside": inside, "external": outside}
 
 
-def measure(path: Path, feeds: Path, arguments: argparse.Namespace) -> str:
+def measure(path: Path, feeds: Path, threads: int, repeats: int) -> str:
     ortnorm.optimize(path, optimized := feeds.with_name("optimized.onnx"))
     files = {"stock": path, "rewritten": path, "optimized": optimized}
     runs: dict[str, list[tuple[float, float]]] = {contender: [] for contender in files}
-    for _ in range(arguments.repeats):
+    for _ in range(repeats):
         for contender, file in files.items():
-            command = [sys.executable, "-W", "error::RuntimeWarning", "-c", CHILD, file, feeds, str(arguments.threads)]
+            command = [sys.executable, "-W", "error::RuntimeWarning", "-c", CHILD, file, feeds, str(threads)]
             started = time.time()
             loaded, peak = json.loads(subprocess.check_output([*command, contender]))
             runs[contender].append((loaded - started, peak))
@@ -98,7 +98,8 @@ def main() -> None:
     for name in arguments.names or DEFAULT:
         with tempfile.TemporaryDirectory(dir=arguments.folder) as scratch:
             for weights, path in prepare(name, arguments.folder, Path(scratch)).items():
-                print(f"| {name} | {weights} | {measure(path, Path(scratch, 'feeds.npz'), arguments)} |", flush=True)
+                figures = measure(path, Path(scratch, "feeds.npz"), arguments.threads, arguments.repeats)
+                print(f"| {name} | {weights} | {figures} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -228,6 +228,7 @@ MODELS = {
         "ResNet-50", lambda a: a.resnet("bottleneck", [256, 512, 1024, 2048], [3, 4, 6, 3]), (1, 3, 224, 224), _pooled
     ),
     "mobilenet_v2": _architecture("MobileNetV2", lambda a: a.mobilenet_v2(), (1, 3, 224, 224), _pooled),
+    "efficientnet_b0": _architecture("EfficientNet-B0", lambda a: a.efficientnet_b0(), (1, 3, 224, 224), _pooled),
     "convnext_v2": _architecture("ConvNeXt V2 pico", lambda a: a.convnext_v2(), (2, 3, 224, 224), _pooled),
     "video_blocks": _architecture("Wan video decoder blocks", lambda a: a.video_blocks(), (1, 96, 4, 40, 40)),
     "separator": _audio("Conv-TasNet", lambda a: a.Separator(), (1, 1, 16000)),

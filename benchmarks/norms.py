@@ -1,18 +1,16 @@
 """Times each kernel case in stock onnxruntime, OpenVINO, PyTorch and ortnorm, beside a plain copy.
 
-python benchmarks/norms.py [--set main awkward forms edges] [--threads 1 2] [--only TEXT] [--json FILE]
+python benchmarks/norms.py [--set main awkward forms edges] [--threads 1 2] [--only TEXT]
 """
 
 from __future__ import annotations
 
 import argparse
 import contextlib
-import json
 import os
 import statistics
 import threading
 import time
-from pathlib import Path
 
 import contenders
 import numpy as np
@@ -119,10 +117,8 @@ def main() -> None:
     parser.add_argument("--peers", nargs="*", choices=PEERS, default=list(PEERS))
     parser.add_argument("--only", default="", help="run the cases whose name contains this")
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--json", type=Path)
     arguments = parser.parse_args()
     _timing.keep_freed_memory()
-    results = []
     for name in arguments.set:
         for threads in arguments.threads:
             print(f"\n{name}, {threads} thread(s), {_core.isa()}, times in microseconds\n")
@@ -132,11 +128,8 @@ def main() -> None:
                 if arguments.only in str(case):
                     rows.append(measure(case, _timing.cores(threads), arguments.peers, arguments.rounds))
                     print_row(str(case), rows[-1])
-                    results.append({"set": name, "threads": threads, "case": str(case), **rows[-1]})
             columns = {ratio: [row[ratio] for row in rows if ratio in row] for ratio in RATIOS}
             print_row("**geometric mean**", {k: statistics.geometric_mean(v) for k, v in columns.items() if v})
-    if arguments.json:
-        arguments.json.write_text(json.dumps(results, indent=1))
 
 
 if __name__ == "__main__":
