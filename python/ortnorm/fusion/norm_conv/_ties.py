@@ -20,7 +20,7 @@ def before_ties(view: View, graph: ir.Graph) -> set[ir.Node]:
     while pending:
         node = pending.pop()
         values = [value for index, value in enumerate(node.inputs) if value and not view.is_passive(node, index)]
-        values += (value for body in subgraphs(node) for value in body.outputs)
+        values += (value for _, body in subgraphs(node) for value in body.outputs)
         new = {producer for value in values if (producer := value.producer()) is not None} - found
         found |= new
         pending += new
