@@ -24,6 +24,14 @@ def activate(y, name, alpha=0.01):
         return y * 0.5 * (1 + np.tanh(math.sqrt(2 / math.pi) * (y + 0.044715 * y**3)))
     if name == "mish":
         return y * np.tanh(np.logaddexp(0, y))
+    if name == "relu6":
+        return np.clip(y, 0, 6)
+    if name == "sigmoid":
+        return np.exp(-np.logaddexp(0, -y))
+    if name == "hard_sigmoid":
+        return np.clip(alpha * y + 0.5, 0, 1)
+    if name == "hard_swish":
+        return y * np.clip(y / 6 + 0.5, 0, 1)
     assert name == "none", name
     return y
 

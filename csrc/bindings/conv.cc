@@ -3,11 +3,11 @@
 #include <pybind11/stl.h>
 
 #include <optional>
-#include <tuple>
 
 #include "bindings/arrays.h"
 #include "bindings/call.h"
 #include "core/error.h"
+#include "cpu/conv/algorithm.h"
 #include "cpu/conv/winograd/filters.h"
 #include "cpu/conv/winograd/scheme.h"
 #include "cpu/runtime/dispatch.h"
@@ -28,26 +28,36 @@ bool needs_direct_sums(const py::object& weights) {
   return cpu::conv::FilterSurvey(tensor, cpu::select_isa()).needs_direct_sums;
 }
 
-std::optional<std::tuple<std::int64_t, std::int64_t, std::int64_t>> winograd_tile(const Integers& kernel,
-                                                                                  const Attributes& attributes) {
+py::dict conv_estimates(const Integers& x, const Integers& w, const Attributes& attributes, std::int64_t lanes,
+                        bool is_hand_made) {
   const ConvConfig config = configure_conv(node_of(find_operator("Conv").schema, attributes));
-  if (kernel.empty() || kernel.size() > kMaxSpatialAxes)
-    fail(config.op(), "a kernel has 1, 2 or 3 axes, not ", kernel.size());
-  Tensor weights{DType::kFloat32, nullptr, Dims::ones(2 + static_cast<int>(kernel.size()))};
-  std::copy(kernel.begin(), kernel.end(), weights.shape.data() + 2);
-  const ConvWeights sizes = check_weights(config, weights);
-  const auto scheme = cpu::conv::choose_scheme({config, sizes});
-  if (!scheme) return std::nullopt;
-  const std::int64_t terms = ceil_div(sizes.taps(), scheme->taps());
-  return {{scheme->down.outputs, scheme->along.outputs * scheme->phases,
-           terms * scheme->down.positions * scheme->along.positions * scheme->phases}};
+  const auto rank = static_cast<int>(w.size());
+  Tensor tensor{DType::kFloat32, nullptr, Dims::of_rank(config.op(), "W", w.size())};
+  std::copy(w.begin(), w.end(), tensor.shape.data());
+  check_size(config.op(), tensor.shape);
+  const ConvWeights weights = check_weights(config, tensor);
+  if (x.size() != w.size() || *std::min_element(x.begin(), x.end()) < 1 || lanes < 2) {
+    fail(config.op(), "an estimate needs an X of W's rank that is not empty, and several lanes");
+  }
+  std::array<ConvAxis, kMaxSpatialAxes> axes;
+  for (int axis = 2; axis < rank; ++axis) {
+    const int index = kMaxSpatialAxes - rank + axis;
+    axes[index] = {config.windows[index], x[axis], weights.kernel[index]};
+    axes[index].output = output_size(config, axes[index], axis);
+  }
+  const cpu::conv::Geometry geometry(config, weights, x[0], axes);
+  const auto scheme = is_hand_made ? std::nullopt : cpu::conv::choose_scheme(geometry);
+  py::dict all;
+  for (const auto& each : cpu::conv::estimates({geometry, scheme, lanes}))
+    all[each.algorithm->name] = py::make_tuple(each.nanoseconds, each.counts);
+  return all;
 }
 
 }  // namespace
 
 void define_conv(py::module_& module) {
   module.def("needs_direct_sums", needs_direct_sums);
-  module.def("winograd_tile", winograd_tile);
+  module.def("conv_estimates", conv_estimates);
 }
 
 }  // namespace ortnorm::bindings

@@ -5,14 +5,18 @@
 
 // X(enumerator, name). An entry does not compile until cpu/simd/activations.h and cuda/runtime/activation.cuh each have
 // its Formula.
-#define ORTNORM_ACTIVATIONS(X) \
-  X(kNone, "none")             \
-  X(kRelu, "relu")             \
-  X(kLeakyRelu, "leaky_relu")  \
-  X(kSilu, "silu")             \
-  X(kGelu, "gelu")             \
-  X(kGeluTanh, "gelu_tanh")    \
-  X(kMish, "mish")
+#define ORTNORM_ACTIVATIONS(X)    \
+  X(kNone, "none")                \
+  X(kRelu, "relu")                \
+  X(kLeakyRelu, "leaky_relu")     \
+  X(kSilu, "silu")                \
+  X(kGelu, "gelu")                \
+  X(kGeluTanh, "gelu_tanh")       \
+  X(kMish, "mish")                \
+  X(kRelu6, "relu6")              \
+  X(kSigmoid, "sigmoid")          \
+  X(kHardSigmoid, "hard_sigmoid") \
+  X(kHardSwish, "hard_swish")
 
 namespace ortnorm {
 

@@ -4,7 +4,8 @@ PyTorch tensors on the CPU, parameters included, are read in place and give NumP
 With `x` a PyTorch or CuPy array on a CUDA device they run there, and give arrays of that kind: see docs/gpu.md.
 
 Arguments that they share:
-    activation: "relu", "leaky_relu" (with slope `alpha`), "silu", "gelu", "gelu_tanh" or "mish".
+    activation: "relu", "leaky_relu" (with slope `alpha`), "silu", "gelu", "gelu_tanh", "mish", "relu6", "sigmoid",
+        "hard_sigmoid" (with slope `alpha`) or "hard_swish".
     out: An array of the result's shape and type to write it to. It may be `x`, or overlap any input.
     threads: The most threads to use; by default, one for each processor. The result does not depend on it.
 """

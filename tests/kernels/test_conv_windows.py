@@ -32,6 +32,11 @@ LAYERS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def _with_winograd(monkeypatch):
+    monkeypatch.setenv("ORTNORM_CONV", "winograd")
+
+
 def holes(rng, shape):
     """A few boxes, through all the channels."""
     mask = np.zeros((shape[0], 1, *shape[2:]), bool)

@@ -1,19 +1,29 @@
 """The norms with a convolution against float64, on every instruction set."""
 
+import os
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from support.conv import BOUND, CONVS, check_conv, conv_calls, oracle, plain_call, run_conv
+import reference
+from support.conv import ALGORITHMS, BOUND, CONVS, check_conv, conv_calls, oracle, plain_call, run_conv
 
 
 def check_on_any_threads(op, inputs, attributes, outputs=("Y",), counts=(3,)):
-    results = run_conv(op, inputs, outputs, **attributes)
-    check_conv(op, inputs, results, attributes)
-    for threads in counts:
-        for name, got in run_conv(op, inputs, outputs, threads, **attributes).items():
-            assert got.tobytes() == results[name].tobytes(), f"{name} differs on {threads} threads"
+    """With every algorithm that can compute it."""
+    want = oracle(op, inputs, **attributes)
+    for algorithm in ALGORITHMS:
+        with mock.patch.dict(os.environ, ORTNORM_CONV=algorithm):
+            results = run_conv(op, inputs, outputs, **attributes)
+            for name, got in results.items():
+                assert got.dtype == inputs["W"].dtype
+                assert reference.error(got, want[name]) <= BOUND, f"{name} of {algorithm}"
+            for threads in counts:
+                for name, got in run_conv(op, inputs, outputs, threads, **attributes).items():
+                    assert got.tobytes() == results[name].tobytes(), f"{name} of {algorithm} differs on {threads} threads"
 
 
 @pytest.mark.parametrize("op", CONVS)
@@ -42,6 +52,18 @@ LARGE = {
     "strided": ((1, 70, 61, 47), 40, (3, 3), {"strides": [2, 2]}),
     "dilated": ((1, 40, 1203), 30, (7,), {"dilations": [3], "pads": [9, 9]}),
     "transposed": ((1, 70, 17, 21), 20, (4, 4), {"transposed": 1, "strides": [2, 2], "pads": [1] * 4}),
+    "a stem": ((2, 3, 97, 203), 37, (7, 7), {"strides": [2, 2]}),
+    "a long filter": ((2, 3, 3001), 1, (1023,), {}),
+    "widely dilated": ((2, 40, 33, 33), 70, (3, 3), {"dilations": [24, 12], "pads": [24, 12] * 2}),
+    "one place": ((211, 300, 1, 1), 1100, (3, 3), {}),
+    "depthwise": ((2, 43, 131, 75), 43, (3, 3), {"group": 43}),
+    "depthwise, strided": ((1, 70, 150, 263), 70, (5, 5), {"group": 70, "strides": [2, 2]}),
+    "depthwise, small planes": ((3, 330, 6, 7), 330, (7, 7), {"group": 330}),
+    "depthwise, 9x9": ((1, 9, 40, 37), 9, (9, 9), {"group": 9}),
+    "depthwise, 3x3x3": ((1, 9, 5, 22, 19), 9, (3, 3, 3), {"group": 9, "strides": [2, 2, 1]}),
+    "depthwise, a line": ((2, 35, 2003), 35, (31,), {"group": 35}),
+    "groups": ((2, 144, 15, 23), 144, (3, 3), {"group": 3}),
+    "groups of four": ((1, 132, 45, 61), 132, (3, 3), {"group": 33, "strides": [2, 2]}),
     "2,560 channels": ((1, 2560, 8, 8), 20, (3, 3), {}),
     "2,560 channels, 1x1": ((1, 2560, 8, 8), 20, (1, 1), {}),
 }
@@ -58,6 +80,9 @@ def test_large_calls(isa, case, dtype):
     inputs["embedding"] = rng.standard_normal((*result[:2], *[1] * len(kernel))).astype(dtype)
     inputs["residual"] = rng.standard_normal(result).astype(dtype)
     check_on_any_threads("GroupNormConv", inputs, attributes, counts=(2, 3, 8, 64))
+    plain = {name: inputs[name] for name in ("X", "W", "B", "residual")}  # It is read where it lies.
+    attributes |= {"activation": "none", "output_activation": "hard_swish" if filters % 2 else "silu"}
+    check_on_any_threads("Conv", plain, attributes, counts=(16,))
 
 
 @pytest.mark.parametrize("op", CONVS)
@@ -89,18 +114,24 @@ def test_sets_at_the_ends_of_the_range(isa, op, exponent, joined):
 
 @pytest.mark.parametrize("op", CONVS)
 @pytest.mark.parametrize("kernel", [(3, 3), (1, 1), (5,), (3, 3, 3)], ids=str)
-def test_a_nan_reaches_only_the_outputs_that_read_it(isa, op, kernel):
-    inputs, attributes = plain_call(op, (3, 4, *[5] * (len(kernel) - 1), 41), 5, kernel)
-    inputs["X"][0][(1, 2, *[2] * (len(kernel) - 1), 20)] = np.nan
-    got, want = run_conv(op, inputs, **attributes)["Y"], oracle(op, inputs, **attributes)["Y"]
-    np.testing.assert_allclose(got, want, rtol=0, atol=BOUND * np.nanmax(np.abs(want)), equal_nan=True)
+@pytest.mark.parametrize("groups", [1, 2, 4])
+def test_a_nan_reaches_only_the_outputs_that_read_it(isa, op, kernel, groups, monkeypatch):
+    shape = (3, 4, *[5] * (len(kernel) - 1), 41)
+    inputs, attributes = plain_call(op, shape, 4, kernel, group=groups, activation="none", output_activation="relu6")
+    for sample, place, column in (1, 2, 20), (0, 0, 0), (0, 4, 40):
+        inputs["X"][0][(sample, 2, *[place] * (len(kernel) - 1), column)] = np.nan
+    want = oracle(op, inputs, **attributes)["Y"]
+    for algorithm in ALGORITHMS:
+        monkeypatch.setenv("ORTNORM_CONV", algorithm)
+        got = run_conv(op, inputs, **attributes)["Y"]
+        np.testing.assert_allclose(got, want, rtol=0, atol=BOUND * np.nanmax(np.abs(want)), equal_nan=True)
 
 
 @pytest.mark.parametrize("op", CONVS)
 @pytest.mark.parametrize("shape", [(0, 4, 6, 6), (2, 4, 1, 1), (2, 4, 0, 5)], ids=str)
 def test_degenerate_sizes(isa, op, shape):
     inputs, attributes = plain_call(op, shape, 3, (3, 3), pads=[2, 1, 2, 1])
-    check_on_any_threads(op, inputs, attributes, ["Y"] if op == "Conv" else ["Y", "Sum"])
+    check_on_any_threads(op, inputs, attributes, ["Y", "Sum"] if "Norm" in op else ["Y"])
 
 
 @pytest.mark.parametrize("name", ["X", "residual"])
@@ -136,6 +167,10 @@ TRANSPOSED = {"transposed": 1, "W": ones(4, 3, 3, 3)}
         ({"W": ones(3, 5, 3, 3)}, r"W has shape \[3,5,3,3\].*axis 1 must match the channels"),
         ({"W": ones(0, 4, 3, 3)}, "W has shape.*each size must be at least 1"),
         ({"W": ones(3, 4, 6, 3)}, "axis 2 of X has size 5 once padded.*dilated kernel's, 6"),
+        ({"group": 0}, "group is 0"),
+        ({"group": 2}, r"W has shape \[3,4,3,3\].*divisible by group, 2"),
+        ({"group": 3}, "W has shape.*channels of X.*divided by group"),
+        ({**TRANSPOSED, "group": 2}, "group is 2.*transposed"),
         ({"B": ones(4)}, r"B has shape \[4\].*\[3\]"),
         ({"embedding": ones(1, 2, 1, 1)}, r"embedding has shape \[1,2,1,1\].*broadcast.*\[1,3,3,4\]"),
         ({"residual": ones(1, 1, 3, 3, 4)}, "residual has shape.*no higher rank"),
@@ -199,6 +234,4 @@ def test_long_and_dilated_kernels_along_a_line(isa, taps, dilation):
     for samples, length, mode, upsample in (3, 7, "constant", 1), (1, 1500, "reflect", 1), (2, 131, "wrap", 2):
         geometry = {"dilations": [dilation], "pads": [reach // 2, reach - reach // 2], "upsample": [upsample]}
         inputs, attributes = plain_call("Conv", (samples, 19, length), 41, (taps,), pad_mode=mode, **geometry)
-        results = run_conv("Conv", inputs, **attributes)
-        check_conv("Conv", inputs, results, attributes)
-        assert run_conv("Conv", inputs, threads=3, **attributes)["Y"].tobytes() == results["Y"].tobytes()
+        check_on_any_threads("Conv", inputs, attributes)

@@ -124,7 +124,7 @@ def test_activations_element_by_element(isa, activation, dtype):
     got = run_directly("BatchNorm", inputs, epsilon=0.0, activation=activation)["Y"]
     want = reference.activate(x[:-2].astype(np.float64), activation)
     assert np.max(np.abs(got[:-2] - want) / np.maximum(1, np.abs(want))) < (3e-7 if dtype == np.float32 else 1e-15)
-    assert got[-2] == np.inf
+    assert got[-2] == {"relu6": 6, "sigmoid": 1, "hard_sigmoid": 1}.get(activation, np.inf)
     assert np.isnan(got[-1])
 
 

@@ -1,4 +1,5 @@
 #include <cmath>
+#include <cstdlib>
 #include <utility>
 
 #include "norm.h"
@@ -35,6 +36,7 @@ void choose_geometry(Trial& trial, const Integers& kernel) {
     choose("strides", 2, 2);
     return choose("output_padding", 0, 2);
   }
+  if (trial.one_in(3)) trial.attributes.emplace("group", 2 + static_cast<std::int64_t>(trial.below(18)));
   if (trial.one_in(5)) choose("strides", 1, 3);
   if (trial.one_in(8)) choose("dilations", 1, 3);
   if (trial.one_in(4)) choose("upsample", 1, 3);
@@ -75,9 +77,11 @@ double convolved(const ConvPlan& plan, const std::vector<double>& input, std::in
       outputs /= axis->output;
       taps /= axis->kernel;
     }
-    for (std::int64_t channel = 0; at >= 0 && channel < w.channels; ++channel) {
-      const std::int64_t kernel = plan.config.transposed ? channel * w.filters + filter : filter * w.channels + channel;
-      sum += input[(sample * w.channels + channel) * pitch + at] *
+    const std::int64_t channels = w.channels / plan.config.groups;
+    const std::int64_t first = filter / (w.filters / plan.config.groups) * channels;
+    for (std::int64_t channel = 0; at >= 0 && channel < channels; ++channel) {
+      const std::int64_t kernel = plan.config.transposed ? channel * w.filters + filter : filter * channels + channel;
+      sum += input[(sample * w.channels + first + channel) * pitch + at] *
              read(w.tensor.data, plan.type(), kernel * w.taps() + tap);
     }
   }
@@ -103,6 +107,9 @@ void try_norm_conv(Trial& trial) {
   const Integers kernel = any_kernel(trial);
   choose_geometry(trial, kernel);
   const ConvConfig config = configure_conv(trial.node());
+  static char algorithms[][32] = {"ORTNORM_CONV=planar", "ORTNORM_CONV=direct",    "ORTNORM_CONV=winograd",
+                                  "ORTNORM_CONV=runs",   "ORTNORM_CONV=depthwise", "ORTNORM_CONV=grouped"};
+  putenv(algorithms[trial.below(std::size(algorithms))]);
 
   // Sizes are chosen in turn, from any one on, for as long as the work allows.
   Dims shape = Dims::ones(2 + static_cast<int>(kernel.size()));
@@ -118,8 +125,12 @@ void try_norm_conv(Trial& trial) {
     room /= size;
   }
   shape[0] = trial.one_in(4) ? trial.below(4) : 1;
+  const std::int64_t own_groups = std::min<std::int64_t>(config.groups, 20);
+  if (own_groups > 1 && !trial.one_in(3)) shape[1] = filters = trial.one_in(4) ? 8 : 1;
   shape[1] *= groups;
   weights[config.transposed ? 0 : 1] = shape[1];
+  shape[1] *= own_groups;
+  filters *= own_groups;
   weights[config.transposed ? 1 : 0] = filters;
 
   const DType type = trial.one_in(3) ? DType::kFloat16 : DType::kFloat32;
@@ -129,7 +140,7 @@ void try_norm_conv(Trial& trial) {
   trial.inputs[0] = trial.tensor(type, weights, [&](double noise) { return noise / std::sqrt(terms); });
   if (trial.one_in(2)) trial.inputs[1] = trial.tensor(type, {filters}, plain);
   const ConvPlan bare = trial.plan(kNormConvFamily);
-  if (bare.conv_shape.count() > 8 * kMaxWork / (bare.weights.taps() * bare.weights.channels)) {
+  if (bare.conv_shape.count() > 8 * kMaxWork / (bare.weights.taps() * bare.weights.channels / config.groups)) {
     fail(config.op(), "the call is too large to check");
   }
   if (trial.one_in(2)) trial.inputs[2] = trial.tensor(type, thinned(trial, bare.conv_shape), plain);

@@ -91,6 +91,14 @@ double activate(Activation activation, double alpha, double y) {
       return y * (1 + std::tanh(std::sqrt(2 / std::acos(-1.0)) * (y + 0.044715 * y * y * y))) / 2;
     case Activation::kMish:
       return y * std::tanh(std::log1p(std::exp(y)));
+    case Activation::kRelu6:
+      return std::clamp(y, 0.0, 6.0);
+    case Activation::kSigmoid:
+      return 1 / (1 + std::exp(-y));
+    case Activation::kHardSigmoid:
+      return std::clamp(alpha * y + 0.5, 0.0, 1.0);
+    case Activation::kHardSwish:
+      return y * std::clamp(y / 6 + 0.5, 0.0, 1.0);
     case Activation::kNone:
       break;
   }

@@ -11,13 +11,14 @@ from ortnorm import _core
 from ortnorm._ops import ACTIVATIONS, OPS
 from support import general
 
-CONVS = ["GroupNormConv", "InstanceNormConv", "BatchNormConv", "Conv", "ChannelNormConv"]
+CONVS = ["GroupNormConv", "InstanceNormConv", "BatchNormConv", "Conv", "ChannelNormConv", "ScaledConv"]
+ALGORITHMS = ["planar", "direct", "winograd", "runs", "depthwise", "grouped"]
 BOUND = 1e-5  # on reference.error
 
 
 def _normalized(op, inputs, a):
-    if op == "Conv":
-        x = np.concatenate(inputs["X"], 1).astype(np.float64)
+    if op in ("Conv", "ScaledConv"):
+        x = np.concatenate(inputs["X"], 1).astype(np.float64) * np.asarray(inputs.get("mod_scale", 1), np.float64)
         return {"Y": reference.activate(x, a["activation"], a["alpha"])}
     norm = op.removesuffix("Conv")
     if norm == "ChannelNorm":
@@ -71,7 +72,8 @@ def oracle(op, inputs, **attributes):
             x = np.repeat(x, times, axis + 2)
             indices = np.pad(np.arange(1, x.shape[axis + 2] + 1), pads[axis], a["pad_mode"])  # 0 stands for a zero
             x = np.take(np.insert(x, 0, 0, axis + 2), indices, axis + 2)
-        y = _correlate(x, w, strides, dilations)
+        groups = zip(np.split(x, a["group"], 1), np.split(w, a["group"]), strict=True)
+        y = np.concatenate([_correlate(*group, strides, dilations) for group in groups], 1)
     if "B" in inputs:
         y = y + inputs["B"].astype(np.float64).reshape(-1, *[1] * axes)
     y = sum((inputs[name].astype(np.float64) for name in ("embedding", "residual") if name in inputs), y)
@@ -98,13 +100,15 @@ def plain_call(op, shape, filters, kernel, dtype=np.float32, seed=0, **attribute
     """Inputs that give results of about 1, and attributes that keep the size unless they are given."""
     rng = np.random.default_rng(seed)
     channels = shape[1]
-    layout = (channels, filters) if attributes.get("transposed") else (filters, channels)
+    layout = (channels, filters) if attributes.get("transposed") else (filters, channels // attributes.get("group", 1))
     inputs = {
-        "W": (rng.standard_normal((*layout, *kernel)) / math.sqrt(channels * math.prod(kernel))).astype(dtype),
+        "W": (rng.standard_normal((*layout, *kernel)) / math.sqrt(channels / attributes.get("group", 1) * math.prod(kernel))).astype(dtype),
         "B": rng.standard_normal(filters).astype(dtype),
         "X": [rng.standard_normal(shape).astype(dtype)],
     }
-    if op != "Conv":
+    if op == "ScaledConv":
+        inputs["mod_scale"] = rng.standard_normal((*shape[:2], *[1] * len(kernel))).astype(dtype)
+    elif op != "Conv":
         inputs.update({name: rng.standard_normal(channels).astype(np.float32) for name in ("scale", "bias")})
     if op == "ChannelNormConv":
         inputs.update({name: inputs[name].reshape(-1, *[1] * len(kernel)) for name in ("scale", "bias")})
@@ -125,6 +129,7 @@ _KERNELS = st.sampled_from(
 ) | st.lists(st.integers(1, 4), min_size=1, max_size=3).map(tuple)
 _SIZES = {1: [1, 2, 3, 5, 8, 17, 33, 67, 130], 2: [1, 1, 2, 3, 4, 5, 7, 8, 9, 13, 19], 3: [1, 2, 3, 4, 5, 9]}
 _CHANNELS = st.sampled_from([1, 2, 3, 4, 6, 7, 8, 9, 16, 17, 24, 33])
+_GROUPS = st.sampled_from([(1, 1)] * 4 + [(1, 2), (3, 1), (4, 4), (5, 7), (8, 16), (16, 16)])  # channels and filters
 
 
 @st.composite
@@ -166,7 +171,11 @@ def conv_calls(draw, op):
     sizes, geometry = draw(_geometry(kernel))
     shape = [draw(_seldom(1, 2, 2, 3, 0)), draw(_CHANNELS), *sizes]
     dtype = draw(_seldom(np.float32, np.float16))
-    inputs, attributes = plain_call(op, shape, draw(_CHANNELS), kernel, dtype, seed, **geometry)
+    filters = draw(_CHANNELS)
+    if "transposed" not in geometry and draw(_seldom(False, True)):
+        geometry["group"] = groups = shape[1]
+        shape[1], filters = (groups * size for size in draw(_GROUPS))
+    inputs, attributes = plain_call(op, shape, filters, kernel, dtype, seed, **geometry)
     attributes.update(activation=draw(st.sampled_from(ACTIVATIONS)), alpha=0.25, output_alpha=0.5)
     attributes["output_activation"] = draw(_seldom("none", *ACTIVATIONS))
     if op == "GroupNormConv":
@@ -185,13 +194,13 @@ def conv_calls(draw, op):
 
     if op == "ChannelNormConv":
         attributes |= general.random_deviation(rng)
-    if op != "Conv":
+    if "Norm" in op:
         attributes["epsilon"] = draw(st.sampled_from([2**-17, 0.5]))
         add("skip", shape if draw(st.booleans()) else thinned(shape))
         add("skip_bias", thinned(shape))
         for name in ("mod_scale", "mod_bias"):
             add(name, thinned([*shape[:2], *[1] * len(kernel)]), draw(st.sampled_from(reference.FLOATS)))
-    for name in ["B"] + ["scale", "bias"] * (op not in ("BatchNormConv", "Conv")):
+    for name in ["B"] + ["scale", "bias"] * (op not in ("BatchNormConv", "Conv", "ScaledConv")):
         if chance():
             del inputs[name]
     if chance():
@@ -201,4 +210,4 @@ def conv_calls(draw, op):
     wider = [draw(st.sampled_from([1, 2, 0])) if size == 1 and chance() else size for size in product]
     add("embedding", draw(st.sampled_from([[*product[:2], *[1] * len(kernel)], thinned(wider)])))
     add("residual", draw(st.sampled_from([product, thinned(wider)])))
-    return inputs, ["Y"] + ["Sum"] * (op != "Conv" and chance()), attributes
+    return inputs, ["Y"] + ["Sum"] * ("Norm" in op and chance()), attributes

@@ -9,7 +9,7 @@ from ortnorm._ops import ACTIVATIONS, OPS
 from support.calls import random_call
 
 GENERAL = ["GeneralNorm", "QuantizedNorm", "GlobalResponseNorm", "Activation"]
-GATES = ["sigmoid", "identity", "relu", "silu", "gelu", "gelu_tanh", "mish"]
+GATES = ["sigmoid", "identity", "relu", "silu", "gelu", "gelu_tanh", "mish", "hard_swish"]
 _SETS = {"layer": "LayerNorm", "group": "GroupNorm", "instance": "InstanceNorm", "batch": "BatchNorm"}
 
 

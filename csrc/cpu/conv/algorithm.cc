@@ -1,11 +1,64 @@
 #include "cpu/conv/algorithm.h"
 
-namespace ortnorm::cpu::conv {
+#include <algorithm>
+#include <numeric>
+#include <string>
 
-void convolve(const Convolution& convolution) {
-  for (const Algorithm* algorithm : {&kPlanar, &kPointwise, &kWinograd, &kDirect}) {  // The last suits every call.
-    if (algorithm->suits(convolution)) return algorithm->run(convolution);
+#include "core/error.h"
+#include "core/system.h"
+#include "cpu/conv/rates.h"
+#include "cpu/runtime/dispatch.h"
+
+namespace ortnorm::cpu::conv {
+namespace {
+
+constexpr std::array kAlgorithms = {&kPlanar, &kDirect, &kWinograd, &kRuns, &kDepthwise, &kGrouped};
+static_assert(std::size(kRates) == kAlgorithms.size());
+
+// The call itself, the elements of X and of Y, those beyond the second-level cache, and the weights that arithmetic
+// does not hide while they arrive.
+std::array<double, 5> common_counts(const Geometry& geometry) {
+  constexpr double kCached = 1 << 17;
+  const double inputs = product_of(geometry.samples, geometry.channels, geometry.input_plane());
+  const double outputs = product_of(geometry.samples, geometry.filters, geometry.output_plane());
+  const double weights = product_of(geometry.filters, geometry.channels / geometry.groups, geometry.live_taps());
+  return {1, inputs, outputs, std::max(inputs + outputs - kCached, 0.0),
+          weights * 8 / (8 + product_of(geometry.samples, geometry.output_plane()))};
+}
+
+}  // namespace
+
+std::vector<Estimate> estimates(const Problem& problem) {
+  const auto common = common_counts(problem.geometry);
+  std::vector<Estimate> all;
+  all.reserve(kAlgorithms.size());
+  for (std::size_t index = 0; index < kAlgorithms.size(); ++index) {
+    const std::optional<Work> work = kAlgorithms[index]->work(problem);
+    if (!work) continue;
+    Estimate& estimate = all.emplace_back(Estimate{kAlgorithms[index], {}, 0});
+    std::copy(common.begin(), common.end(), std::copy(work->begin(), work->end(), estimate.counts.begin()));
+    estimate.nanoseconds = std::inner_product(estimate.counts.begin(), estimate.counts.end(), kRates[index], 0.0);
   }
+  return all;
+}
+
+const Algorithm* preferred_algorithm() {
+  const std::string wanted = environment_variable("ORTNORM_CONV");
+  std::string names;
+  for (const Algorithm* algorithm : kAlgorithms) {
+    if (wanted == algorithm->name) return algorithm;
+    names += (names.empty() ? "" : ", ") + std::string(algorithm->name);
+  }
+  if (!wanted.empty()) fail("ortnorm", "ORTNORM_CONV is '", wanted, "', but it must be one of ", names);
+  return nullptr;
+}
+
+void convolve(const Convolution& convolution, const Algorithm* preferred) {
+  const auto all =
+      estimates({convolution.geometry, convolution.weights.scheme, loops_for<gemm::Kernels>(convolution.isa).lanes});
+  const auto time = [&](const Estimate& each) { return each.algorithm == preferred ? -1 : each.nanoseconds; };
+  const auto is_faster = [&](const Estimate& a, const Estimate& b) { return time(a) < time(b); };
+  std::min_element(all.begin(), all.end(), is_faster)->algorithm->run(convolution);
 }
 
 }  // namespace ortnorm::cpu::conv

@@ -1,12 +1,17 @@
 // The ways to compute a convolution.
 //
-// A call runs the norm's statistics (norm/prologue), and then the first algorithm in algorithm.cc that suits it. Each
-// gets X through a Reader, which applies the norm, and gives Y to a Writer, which applies the epilogue. Only those two
-// know how the tensors lie in memory. A new algorithm is declared below and listed in algorithm.cc. If it needs
-// vector code, that goes in a *.isa.cc file of its own, and another layout of the weights goes in Weights.
+// A call runs the norm's statistics (norm/prologue), and then the algorithm that should be the fastest for its sizes.
+// Each gets X through a Reader, which applies the norm, and gives Y to a Writer, which applies the epilogue. Only those
+// two know how the tensors lie in memory.
+//
+// A new algorithm is declared below and listed in algorithm.cc, and benchmarks/cost.py then fits its line of rates.h.
+// If it needs vector code, that goes in a *.isa.cc file of its own, and another layout of the weights goes in Weights.
 #pragma once
 
+#include <array>
 #include <cstdint>
+#include <optional>
+#include <vector>
 
 #include "cpu/conv/weights.h"
 #include "cpu/conv/writer.h"
@@ -25,16 +30,48 @@ struct Convolution {
   std::int64_t threads;  // the most that the pool is likely to have; results must not depend on it
 };
 
+// All that the choice may depend on. The thread count is not among it, since algorithms round differently.
+struct Problem {
+  const Geometry& geometry;
+  const std::optional<Scheme>& scheme;
+  std::int64_t lanes;
+
+  // How many vectors that many elements take.
+  double vectors(std::int64_t count) const { return static_cast<double>(ceil_div(count, lanes)); }
+};
+
+// Counts of what takes an algorithm's time: first its vector multiply-adds, then whatever else is particular to it.
+using Work = std::array<double, 6>;
+
+// A multiply-add waits for the last one into the same sum, so a register tile of fewer than 8 sums takes as long as 8.
+inline double stalled(double sums) { return std::max(1.0, 8 / sums); }
+
 struct Algorithm {
-  bool (*suits)(const Convolution& convolution);
+  const char* name;
+  std::optional<Work> (*work)(const Problem& problem);  // none if it cannot compute that
   void (*run)(const Convolution& convolution);
 };
 
 extern const Algorithm kPlanar;
-extern const Algorithm kPointwise;
-extern const Algorithm kWinograd;
 extern const Algorithm kDirect;
+extern const Algorithm kWinograd;
+extern const Algorithm kRuns;
+extern const Algorithm kDepthwise;
+extern const Algorithm kGrouped;
 
-void convolve(const Convolution& convolution);
+struct Estimate {
+  const Algorithm* algorithm;
+  std::array<double, 11> counts;  // its Work, and what all algorithms have
+  double nanoseconds;
+};
+
+// For each algorithm that can compute it. There is at least one.
+std::vector<Estimate> estimates(const Problem& problem);
+
+// The one that ORTNORM_CONV names, for tests and benchmarks, or null.
+const Algorithm* preferred_algorithm();
+
+// With `preferred` if that can compute it.
+void convolve(const Convolution& convolution, const Algorithm* preferred);
 
 }  // namespace ortnorm::cpu::conv

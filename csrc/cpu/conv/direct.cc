@@ -1,6 +1,7 @@
 #include "cpu/conv/direct.h"
 
 #include <algorithm>
+#include <cmath>
 #include <tuple>
 
 #include "cpu/conv/tiled/windows.h"
@@ -48,6 +49,31 @@ void join(std::vector<Patch>& patches, int axis, std::int64_t most) {
     }
   }
   patches = std::move(joined);
+}
+
+std::optional<Work> work(const Problem& problem) {
+  const Geometry& geometry = problem.geometry;
+  if (geometry.groups > 1) return std::nullopt;
+  const auto& [depth, height, width] = geometry.axes;
+  const auto tiles_along = [&](const Axis& axis) {
+    return geometry.transposed ? ceil_div(axis.output, axis.stride) : axis.output;
+  };
+  const auto window = [&](const Axis& axis) {
+    return geometry.transposed ? ceil_div(axis.kernel, axis.stride) : axis.kernel;
+  };
+  const double rows = product_of(geometry.samples, tiles_along(depth), tiles_along(height));
+  const double tiles = product_of(rows, tiles_along(width));
+  const double blocks = problem.vectors(geometry.channels);
+  const double filters = problem.vectors(geometry.filters);
+  const double gathered = product_of(blocks, window(height), window(width));
+  const double weights = product_of(blocks, problem.lanes, filters, geometry.taps());
+  return Work{product_of(tiles, weights, stalled(tiles * std::min(filters, 4.0))),
+              product_of(tiles, geometry.taps(), std::ceil(blocks / 16), filters),
+              tiles * gathered,
+              product_of(geometry.samples, blocks * static_cast<double>(geometry.input_plane() + 16) +
+                                               filters * static_cast<double>(geometry.output_plane() + 16)),
+              weights * std::ceil(tiles / kLeastM) * (problem.scheme ? 1 : 0.25),
+              rows * gathered};
 }
 
 }  // namespace
@@ -108,8 +134,7 @@ const float* Direct::assemble(const TileRows& rows, float* vectors, float* /*scr
   return vectors;
 }
 
-const Algorithm kDirect = {[](const Convolution&) { return true; },
-                           [](const Convolution& convolution) {
+const Algorithm kDirect = {"direct", work, [](const Convolution& convolution) {
                              Direct(convolution, convolution.geometry, convolution.threads).run_all_boxes();
                            }};
 

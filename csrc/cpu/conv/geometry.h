@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 
+#include "cpu/conv/loops.h"
 #include "cpu/runtime/range.h"
 #include "ops/norm_conv/plan.h"
 
@@ -17,23 +18,43 @@ using Extent = std::array<Range, 3>;
 // Some of the outputs, for all filters: samples, depth, height and width.
 using Patch = std::array<Range, 4>;
 
+// For estimates, which must not overflow.
+template <class... Factors>
+double product_of(Factors... factors) {
+  return (static_cast<double>(factors) * ...);
+}
+
 // There are always three spatial axes, and those that the tensors lack have size 1. A place is one index along all
 // three, and a plane is one channel of one sample.
 struct Geometry {
   // Without the sizes of the data, which is enough to pack weights.
   Geometry(const ConvConfig& config, const ConvWeights& weights);
-  explicit Geometry(const ConvPlan& plan);
+  Geometry(const ConvConfig& config, const ConvWeights& weights, std::int64_t its_samples,
+           const std::array<Axis, 3>& its_axes);
 
   std::int64_t input_plane() const { return axes[kDepth].input * axes[kHeight].input * axes[kWidth].input; }
   std::int64_t output_plane() const { return axes[kDepth].output * axes[kHeight].output * axes[kWidth].output; }
+  std::int64_t taps() const { return axes[kDepth].kernel * axes[kHeight].kernel * axes[kWidth].kernel; }
+  // The index into the input of element `at` of the upsampled input, which may lie in the padding; or kPadding.
+  std::int64_t source(int axis, std::int64_t at) const;
+  // The part of the input that those outputs read, leaving aside padding that wraps or is transposed.
+  Extent source_extent(const Extent& outputs) const;
+  // The taps along an axis that read more than zeros of padding, for those outputs. There is at least one.
+  Range live_taps(int axis, Range outputs) const;
+  Range live_taps(int axis) const { return live_taps(axis, {0, axes[axis].output}); }
+  std::int64_t live_taps() const {
+    return live_taps(kDepth).count * live_taps(kHeight).count * live_taps(kWidth).count;
+  }
+  bool is_depthwise() const { return groups > 1 && groups == channels && groups == filters; }
   // Whether each output reads the input at its own place, and no other.
   bool is_pointwise() const;
-  // A pointwise convolution, with each plane as one row.
+  // With each plane as one row. Only a pointwise convolution keeps its meaning.
   Geometry flattened() const;
 
   std::int64_t samples = 1;
   std::int64_t channels;
   std::int64_t filters;
+  std::int64_t groups;  // Each has its share of the channels and of the filters.
   std::array<Axis, 3> axes;
   int spatial_axes;  // that the tensors have
   PadMode pad_mode;

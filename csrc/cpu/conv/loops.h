@@ -1,16 +1,50 @@
-// Small loops over vectors of channels, for each instruction set. Counts and steps are in vectors.
+// Small loops for each instruction set. Counts and steps are in vectors of channels, unless they say otherwise.
 #pragma once
 
 #include <cstdint>
 
-#include "cpu/runtime/isa.h"
+#include "cpu/gemm/kernels.h"
 
 namespace ortnorm::cpu::conv {
 
 // In a table of the input's rows or columns: padding, which is zero.
 inline constexpr std::int64_t kPadding = -1;
 
+// In floats, for each of `planes` planes: to[row * to_pitch + i] = from[at + row * row_step + i * step]. With null,
+// zeros.
+struct Rectangle {
+  const float* const* from;
+  std::int64_t at;
+  std::int64_t row_step;
+  std::int64_t step;
+  float* to;
+  std::int64_t to_plane;
+  std::int64_t to_pitch;
+  std::int64_t planes;
+  std::int64_t rows;
+  std::int64_t columns;
+};
+
+// Some places of a few channel blocks, each summed over taps of its own. A tap's `a` is a place of the input, and its
+// `b` that tap's weights. Offsets and strides are in floats.
+struct GroupSums {
+  const float* const* a;  // for each block, the first block of the input that it reads
+  std::int64_t a_block_stride;
+  std::int64_t a_blocks;  // of one group; 0 if each lane reads only itself
+  const float* b;
+  const gemm::PlanarTerm* taps;
+  const std::int64_t* ends;  // of each place's taps
+  float* c;
+  std::int64_t c_block_stride;
+  std::int64_t blocks;  // a whole panel
+  std::int64_t places;
+};
+
 struct Loops {
+  void (*copy_rectangle)(const Rectangle& rectangle);
+  void (*sum_groups)(const GroupSums& sums);
+  // to[positions[i]] = from[i], where positions count floats
+  void (*scatter)(const float* from, const std::int64_t* positions, std::int64_t count, float* to);
   // Zeros in all but the first `kept` lanes.
   void (*zero_lanes_from)(float* vectors, std::int64_t count, std::int64_t kept);
   // to[i] = from[columns[i]]

@@ -1,6 +1,7 @@
 #include "cpu/conv/loops.h"
 
-#include "cpu/simd/memory.h"
+#include "cpu/gemm/microkernel.h"
+#include "cpu/simd/lanes.h"
 
 namespace ortnorm::cpu {
 namespace ORTNORM_ISA {
@@ -24,7 +25,97 @@ void copy(const float* from, Index from_step, Index count, float* to, Index to_s
   for (Index i = 0; i < count; ++i) store(to + i * to_step * kFloats, load(from + i * from_step * kFloats));
 }
 
-constexpr conv::Loops kConvLoops = {zero_lanes_from, gather, copy};
+void scatter(const float* from, const Index* positions, Index count, float* to) {
+  for (Index i = 0; i < count; ++i) store(to + positions[i], load(from + i * kFloats));
+}
+
+template <int Blocks>
+void sum_blocks(const conv::GroupSums& given) {
+  const conv::GroupSums s = given;  // a copy, which the stores below cannot alias
+  const float* a[Blocks];
+  unrolled<Blocks>([&](auto i) ORTNORM_LAMBDA { a[i] = s.a[i]; });
+  const gemm::PlanarTerm* tap = s.taps;
+  for (Index place = 0; place < s.places; ++place) {
+    Floats sums[Blocks];
+    unrolled<Blocks>([&](auto i) ORTNORM_LAMBDA { sums[i] = Floats{}; });
+    const gemm::PlanarTerm* const end = s.taps + s.ends[place];
+    for (; s.a_blocks == 0 && tap != end; ++tap) {
+      const float* const b = s.b + tap->b * Blocks;
+      unrolled<Blocks>([&](auto i)
+                           ORTNORM_LAMBDA { sums[i] = mul_add(load(a[i] + tap->a), load(b + i * kFloats), sums[i]); });
+    }
+    for (; tap != end; ++tap) {
+      const float* b = s.b + tap->b * Blocks;
+      for (Index block = 0, at = tap->a; block < s.a_blocks; ++block, at += s.a_block_stride) {
+        Floats part[Blocks];  // Its own chain, which need not wait for the last.
+        unrolled<kFloats>([&](auto lane) ORTNORM_LAMBDA {
+          unrolled<Blocks>([&](auto i) ORTNORM_LAMBDA {
+            part[i] = mul_add(splat(a[i][at + lane]), load(b + i * kFloats), lane == 0 ? Floats{} : part[i]);
+          });
+          b += Blocks * kFloats;
+        });
+        unrolled<Blocks>([&](auto i) ORTNORM_LAMBDA { sums[i] += part[i]; });
+      }
+    }
+    unrolled<Blocks>([&](auto i) ORTNORM_LAMBDA { store(s.c + i * s.c_block_stride + place * kFloats, sums[i]); });
+  }
+}
+
+void sum_groups(const conv::GroupSums& sums) {
+  unrolled<kPanelVectors>([&](auto i) ORTNORM_LAMBDA {
+    if (sums.blocks == i + 1) sum_blocks<i + 1>(sums);
+  });
+}
+
+// p[0], p[2], and so on. Nothing past the last is read.
+template <int... I>
+ORTNORM_INLINE Floats load_every_other(const float* p, std::integer_sequence<int, I...> /*lanes*/) {
+  if constexpr (kFloats == 8) {  // AVX2 shuffles quickly only within halves of a vector.
+    return ORTNORM_SHUFFLE(load_quads(p, 8), load_quads(p + 3, 8),
+                           (I / 4 * 4 + (I % 4 < 2 ? I % 2 * 2 : 9 + I % 2 * 2))...);
+  } else {
+    return ORTNORM_SHUFFLE(load(p), load(p + kFloats - 1), (2 * I + (2 * I >= kFloats ? 1 : 0))...);
+  }
+}
+
+void copy_rectangle(const conv::Rectangle& given) {
+  const conv::Rectangle r = given;  // a copy, which the stores below cannot alias
+  const auto rows = [&](auto copy_row) ORTNORM_LAMBDA {
+    for (Index plane = 0; plane < r.planes; ++plane) {
+      const float* from = r.from == nullptr ? r.to : r.from[plane] + r.at;
+      float* to = r.to + plane * r.to_plane;
+      for (Index row = 0; row < r.rows; ++row) copy_row(displaced(from, row * r.row_step * 4), to + row * r.to_pitch);
+    }
+  };
+  const auto vectors = [&](auto read) ORTNORM_LAMBDA {
+    rows([&](const float* from, float* to) ORTNORM_LAMBDA {
+      const Index last = r.columns - kFloats;
+      for (Index i = 0; i < last; i += kFloats) store(to + i, read(from, i));
+      store(to + last, read(from, last));
+    });
+  };
+  if (r.from == nullptr) {
+    if (r.columns == 1) return rows([](const float*, float* to) ORTNORM_LAMBDA { *to = 0; });
+    if (r.columns >= kFloats) return vectors([](const float*, Index) ORTNORM_LAMBDA { return Floats{}; });
+    return rows([&](const float*, float* to) ORTNORM_LAMBDA { store_part(to, r.columns, Floats{}); });
+  }
+  if (r.step == 1 && r.columns >= kFloats) {
+    return vectors([](const float* from, Index i) ORTNORM_LAMBDA { return load(from + i); });
+  }
+  if (r.step == 1) {
+    return rows([&](const float* from, float* to) ORTNORM_LAMBDA { copy_short<float>(to, from, r.columns); });
+  }
+  if (r.step == 2 && r.columns >= kFloats) {
+    return vectors([](const float* from, Index i) ORTNORM_LAMBDA {
+      return load_every_other(from + 2 * i, std::make_integer_sequence<int, kFloats>{});
+    });
+  }
+  rows([&](const float* from, float* to) ORTNORM_LAMBDA {
+    for (Index i = 0; i < r.columns; ++i) to[i] = from[opaque(i) * r.step];
+  });
+}
+
+constexpr conv::Loops kConvLoops = {copy_rectangle, sum_groups, scatter, zero_lanes_from, gather, copy};
 
 }  // namespace
 }  // namespace ORTNORM_ISA

@@ -8,15 +8,18 @@
 
 namespace ortnorm::cpu::conv {
 
-void prefetch_extent(const void* plane, std::int64_t element_bytes, const std::array<std::int64_t, 3>& sizes,
-                     const Extent& extent, std::vector<gemm::Span>& spans) {
+void prefetch_planes(const void* first, std::int64_t planes, std::int64_t element_bytes,
+                     const std::array<std::int64_t, 3>& sizes, const Extent& extent, std::vector<gemm::Span>& spans) {
   const auto& [depth, rows, columns] = extent;
   const std::int64_t row = sizes[kWidth] * element_bytes;
-  for (std::int64_t z = depth.first; z < depth.end(); ++z) {
-    const void* begin = advance(plane, (z * sizes[kHeight] + rows.first) * row + columns.first * element_bytes);
-    spans.push_back(columns.count == sizes[kWidth]
-                        ? gemm::span_of(begin, rows.count * row)
-                        : gemm::span_of(begin, columns.count * element_bytes, rows.count, row));
+  const std::int64_t plane = sizes[kDepth] * sizes[kHeight] * row;
+  const bool is_one_run = rows.count == 1 || columns.count == sizes[kWidth];
+  for (std::int64_t z = depth.first; z < depth.end() && rows.count * columns.count > 0; ++z) {
+    const void* begin = advance(first, (z * sizes[kHeight] + rows.first) * row + columns.first * element_bytes);
+    if (is_one_run) spans.push_back(gemm::span_of(begin, rows.count * columns.count * element_bytes, planes, plane));
+    for (std::int64_t index = 0; !is_one_run && index < planes; ++index) {
+      spans.push_back(gemm::span_of(advance(begin, index * plane), columns.count * element_bytes, rows.count, row));
+    }
   }
 }
 
@@ -56,20 +59,68 @@ void Reader::ChannelBlock::read(std::int64_t z, Range rows, Range columns, float
   if (channels_ < reader_.lanes_) reader_.loops_.zero_lanes_from(to, count, channels_);
 }
 
-void Reader::read_planar(std::int64_t sample, Range places, float* to, std::int64_t stride) const {
-  Scratch<const void*> planes(geometry_.channels);
-  for (std::int64_t channel = 0; channel < geometry_.channels; ++channel) {
-    planes[channel] = advance(input_.plane(sample, channel), places.first * size_of(input_.type()));
+void Reader::read_blocks(std::int64_t sample, Range blocks, const std::int64_t* positions, float* to,
+                         std::int64_t block_stride) const {
+  constexpr std::int64_t kBatch = 64;  // vectors
+  const std::int64_t plane = geometry_.input_plane();
+  for (std::int64_t block = blocks.first; block < blocks.end(); ++block, to += block_stride) {
+    if (plane <= 2 && input_.is_plain()) {  // Transposing a square would cost more.
+      const std::int64_t count = std::min(lanes_, geometry_.channels - block * lanes_);
+      for (std::int64_t place = 0; place < plane; ++place) {
+        float* const vector = to + (positions ? positions[place] : place * lanes_);
+        for (std::int64_t lane = 0; lane < count; ++lane)
+          vector[lane] = static_cast<const float*>(input_.plane(sample, block * lanes_ + lane))[place];
+        if (count < lanes_) loops_.zero_lanes_from(vector, 1, count);
+      }
+      continue;
+    }
+    const ChannelBlock channels(*this, sample, block);
+    if (positions == nullptr) {
+      channels.read(0, {0, 1}, {0, plane}, to);
+      continue;
+    }
+    alignas(64) float vectors[(kBatch + kMaxLanes) * kMaxLanes];
+    for (std::int64_t done = 0; done < plane; done += kBatch) {
+      const std::int64_t count = std::min(kBatch, plane - done);
+      channels.read(0, {0, 1}, {done, count}, vectors);
+      loops_.scatter(vectors, positions + done, count, to);
+    }
   }
-  input_.copy({planes.data(), geometry_.channels, places.count, input_.by_channel(sample, 0),
+}
+
+void Reader::read_planar(std::int64_t sample, Range channels, Range places, float* to, std::int64_t stride) const {
+  Scratch<const void*> planes(channels.count);
+  const std::int64_t skipped = places.first * size_of(input_.type());
+  for (std::int64_t index = 0; index < channels.count; ++index) {
+    planes[index] = advance(input_.plane(sample, channels.first + index), skipped);
+  }
+  input_.copy({planes.data(), channels.count, places.count, input_.by_channel(sample, channels.first),
                input_.by_place(sample, places.first), to, stride});
+}
+
+const float* Reader::plain_plane(std::int64_t sample, std::int64_t channel, std::int64_t margin) const {
+  if (!input_.is_plain()) return nullptr;
+  const void* const plane = input_.plane(sample, channel);
+  const std::int64_t bytes = geometry_.input_plane() * std::int64_t{sizeof(float)};
+  for (std::int64_t step = 1; (step - 1) * geometry_.input_plane() < margin; ++step) {
+    if (channel < step || channel + step >= geometry_.channels) return nullptr;
+    if (advance(input_.plane(sample, channel - step), step * bytes) != plane ||
+        input_.plane(sample, channel + step) != advance(plane, step * bytes))
+      return nullptr;
+  }
+  return static_cast<const float*>(plane);
 }
 
 void Reader::prefetch(std::int64_t sample, Range channels, const Extent& extent, std::vector<gemm::Span>& spans) const {
   const auto& [depth, height, width] = geometry_.axes;
-  for (std::int64_t channel = channels.first; channel < std::min(channels.end(), geometry_.channels); ++channel) {
-    prefetch_extent(input_.plane(sample, channel), size_of(input_.type()), {depth.input, height.input, width.input},
-                    extent, spans);
+  const std::int64_t element = size_of(input_.type());
+  const std::int64_t end = std::min(channels.end(), geometry_.channels);
+  const std::int64_t stride = geometry_.input_plane() * element;
+  for (std::int64_t channel = channels.first, count = 0; channel < end; channel += count) {  // each joined input
+    const void* const first = input_.plane(sample, channel);
+    for (count = 1; channel + count < end && input_.plane(sample, channel + count) == advance(first, count * stride);)
+      ++count;
+    prefetch_planes(first, count, element, {depth.input, height.input, width.input}, extent, spans);
   }
 }
 

@@ -14,9 +14,9 @@
 
 namespace ortnorm::cpu::conv {
 
-// Appends the memory of a part of a plane of those sizes.
-void prefetch_extent(const void* plane, std::int64_t element_bytes, const std::array<std::int64_t, 3>& sizes,
-                     const Extent& extent, std::vector<gemm::Span>& spans);
+// Appends the memory of a part of consecutive planes of those sizes.
+void prefetch_planes(const void* first, std::int64_t planes, std::int64_t element_bytes,
+                     const std::array<std::int64_t, 3>& sizes, const Extent& extent, std::vector<gemm::Span>& spans);
 
 class Reader {
  public:
@@ -38,8 +38,16 @@ class Reader {
     ChannelMap map_;
   };
 
-  // Those places of each channel, as rows `stride` apart. A row shorter than a vector is written as a whole one.
-  void read_planar(std::int64_t sample, Range places, float* to, std::int64_t stride) const;
+  // All places of those channel blocks, `block_stride` floats apart. Place i goes to to[positions[i]], or without
+  // `positions` to vector i, and then up to `lanes` vectors too many may follow. The geometry must be flattened.
+  void read_blocks(std::int64_t sample, Range blocks, const std::int64_t* positions, float* to,
+                   std::int64_t block_stride) const;
+
+  // Those places of those channels, as rows `stride` apart. A row shorter than a vector is written as a whole one.
+  void read_planar(std::int64_t sample, Range channels, Range places, float* to, std::int64_t stride) const;
+  // A whole plane where it lies, or null unless it needs neither converting nor a norm, and `margin` floats on each
+  // side of it can be read too.
+  const float* plain_plane(std::int64_t sample, std::int64_t channel, std::int64_t margin = 0) const;
 
   // Appends the memory that reading this will need.
   void prefetch(std::int64_t sample, Range channels, const Extent& extent, std::vector<gemm::Span>& spans) const;

@@ -2,7 +2,6 @@
 
 #include <vector>
 
-#include "cpu/conv/algorithm.h"
 #include "cpu/epilogue/epilogue.h"
 #include "cpu/norm/maps/table.h"
 #include "cpu/norm/run.h"
@@ -59,12 +58,12 @@ void run_norm_conv(const ConvPlan& plan, const Outputs& outputs, const ConvState
   const Prologue prologue(plan.norm, remaining[Out::kSum], context);
   if (plan.shape.count() == 0) return;
 
-  const conv::Geometry geometry(plan);
+  const conv::Geometry geometry(plan.config, plan.weights, plan.conv_shape[0], plan.axes);
   std::optional<conv::Weights> own;
   const conv::Weights& weights = state.weights ? *state.weights : own.emplace(geometry, plan.weights.tensor, isa);
   const auto convolve = [&](const conv::Output& output) {
     Census::Count count(state.census, context.pool);
-    conv::convolve({geometry, weights, prologue, output, isa, count.pool(), count.threads()});
+    conv::convolve({geometry, weights, prologue, output, isa, count.pool(), count.threads()}, state.preferred);
   };
 
   std::vector<float> offsets(plan.conv_shape[0] * plan.weights.filters);

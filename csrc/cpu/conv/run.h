@@ -3,7 +3,7 @@
 
 #include <optional>
 
-#include "cpu/conv/weights.h"
+#include "cpu/conv/algorithm.h"
 #include "cpu/runtime/census.h"
 #include "cpu/runtime/context.h"
 #include "ops/norm_conv/family.h"
@@ -15,6 +15,7 @@ struct ConvState {
   ConvState(const ConvConfig& config, const Node& node, const Context& context);
 
   std::optional<conv::Weights> weights;  // if W is constant
+  const conv::Algorithm* preferred = conv::preferred_algorithm();
   mutable Census census;
 };
 

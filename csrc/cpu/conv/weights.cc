@@ -19,15 +19,17 @@ std::optional<Scheme> scheme_for(const Geometry& geometry, const Tensor& tensor,
 
 gemm::Matrices matrices_of(const Geometry& geometry, const Tensor& tensor) {
   const std::int64_t taps = tensor.shape.count(2, tensor.shape.rank());
+  const std::int64_t channels = geometry.channels / geometry.groups;
   const std::int64_t channel_stride = (geometry.transposed ? geometry.filters : 1) * taps;
-  const std::int64_t filter_stride = (geometry.transposed ? 1 : geometry.channels) * taps;
-  return {tensor.data, tensor.type, taps, geometry.channels, geometry.filters, channel_stride, filter_stride};
+  const std::int64_t filter_stride = (geometry.transposed ? 1 : channels) * taps;
+  return {tensor.data, tensor.type, taps, channels, geometry.filters, channel_stride, filter_stride};
 }
 
 }  // namespace
 
 Weights::Weights(const Geometry& geometry, const Tensor& tensor, const Isa& isa)
     : scheme(scheme_for(geometry, tensor, isa, importance)),
-      packed(loops_for<gemm::Kernels>(isa), matrices_of(geometry, tensor), scheme ? scheme->taps() : 1) {}
+      packed(loops_for<gemm::Kernels>(isa), matrices_of(geometry, tensor), scheme ? scheme->taps() : 1,
+             geometry.groups == 1) {}
 
 }  // namespace ortnorm::cpu::conv

@@ -14,8 +14,9 @@ struct Weights {
 
   std::vector<float> importance;  // Of each channel, for winograd/screen.h. The initializer of `scheme` fills it.
   std::optional<Scheme> scheme;   // if Winograd's algorithm suits both the geometry and the values
-  // Each tap is a matrix of channels x filters, and those that Winograd's algorithm transforms together lie together.
-  // They are stored untransformed, in a quarter of the memory. A call with many tiles may transform small weights once.
+  // Each tap is a matrix of one group's channels x all filters, and those that Winograd's algorithm transforms together
+  // lie together. They are stored untransformed, in a quarter of the memory. A call with many tiles may transform small
+  // weights once.
   gemm::PackedB packed;
 };
 

@@ -1,6 +1,7 @@
 #include "cpu/conv/writer.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "cpu/conv/reader.h"
 #include "cpu/gemm/prefetch.h"
@@ -8,11 +9,21 @@
 
 namespace ortnorm::cpu::conv {
 
-Writer::Writer(const Geometry& geometry, const Output& output, const Isa& isa)
-    : geometry_(geometry), output_(output), kernels_(loops_for<gemm::Kernels>(isa)) {
-  const auto& loops = loops_for<AllEpilogueLoops>(isa);
-  store_ = output.type == DType::kFloat16 ? loops.store_float16 : loops.store_float32;
+namespace {
+
+bool suits_a_target(Activation activation) {
+  return activation == Activation::kNone || activation == Activation::kRelu || activation == Activation::kRelu6 ||
+         activation == Activation::kHardSwish;
 }
+
+}  // namespace
+
+Writer::Writer(const Geometry& geometry, const Output& output, const Isa& isa)
+    : geometry_(geometry),
+      output_(output),
+      kernels_(loops_for<gemm::Kernels>(isa)),
+      loops_(loops_for<Loops>(isa)),
+      epilogue_(loops_for<AllEpilogueLoops>(isa)) {}
 
 void Writer::write(std::int64_t sample, std::int64_t block, std::int64_t z, Range rows, Range columns,
                    const float* vectors, float* scratch) const {
@@ -22,44 +33,87 @@ void Writer::write(std::int64_t sample, std::int64_t block, std::int64_t z, Rang
   const std::int64_t stride = (ceil_div(count, lanes) | 1) * lanes;  // An odd number of vectors spreads over the cache.
   kernels_.deinterleave(vectors, count, scratch, stride);
   const std::int64_t place = (z * geometry_.axes[kHeight].output + rows.first) * width + columns.first;
-  const bool is_one_run = columns.count == width;
-  store(sample, {block * lanes, lanes}, {place, is_one_run ? count : columns.count}, is_one_run ? 1 : rows.count,
-        scratch, stride);
+  write_planar(sample, {block * lanes, lanes}, {place, columns.count}, rows.count, scratch, stride, columns.count);
 }
 
-void Writer::write_planar(std::int64_t sample, Range filters, Range places, const float* sums,
-                          std::int64_t stride) const {
-  store(sample, filters, places, 1, sums, stride);
-}
-
-// `places` are those of the first row.
-void Writer::store(std::int64_t sample, Range filters, Range places, std::int64_t rows, const float* sums,
-                   std::int64_t stride) const {
+void Writer::write_planar(std::int64_t sample, Range filters, Range places, std::int64_t rows, const float* sums,
+                          std::int64_t stride, std::int64_t pitch) const {
+  if (places.count == pitch && pitch == geometry_.axes[kWidth].output) places.count *= std::exchange(rows, 1);
   const std::int64_t at = bytes_to(sample, filters.first, places.first);
-  store_({sums, stride, advance(output_.y, at), output_.residual ? advance(output_.residual, at) : nullptr,
+  store_({sums, stride, pitch, advance(output_.y, at), output_.residual ? advance(output_.residual, at) : nullptr,
           output_.offsets + sample * geometry_.filters + filters.first,
           std::min(filters.count, geometry_.filters - filters.first), plane_, rows, places.count,
           geometry_.axes[kWidth].output, output_.activation, output_.alpha});
 }
 
-void Writer::prefetch(std::int64_t sample, Range filters, const Extent& extent, std::vector<gemm::Span>& spans) const {
-  const auto& [depth, height, width] = geometry_.axes;
-  const std::int64_t end = std::min(filters.end(), geometry_.filters);
-  for (const void* tensor : {output_.residual, static_cast<const void*>(output_.y)}) {
-    for (std::int64_t filter = filters.first; tensor != nullptr && filter < end; ++filter) {
-      prefetch_extent(advance(tensor, bytes_to(sample, filter, 0)), element_bytes_,
-                      {depth.output, height.output, width.output}, extent, spans);
+void Writer::write_blocks(std::int64_t sample, Range blocks, Range places, const float* sums, std::int64_t block_stride,
+                          std::int64_t place_stride) const {
+  constexpr std::int64_t kBatch = 64;  // vectors
+  alignas(64) float vectors[(kBatch + kMaxLanes) * kMaxLanes];
+  alignas(64) float scratch[(kBatch + 2 * kMaxLanes) * kMaxLanes];
+  const std::int64_t lanes = kernels_.lanes;
+  if (places.count < plane_ || plane_ >= lanes) {
+    for (std::int64_t block = 0; block < blocks.count; ++block) {
+      for (std::int64_t done = 0; done < places.count; done += kBatch) {
+        const std::int64_t count = std::min(kBatch, places.count - done);
+        const float* const from = sums + block * block_stride + done * place_stride;
+        if (place_stride != lanes) loops_.copy(from, place_stride / lanes, count, vectors, 1);
+        write(sample, blocks.first + block, 0, {0, 1}, {places.first + done, count},
+              place_stride != lanes ? vectors : from, scratch);
+      }
+    }
+    return;
+  }
+  // Planes that are shorter than a vector are joined into one run.
+  const float nothing = -0.0F;
+  const std::int64_t most = kBatch / plane_;
+  for (std::int64_t done = 0; done < blocks.count; done += most) {
+    const std::int64_t first = (blocks.first + done) * lanes;
+    const std::int64_t count = std::min(std::min(most, blocks.count - done) * lanes, geometry_.filters - first);
+    const float* const offsets = output_.offsets + sample * geometry_.filters + first;
+    for (std::int64_t place = 0; place < plane_; ++place) {
+      const float* from = sums + done * block_stride + place * place_stride;
+      for (std::int64_t filter = 0; filter < count; from += block_stride) {
+        for (std::int64_t lane = 0, end = std::min(lanes, count - filter); lane < end; ++lane, ++filter) {
+          scratch[filter * plane_ + place] = from[lane] + offsets[filter];
+        }
+      }
+    }
+    const std::int64_t at = bytes_to(sample, first, 0);
+    store_({scratch, 0, 0, advance(output_.y, at), output_.residual ? advance(output_.residual, at) : nullptr, &nothing,
+            1, 0, 1, count * plane_, 0, output_.activation, output_.alpha});
+  }
+}
+
+gemm::Target Writer::target(std::int64_t sample, std::int64_t filter, std::int64_t place) const {
+  const std::int64_t at = bytes_to(sample, filter, place);
+  return {static_cast<float*>(advance(output_.y, at)), plane_,
+          static_cast<const float*>(output_.residual ? advance(output_.residual, at) : nullptr),
+          output_.offsets + sample * geometry_.filters + filter,
+          suits_a_target(output_.activation) ? output_.activation : Activation::kNone};
+}
+
+void Writer::complete(std::int64_t sample, Range filters, Range places, std::int64_t rows) const {
+  if (suits_a_target(output_.activation)) return;
+  const std::int64_t width = geometry_.axes[kWidth].output;
+  if (places.count == width) places.count *= std::exchange(rows, 1);
+  if (places.count == plane_) places.count *= std::exchange(filters.count, 1);
+  float* const first = static_cast<float*>(advance(output_.y, bytes_to(sample, filters.first, places.first)));
+  for (std::int64_t filter = 0; filter < filters.count; ++filter) {
+    for (std::int64_t row = 0; row < rows; ++row) {
+      float* const y = first + filter * plane_ + row * width;
+      epilogue_.float32.activate(y, output_.activation, output_.alpha, y, places.count);
     }
   }
 }
 
-void Writer::prefetch_planar(std::int64_t sample, Range filters, Range places, std::vector<gemm::Span>& spans) const {
-  constexpr std::int64_t kMostLead = 63;  // Each plane starts elsewhere in its cache line.
+void Writer::prefetch(std::int64_t sample, Range filters, const Extent& extent, std::vector<gemm::Span>& spans) const {
+  const auto& [depth, height, width] = geometry_.axes;
+  const std::int64_t count = std::min(filters.count, geometry_.filters - filters.first);
   for (const void* tensor : {output_.residual, static_cast<const void*>(output_.y)}) {
     if (tensor == nullptr) continue;
-    spans.push_back({static_cast<const char*>(tensor) + bytes_to(sample, filters.first, places.first),
-                     places.count * element_bytes_ + kMostLead,
-                     std::min(filters.count, geometry_.filters - filters.first), plane_ * element_bytes_});
+    prefetch_planes(advance(tensor, bytes_to(sample, filters.first, 0)), count, element_bytes_,
+                    {depth.output, height.output, width.output}, extent, spans);
   }
 }
 

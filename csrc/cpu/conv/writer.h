@@ -29,22 +29,34 @@ class Writer {
   // vectors more than that, and `scratch` must hold 2 * `lanes` more.
   void write(std::int64_t sample, std::int64_t block, std::int64_t z, Range rows, Range columns, const float* vectors,
              float* scratch) const;
-  // From a row for each filter, `stride` apart.
-  void write_planar(std::int64_t sample, Range filters, Range places, const float* sums, std::int64_t stride) const;
+  // From [filters][rows][pitch] sums, whose filters are `stride` apart. `places` are those of the first row.
+  void write_planar(std::int64_t sample, Range filters, Range places, std::int64_t rows, const float* sums,
+                    std::int64_t stride, std::int64_t pitch) const;
+
+  // From [channel blocks][places] vectors, which are `block_stride` and `place_stride` floats apart. The geometry must
+  // be flattened.
+  void write_blocks(std::int64_t sample, Range blocks, Range places, const float* sums, std::int64_t block_stride,
+                    std::int64_t place_stride) const;
+
+  // For a kernel that stores its sums itself, from that filter and place on. Y must be float32, and each part of it
+  // must be followed by `complete`.
+  bool has_target() const { return output_.type == DType::kFloat32; }
+  gemm::Target target(std::int64_t sample, std::int64_t filter, std::int64_t place) const;
+  // Applies an activation that a target does not, to `rows` rows of which `places` are the first.
+  void complete(std::int64_t sample, Range filters, Range places, std::int64_t rows) const;
 
   // Appends the memory that writing this will need.
   void prefetch(std::int64_t sample, Range filters, const Extent& extent, std::vector<gemm::Span>& spans) const;
-  void prefetch_planar(std::int64_t sample, Range filters, Range places, std::vector<gemm::Span>& spans) const;
 
  private:
   std::int64_t bytes_to(std::int64_t sample, std::int64_t filter, std::int64_t place) const;
-  void store(std::int64_t sample, Range filters, Range places, std::int64_t rows, const float* sums,
-             std::int64_t stride) const;
 
   const Geometry& geometry_;
   const Output& output_;
   const gemm::Kernels& kernels_;
-  void (*store_)(const Store& store);
+  const Loops& loops_;
+  const AllEpilogueLoops& epilogue_;
+  void (*store_)(const Store& store) = has_target() ? epilogue_.store_float32 : epilogue_.store_float16;
   std::int64_t plane_ = geometry_.output_plane();
   std::int64_t element_bytes_ = size_of(output_.type);
 };

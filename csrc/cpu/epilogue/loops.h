@@ -34,10 +34,11 @@ struct Quantizer {
 };
 
 // The commonest epilogue in one loop, for a kernel to store its sums with: y = activation(sum + offset + residual).
-// Each channel has an offset, and `rows` runs of `width` elements, which are consecutive in `sums`.
+// Each channel has an offset, and `rows` runs of `width` elements.
 struct Store {
   const float* sums;
   std::int64_t sums_stride;  // from one channel to the next
+  std::int64_t sums_pitch;   // from one row to the next
   void* y;
   const void* residual;  // laid out as y, or null
   const float* offsets;

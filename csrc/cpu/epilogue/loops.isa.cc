@@ -135,7 +135,7 @@ void store_sums(const Store& given) {
       const Floats offset = splat(runs.offsets[channel]);
       for (Index row = 0; row < runs.rows; ++row) {
         const Index at = channel * runs.channel_stride + row * runs.row_stride;
-        const float* x = runs.sums + channel * runs.sums_stride + row * runs.width;
+        const float* x = runs.sums + channel * runs.sums_stride + row * runs.sums_pitch;
         T* y = static_cast<T*>(runs.y) + at;
         const T* residual = runs.residual ? static_cast<const T*>(runs.residual) + at : nullptr;
         const auto alone = [=](auto place) ORTNORM_LAMBDA { return place(x) + offset; };

@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "cpu/runtime/isa.h"
+#include "ops/activation.h"
 
 namespace ortnorm::cpu::gemm {
 
@@ -54,18 +55,42 @@ struct Product {
   Prefetch* prefetch;
 };
 
-// One product for the planar microkernel, whose vectors run along M. A is [K][M], B is [K][N] and C is [N][M], so a
-// tensor of planes needs no transposing. N is the kernel's `columns`.
+// Where a term's A and B start, from those of its product.
+struct PlanarTerm {
+  std::int64_t a;
+  std::int64_t b;
+};
+
+// Where sums go straight from their registers: y = activation(sum + offset + addend), with an offset for each row.
+struct Target {
+  float* y;
+  std::int64_t stride;  // from one row to the next
+  const float* addend;  // laid out as y, or null
+  const float* offsets;
+  Activation activation;  // none, relu, relu6 or hard_swish
+};
+
+// A sum of products of one size, for the planar microkernel, whose vectors run along M. A is [K][M], B is [K][N] and C
+// is [N][M], so a tensor of planes needs no transposing. N is some columns of one panel of packed B.
 struct PlanarProduct {
   const float* a;
   std::int64_t a_stride;
-  const float* b;
+  const float* b;  // the panel's first column
   std::int64_t b_stride;
-  float* c;
+  std::int64_t b_together;  // as in packed_b.h
+  const PlanarTerm* terms;
+  const PlanarTerm* terms_end;
+  float* c;  // of `first_column`
   std::int64_t c_stride;
-  std::int64_t m_vectors;
+  // At least a vector. Unless it is whole vectors, the last register tile moves back over the one before, and only a
+  // target gets the sums in their places.
+  std::int64_t m;
   std::int64_t k;
-  Prefetch prefetch;
+  std::int64_t first_column;
+  std::int64_t columns;
+  bool accumulate;
+  const Target* target;  // Unless it is null, it takes the result in place of C.
+  Prefetch* prefetch;    // Or null. Its rate counts one multiply-add for each vector of C.
 };
 
 template <class Operands>

@@ -35,7 +35,7 @@ void deinterleave_rows(const float* from, Index count, float* rows, Index stride
 
 constexpr gemm::Kernels kGemmKernels = {kFloats,
                                         {sizeof(float), kFloats, kPanelVectors * kFloats, multiply},
-                                        {sizeof(float), kPlanarUnroll, kPlanarColumns, multiply_planar},
+                                        {sizeof(float), 1, kPlanarColumns, multiply_planar},
                                         interleave_rows<float>,
                                         interleave_rows<Half>,
                                         deinterleave_rows};

@@ -33,6 +33,36 @@ ORTNORM_INLINE void add_product(Floats& sum, Floats a, Floats b) {
 #endif
 }
 
+// sums[j][i] += of_b(j) * of_a(i). The fewer of the two operands stay in registers.
+template <int Bs, int As, class OfB, class OfA>
+ORTNORM_INLINE void multiply_add_tile(Floats (&sums)[Bs][As], OfB of_b, OfA of_a) {
+  constexpr bool kHoldsA = As < Bs;
+  constexpr int kHeld = kHoldsA ? As : Bs;
+  Floats held[kHeld];
+  unrolled<kHeld>([&](auto i) ORTNORM_LAMBDA { held[i] = kHoldsA ? of_a(i) : of_b(i); });
+  unrolled<As + Bs - kHeld>([&](auto j) ORTNORM_LAMBDA {
+    const Floats other = kHoldsA ? of_b(j) : of_a(j);
+    unrolled<kHeld>(
+        [&](auto i) ORTNORM_LAMBDA { add_product(sums[kHoldsA ? j() : i()][kHoldsA ? i() : j()], held[i], other); });
+  });
+}
+
+// sums[j] are consecutive vectors of C, from c + j * stride on.
+template <int Bs, int As>
+ORTNORM_INLINE void save_tile(Floats (&sums)[Bs][As], float* c, Index stride, bool accumulate) {
+  const auto save = [&](auto value) ORTNORM_LAMBDA {
+    unrolled<Bs * As>([&](auto i) ORTNORM_LAMBDA {
+      float* to = c + i / As * stride + i % As * kFloats;
+      store(to, value(to, sums[i / As][i % As]));
+    });
+  };
+  if (accumulate) {
+    save([](const float* to, Floats sum) ORTNORM_LAMBDA { return load(to) + sum; });
+  } else {
+    save([](const float*, Floats sum) ORTNORM_LAMBDA { return sum; });
+  }
+}
+
 struct Piece {
   const char* begin;
   Index bytes;
@@ -89,32 +119,12 @@ __attribute__((noinline)) void register_tiles(gemm::Product& product, const floa
       for (Index lane = 0; lane < kFloats; ++lane) {
         const auto of_a = [&](int row) ORTNORM_LAMBDA { return splat(x[row * kFloats + lane]); };
         const auto of_b = [&](int k) ORTNORM_LAMBDA { return load(w + (lane * Vectors + k) * kFloats); };
-        // The fewer of the two stay in registers.
-        constexpr bool kHoldsA = Rows < Vectors;
-        constexpr int kHeld = kHoldsA ? Rows : Vectors;
-        Floats held[kHeld];
-        unrolled<kHeld>([&](auto i) ORTNORM_LAMBDA { held[i] = kHoldsA ? of_a(i) : of_b(i); });
-        unrolled<Rows + Vectors - kHeld>([&](auto j) ORTNORM_LAMBDA {
-          const Floats other = kHoldsA ? of_b(j) : of_a(j);
-          unrolled<kHeld>([&](auto i) ORTNORM_LAMBDA {
-            add_product(sums[kHoldsA ? j() : i()][kHoldsA ? i() : j()], held[i], other);
-          });
-        });
+        multiply_add_tile<Vectors, Rows>(sums, of_b, of_a);
       }
       x += a_stride;
       w += kFloats * Vectors * kFloats;
     } while (w != b + k_vectors * kFloats * Vectors * kFloats);
-    const auto save = [&](auto value) ORTNORM_LAMBDA {
-      unrolled<Vectors * Rows>([&](auto i) ORTNORM_LAMBDA {
-        float* to = c + i / Rows * c_stride + i % Rows * kFloats;
-        store(to, value(to, sums[i / Rows][i % Rows]));
-      });
-    };
-    if (product.accumulate) {
-      save([](const float* to, Floats sum) ORTNORM_LAMBDA { return load(to) + sum; });
-    } else {
-      save([](const float*, Floats sum) ORTNORM_LAMBDA { return sum; });
-    }
+    save_tile<Vectors, Rows>(sums, c, c_stride, product.accumulate);
   }
   product.next_b = next_b;
 }

@@ -15,7 +15,7 @@ constexpr std::int64_t kBatch = 128;
 
 }  // namespace
 
-PackedB::PackedB(const Kernels& kernels, const Matrices& matrices, std::int64_t together)
+PackedB::PackedB(const Kernels& kernels, const Matrices& matrices, std::int64_t together, bool fills_k)
     : lanes_(kernels.lanes),
       panel_vectors_(kernels.interleaved.columns / lanes_),
       n_vectors_(ceil_div(matrices.n, lanes_)),
@@ -23,8 +23,8 @@ PackedB::PackedB(const Kernels& kernels, const Matrices& matrices, std::int64_t 
       sets_(ceil_div(matrices.count, together)) {
   const auto& kernel = kernels.interleaved;
   const std::int64_t longest = std::min(kLongestBlock, kBlockBytes / (kernel.columns * kernel.element_bytes));
-  k_ = ceil_div(matrices.k, kernel.k_interleave) * kernel.k_interleave;
-  k_block_vectors_ = ceil_div(k_ / lanes_, ceil_div(k_, longest));
+  k_ = fills_k ? ceil_div(matrices.k, kernel.k_interleave) * kernel.k_interleave : matrices.k;
+  k_block_vectors_ = ceil_div(ceil_div(k_, lanes_), ceil_div(k_, longest));
 
   const std::int64_t count = matrices.count;
   const std::int64_t size = n_vectors_ * sets_ * k_ * together * lanes_;

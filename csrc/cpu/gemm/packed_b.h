@@ -31,7 +31,8 @@ inline Interleave interleave_for(const Kernels& kernels, DType type) {
 // Zeros fill up K and the last set, and copies of the last column fill up its vector.
 class PackedB {
  public:
-  PackedB(const Kernels& kernels, const Matrices& matrices, std::int64_t together);
+  // The interleaved microkernel needs `fills_k`.
+  PackedB(const Kernels& kernels, const Matrices& matrices, std::int64_t together, bool fills_k);
 
   std::int64_t together() const { return together_; }
   std::int64_t panels() const { return ceil_div(n_vectors_, panel_vectors_); }
@@ -39,7 +40,7 @@ class PackedB {
   Range panel(std::int64_t index) const {
     return {index * panel_vectors_, std::min(panel_vectors_, n_vectors_ - index * panel_vectors_)};
   }
-  // The interleaved microkernel sums this many vectors of K before it adds to C; the planar one sums all of K. It
+  // The interleaved microkernel sums this many vectors of K before it adds to C. It
   // depends on the sizes alone, so results do not depend on the thread count.
   std::int64_t k_block_vectors() const { return k_block_vectors_; }
 
@@ -47,6 +48,13 @@ class PackedB {
   std::int64_t row_stride(std::int64_t index) const { return panel(index).count * together_ * lanes_; }
   const float* at(std::int64_t index, std::int64_t set, std::int64_t k) const {
     return values_.data() + offset(index, set, k);
+  }
+  std::int64_t panel_bytes(std::int64_t index) const {
+    return sets_ * k_ * row_stride(index) * std::int64_t{sizeof(float)};
+  }
+  // The first row of one matrix in that panel.
+  const float* matrix(std::int64_t index, std::int64_t number) const {
+    return at(index, number / together_, 0) + number % together_ * lanes_;
   }
 
  private:

@@ -9,10 +9,11 @@
 
 namespace ortnorm::cpu::gemm {
 
-// Lengthened by what its first cache line has before it, since lines are fetched at steps from `begin`.
+// Lengthened by what a row's first cache line may have before it, since lines are fetched at steps from its start.
 inline Span span_of(const void* begin, std::int64_t bytes, std::int64_t rows = 1, std::int64_t stride = 0) {
   constexpr std::uintptr_t kLineBytes = 64;
-  const auto lead = static_cast<std::int64_t>(reinterpret_cast<std::uintptr_t>(begin) % kLineBytes);
+  const auto lead = static_cast<std::int64_t>(
+      stride % kLineBytes == 0 ? reinterpret_cast<std::uintptr_t>(begin) % kLineBytes : kLineBytes - 1);
   return {static_cast<const char*>(begin), bytes + lead, rows, stride};
 }
 

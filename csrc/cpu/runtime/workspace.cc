@@ -1,5 +1,6 @@
 #include "cpu/runtime/workspace.h"
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <new>
@@ -60,6 +61,7 @@ float* workspace(Workspace which, std::int64_t floats) {
     buffer.data.reset(static_cast<float*>(::operator new(bytes, std::align_val_t{kHugePage})));
     buffer.bytes = bytes;
     prefer_huge_pages(buffer.data.get(), bytes);
+    std::fill_n(buffer.data.get(), floats, 0.0F);  // Idle lanes sum what is there, and denormals would be slow.
   }
   return buffer.data.get();
 }

@@ -147,6 +147,42 @@ struct Formula<Activation::kMish> {
   }
 };
 
+template <>
+struct Formula<Activation::kRelu6> {
+  using Cheap = std::true_type;
+  template <class C>
+  static ORTNORM_INLINE Vector<C> apply(Vector<C> y, C /*alpha*/) {
+    return between_zero_and(C{6}, y);
+  }
+};
+
+template <>
+struct Formula<Activation::kSigmoid> {
+  using Cheap = std::false_type;
+  template <class C>
+  static ORTNORM_INLINE Vector<C> apply(Vector<C> y, C /*alpha*/) {
+    return y != y ? y : gate(splat<C>(1), y);  // NOLINT(misc-redundant-expression): gate() loses a NaN
+  }
+};
+
+template <>
+struct Formula<Activation::kHardSigmoid> {
+  using Cheap = std::true_type;
+  template <class C>
+  static ORTNORM_INLINE Vector<C> apply(Vector<C> y, C alpha) {
+    return between_zero_and(C{1}, mul_add(y, splat(alpha), splat<C>(0.5)));
+  }
+};
+
+template <>
+struct Formula<Activation::kHardSwish> {
+  using Cheap = std::true_type;
+  template <class C>
+  static ORTNORM_INLINE Vector<C> apply(Vector<C> y, C /*alpha*/) {
+    return y * Formula<Activation::kHardSigmoid>::apply<C>(y, C{1} / 6);
+  }
+};
+
 // Calls body(f, cheap), where f applies the activation to a vector of C.
 template <class C, class Body>
 ORTNORM_INLINE void with_activation(Activation activation, double alpha, Body&& body) {

@@ -154,6 +154,19 @@ ORTNORM_INLINE V positive_part(V x) {
 #endif
 }
 
+// x limited to [0, high], keeping NaN.
+template <class V, class C>
+ORTNORM_INLINE V between_zero_and(C high, V x) {
+#if defined(__SSE2__)
+  if constexpr (std::is_same_v<V, Floats>)
+    return ORTNORM_X86(min_ps)(splat(high), positive_part(x));
+  else
+    return ORTNORM_X86(min_pd)(splat(high), positive_part(x));
+#else
+  return x > high ? splat(high) : positive_part(x);
+#endif
+}
+
 // x limited to [-high, high]. NaN gives any value.
 ORTNORM_INLINE Floats clamp(Floats x, float high) {
   [[maybe_unused]] const float low = -high;

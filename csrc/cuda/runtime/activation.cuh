@@ -89,6 +89,39 @@ struct Formula<Activation::kMish> {
   }
 };
 
+template <>
+struct Formula<Activation::kRelu6> {
+  template <class R>
+  static ORTNORM_DEVICE R apply(R x, R /*alpha*/) {
+    return x < 0 ? R(0) : (x > 6 ? R(6) : x);
+  }
+};
+
+template <>
+struct Formula<Activation::kSigmoid> {
+  template <class R>
+  static ORTNORM_DEVICE R apply(R x, R /*alpha*/) {
+    return gate(R(1), x);
+  }
+};
+
+template <>
+struct Formula<Activation::kHardSigmoid> {
+  template <class R>
+  static ORTNORM_DEVICE R apply(R x, R alpha) {
+    const R t = x * alpha + R(0.5);
+    return t < 0 ? R(0) : (t > 1 ? R(1) : t);
+  }
+};
+
+template <>
+struct Formula<Activation::kHardSwish> {
+  template <class R>
+  static ORTNORM_DEVICE R apply(R x, R /*alpha*/) {
+    return x * Formula<Activation::kHardSigmoid>::apply(x, R(1) / 6);
+  }
+};
+
 template <class R, int N>
 ORTNORM_DEVICE void activate(Pack<R, N>& pack, Activation activation, R alpha) {
 #define ORTNORM_CASE(enumerator, name)                                                                      \

@@ -42,6 +42,7 @@ void assign(ConvConfig& config, const Given& given) {
   if (name == "output_alpha") config.output_alpha = given.real();
   if (name == "pad_mode") config.pad_mode = Choice<kPadModes>::value<PadMode>(given.value);
   if (name == "transposed") config.transposed = given.integer() != 0;
+  if (name == "group") config.groups = given.integer();
   if (name == "pads") spread(config, given, &Window::before, length() / 2);
   if (name == "pads") spread(config, given, &Window::after, length() / 2, length() / 2);
   if (name == "strides") spread(config, given, &Window::stride, length());
@@ -56,6 +57,8 @@ void check_transposition(const ConvConfig& config) {
     fail(op, "pad_mode is '", kPadModes[static_cast<int>(config.pad_mode)],
          "', but with transposed it must be constant");
   }
+  if (config.transposed && config.groups != 1)
+    fail(op, "group is ", config.groups, ", but with transposed it must be 1");
   for (const Window& window : config.windows) {
     if (!config.transposed) {
       if (window.output_padding == 0) continue;
@@ -85,6 +88,7 @@ std::vector<Attribute> conv_attributes() {
           {"strides", positive},
           {"dilations", positive},
           {"upsample", positive},
+          {"group", kPositiveInteger, std::int64_t{1}},
           {"transposed", kFlag, std::int64_t{0}},
           {"output_padding", {AttributeType::kInts, for_each_axis<0>}}};
 }

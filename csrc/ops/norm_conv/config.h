@@ -30,6 +30,7 @@ struct ConvConfig {
   double output_alpha = 0;
   PadMode pad_mode = PadMode::kConstant;
   bool transposed = false;
+  std::int64_t groups = 1;  // the convolution's; the norm has its own
   // Depth, height and width. With fewer spatial axes the leading ones keep their defaults.
   std::array<Window, kMaxSpatialAxes> windows;
   int listed_axes = 0;         // how many spatial axes the lists among the attributes describe; 0 if there is no list

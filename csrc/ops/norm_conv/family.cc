@@ -31,6 +31,8 @@ std::vector<Schema> schemas() {
       {Dialect::kOwn, "InstanceNormConv", Kind::kInstance, measured, with_sum, normed},
       {Dialect::kOwn, "ChannelNormConv", Kind::kPlace, measured, with_sum, normed + deviation_attributes()},
       {Dialect::kOwn, "BatchNormConv", Kind::kBatch, given, with_sum, normed},
+      {Dialect::kOwn, "ScaledConv", Kind::kNone, conv + Slots{{"mod_scale", In::kModScale, kAny}} + x, y,
+       conv_attributes()},
       {Dialect::kOwn, "Conv", Kind::kNone, conv + x, y, conv_attributes()},
   };
 }

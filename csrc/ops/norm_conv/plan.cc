@@ -41,8 +41,8 @@ void match_weights(const ConvPlan& plan) {
   const Dims& w = plan.weights.tensor.shape;
   if (w.rank() != x.rank()) fail(op, "W has shape ", w, ", but it must have the rank of X, ", x);
   if (plan.weights.channels != x[1]) {
-    fail(op, "W has shape ", w, ", but its axis ", plan.config.transposed ? 0 : 1, " must match the channels of X, ",
-         x);
+    fail(op, "W has shape ", w, ", but its axis ", plan.config.transposed ? 0 : 1, " must match the channels of X, ", x,
+         plan.config.groups == 1 ? "" : ", divided by group");
   }
   const Dims filters{plan.weights.filters};
   if (plan.bias && plan.bias.shape != filters) {
@@ -89,6 +89,10 @@ ConvWeights check_weights(const ConvConfig& config, const Tensor& tensor) {
          " has ", axes);
   }
   ConvWeights weights{tensor, shape[config.transposed ? 1 : 0], shape[config.transposed ? 0 : 1], {1, 1, 1}};
+  if (weights.filters % config.groups != 0) {
+    fail(config.op(), "W has shape ", shape, ", but its axis 0 must be divisible by group, ", config.groups);
+  }
+  weights.channels *= config.groups;
   std::copy(shape.begin() + 2, shape.end(), weights.kernel.end() - axes);
   return weights;
 }

@@ -16,12 +16,12 @@ namespace ortnorm {
 // The roles of the slots that a norm does not have. The data has the role In::kMore.
 enum class ConvIn : std::uint8_t { kWeights = static_cast<int>(In::kMore) + 1, kBias, kEmbedding, kResidual };
 
-// W: float32 or float16, and [filters, channels, kernel...], or [channels, filters, kernel...] if it is transposed.
-// No size is 0.
+// W: float32 or float16, and [filters, channels / group, kernel...], or [channels, filters, kernel...] if it is
+// transposed. No size is 0.
 struct ConvWeights {
   Tensor tensor;
   std::int64_t filters = 0;
-  std::int64_t channels = 0;
+  std::int64_t channels = 0;                           // of all groups
   std::array<std::int64_t, kMaxSpatialAxes> kernel{};  // depth, height and width, with ones for missing leading axes
 
   std::int64_t taps() const { return kernel[0] * kernel[1] * kernel[2]; }

@@ -118,7 +118,7 @@ def _own_conv(call: Call) -> list[Fact]:
     total = added((parts[0][0], call.symbols.add(*(part[1] for part in parts)), *parts[0][2:]), "skip", "skip_bias")
     transposed = call.attr("transposed", 0) == 1
     batch, channels, *_ = widened(call, slots, total)
-    call.require_equal(channels, weights[0 if transposed else 1])
+    call.require_equal(channels, product((weights[0 if transposed else 1], call.attr("group", 1))))
     factors = call.attr("upsample") or [1] * len(total[2:])
     sizes = tuple(_scaled(call, size, float(factor)) for size, factor in zip(total[2:], factors, strict=True))
     y = (batch, weights[1 if transposed else 0], *_windows(call, sizes, weights[2:], transposed))

@@ -26,7 +26,7 @@ void TiledGemm::run_all_boxes() {
   if (partition_.wave != 0) return run_waves();
   convolution_.pool.for_each(partition_.boxes, [&](std::int64_t index) {
     const TileBox next = partition_.box(std::min(index + 1, partition_.boxes - 1));
-    run_box(partition_.box(index), {0, b_.panels()}, &next);
+    run_box(partition_.box(index), {0, b_.panels()}, partition_.boxes > 1 ? &next : nullptr);
   });
 }
 

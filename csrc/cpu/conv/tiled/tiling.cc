@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include "cpu/conv/loops.h"
-
 namespace ortnorm::cpu::conv {
 namespace {
 
@@ -55,20 +53,7 @@ Tiling::Tiling(const Geometry& its_geometry, const std::array<AxisPlan, 3>& plan
 }
 
 std::int64_t Tiling::source(int axis, std::int64_t tile, std::int64_t index) const {
-  const Axis& along = geometry.axes[axis];
-  const std::int64_t size = along.input * along.upsample;
-  std::int64_t at = tiles[axis].origin + tile * tiles[axis].step + index * tiles[axis].gap;
-  if (at < 0 || at >= size) {
-    if (geometry.pad_mode == PadMode::kConstant || at >= size + along.after) return kPadding;
-    if (geometry.pad_mode == PadMode::kReflect) {
-      at = at < 0 ? -at : 2 * (size - 1) - at;
-    } else if (geometry.pad_mode == PadMode::kEdge) {
-      at = at < 0 ? 0 : size - 1;
-    } else {
-      at = (at % size + size) % size;
-    }
-  }
-  return along.upsample == 1 ? at : at / along.upsample;
+  return geometry.source(axis, tiles[axis].origin + tile * tiles[axis].step + index * tiles[axis].gap);
 }
 
 }  // namespace ortnorm::cpu::conv

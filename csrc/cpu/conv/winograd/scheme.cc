@@ -29,7 +29,7 @@ std::optional<Scheme> scheme_for_1d(const Axis& axis) {
 std::optional<Scheme> choose_scheme(const Geometry& geometry) {
   const Axis& height = geometry.axes[kHeight];
   const Axis& width = geometry.axes[kWidth];
-  if (geometry.transposed || width.stride != 1) return std::nullopt;
+  if (geometry.transposed || geometry.groups > 1 || width.stride != 1) return std::nullopt;
   if (geometry.spatial_axes == 1) return scheme_for_1d(width);
   if (width.dilation != 1) return std::nullopt;
   if (height.kernel == 3 && width.kernel == 3 && height.stride == 1 && height.dilation == 1) {

@@ -3,6 +3,7 @@
 // all.
 #include <algorithm>
 #include <atomic>
+#include <cmath>
 #include <utility>
 
 #include "cpu/conv/direct.h"
@@ -199,10 +200,30 @@ class Winograd final : public TiledGemm {
       partition_.pack_parts == 1 ? 0 : partition_.boxes * partition_.pack_parts * largest_field_};
 };
 
+std::optional<Work> work(const Problem& problem) {
+  if (!problem.scheme) return std::nullopt;
+  const Geometry& geometry = problem.geometry;
+  const Scheme& scheme = *problem.scheme;
+  const auto& [depth, height, width] = geometry.axes;
+  const double rows = product_of(geometry.samples, depth.output, ceil_div(height.output, scheme.down.outputs));
+  const double tiles = product_of(rows, ceil_div(width.output, scheme.along.outputs * scheme.phases), scheme.phases);
+  const std::int64_t positions = scheme.down.positions * scheme.along.positions;
+  const double matrices = product_of(ceil_div(geometry.taps(), scheme.taps()), positions);
+  const double blocks = problem.vectors(geometry.channels);
+  const double filters = problem.vectors(geometry.filters);
+  const double weights = product_of(matrices, blocks, problem.lanes, filters);
+  const bool is_shared = product_of(weights, problem.lanes, sizeof(float)) <= kSharedBytes;
+  return Work{tiles * weights,
+              product_of(tiles, matrices, std::ceil(blocks / 16), filters),
+              product_of(tiles, positions, scheme.pieces, blocks),
+              product_of(tiles, positions, filters),
+              weights * (is_shared ? 1 : std::ceil(tiles / kBoxM)),
+              rows * (blocks + filters)};
+}
+
 }  // namespace
 
-const Algorithm kWinograd = {[](const Convolution& convolution) { return convolution.weights.scheme.has_value(); },
-                             [](const Convolution& convolution) {
+const Algorithm kWinograd = {"winograd", work, [](const Convolution& convolution) {
                                if (const auto& scheme = convolution.weights.scheme)
                                  Winograd(convolution, *scheme).run();
                              }};

@@ -107,7 +107,7 @@ Prologue::Prologue(const NormPlan& plan, void* sum, const Context& context)
     measure_places(plan, plane(0, 0), {all, all + count, all + 2 * count}, context);
     places_ = {all, all + count, all + 2 * count};
   }
-  if (kind == Kind::kNone && plan.config.activation == Activation::kNone) return;
+  if (kind == Kind::kNone && plan.config.activation == Activation::kNone && !plan.in.mod_scale) return;
   set_maps(context.isa, sets);
   if (type() == DType::kFloat32) rescue(source, sets, context.isa);
 }
@@ -135,8 +135,10 @@ void Prologue::read(std::int64_t sample, std::int64_t channel, std::int64_t plac
 
 void Prologue::add_channels(const void* data, std::int64_t channels) {
   const std::int64_t bytes = plan_.spatial() * size_of(type());
+  channels_.resize(channels_.size() + channels);
+  Channel* const added = channels_.data() + channels_.size() - channels;
   for (std::int64_t channel = 0; channel < channels; ++channel) {
-    channels_.push_back({static_cast<const char*>(data) + channel * bytes, channels * bytes});
+    added[channel] = {static_cast<const char*>(data) + channel * bytes, channels * bytes};
   }
 }
 
@@ -166,7 +168,8 @@ void Prologue::set_maps(const Isa& isa, const std::vector<Moments>& sets) {
         const double gain = inv_std * table.scale()[weight];
         centers[at] = static_cast<float>(mean);
         gains[at] = static_cast<float>(gain);
-        offsets[at] = static_cast<float>((table.bias() ? table.bias()[weight] : 0) - (mean - centers[at]) * gain);
+        const double rest = set == nullptr ? 0 : (mean - centers[at]) * gain;
+        offsets[at] = static_cast<float>((table.bias() ? table.bias()[weight] : 0) - rest);
       }
     }
   }

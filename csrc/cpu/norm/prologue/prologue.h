@@ -24,6 +24,8 @@ class Prologue {
   const void* plane(std::int64_t sample, std::int64_t channel) const {
     return channels_[channel].data + sample * channels_[channel].sample_bytes;
   }
+  // Whether plane() holds the norm's result as it is, in float32.
+  bool is_plain() const { return maps_.empty() && type() == DType::kFloat32; }
   // From that channel on, filled up to whole vectors.
   ChannelMap by_channel(std::int64_t sample, std::int64_t channel) const;
   // From that place on.

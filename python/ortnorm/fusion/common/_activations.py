@@ -20,10 +20,10 @@ _MAX_TERMS = 8  # Of a product, multiplied out. The longest formula needs four.
 _MAX_READERS = 4  # Of a value within a formula. Three is the most that one needs, for a cube.
 
 _FUNCTIONS = ("Sigmoid", "Erf", "Tanh", "Exp", "Reciprocal", "Softplus")
-_ARITHMETIC = (*_FUNCTIONS, "Add", "Sub", "Neg", "Mul", "Div", "Pow")
-_SINGLE = ("Relu", "Max", "Clip", "PRelu", "LeakyRelu", "Gelu", "Swish", "Mish")
+_ARITHMETIC = (*_FUNCTIONS, "Add", "Sub", "Neg", "Mul", "Div", "Pow", "Clip", "HardSigmoid")
+_SINGLE = ("Relu", "Max", "PRelu", "LeakyRelu", "Gelu", "Swish", "Mish", "HardSwish")
 _CONTRIB = ("com.microsoft.QuickGelu", "com.microsoft.Gelu", "com.microsoft.FastGelu")
-_PLAIN = {"Relu": "relu", "Mish": "mish", "com.microsoft.Gelu": "gelu", "com.microsoft.FastGelu": "gelu_tanh"}
+_PLAIN = {"Relu": "relu", "Sigmoid": "sigmoid", "HardSwish": "hard_swish", "Mish": "mish", "com.microsoft.Gelu": "gelu", "com.microsoft.FastGelu": "gelu_tanh"}
 ACTIVATION_OPS = frozenset((*_ARITHMETIC, *_SINGLE, *_CONTRIB))
 """Every op that is an activation, or may be part of one."""
 
@@ -79,6 +79,7 @@ _FORMULAS = (
     ("gelu_tanh", _gated(0.5, 0.5, "Tanh", _in_v(0, *_CUBIC))),
     ("gelu_tanh", _gated(0, 1, "Sigmoid", _in_v(0, *(2 * c for c in _CUBIC)))),
     ("mish", _gated(0, 1, "Tanh", _apply("Softplus", _V))),
+    ("hard_swish", _gated(0, 1, "Saturate", _in_v(0.5, 1 / 6))),
 )
 
 
@@ -95,9 +96,21 @@ def _name_of(formula: _Formula, dtype: ir.DataType) -> str | None:
     return next((name for name, known in _FORMULAS if _same(formula, known, dtype)), None)
 
 
-def _step(op: str, operands: list[_Formula]) -> _Formula | None:
-    a, b = operands[0], operands[-1]
-    number = b[0][1] if len(b) == 1 and b[0][0] == (0, None) else None
+def _as_number(formula: _Formula) -> float | None:
+    return formula[0][1] if len(formula) == 1 and formula[0][0] == (0, None) else None
+
+
+def _step(view: View, node: ir.Node, operands: list[_Formula]) -> _Formula | None:
+    """Saturate limits its argument to [0, 1]."""
+    op, a, b = view.op(node), operands[0], operands[-1]
+    number = _as_number(b)
+    if op == "HardSigmoid":
+        scaled = _multiply(a, _number(attribute(node, "alpha", 0.2)))
+        return scaled and _apply("Saturate", _add(scaled, _number(attribute(node, "beta", 0.5))))
+    if op == "Clip":
+        bounds = [*map(_as_number, operands[1:])] or [attribute(node, name) for name in ("min", "max")]
+        scaled = _multiply(a, _number(1 / 6)) if bounds == [0, 6] else None
+        return scaled and _multiply(_apply("Saturate", scaled), _number(6))
     if op in _FUNCTIONS:
         return _apply(op, a)
     if op == "Add":
@@ -139,7 +152,7 @@ def _spelled(view: View, v: ir.Value, dtype: ir.DataType) -> Activation | None:
                 break
         else:
             return None
-        formula = _step(view.op(node), operands) if node.graph is v.graph else None
+        formula = _step(view, node, operands) if node.graph is v.graph else None
         if formula is None:
             return None
         del waiting[node]
@@ -163,6 +176,9 @@ def _single(view: View, node: ir.Node, v: ir.Value) -> tuple[str, float | None] 
     if op == "Clip" and optional_operand(node, 2) is None and "max" not in node.attributes:
         low = _constant(view, others[0], v) if others else attribute(node, "min")
         return ("relu", None) if low == 0 else None
+    if op == "Clip":
+        bounds = [_constant(view, value, v) for value in node.inputs[1:]]
+        return ("relu6", None) if (bounds or [attribute(node, name) for name in ("min", "max")]) == [0, 6] else None
     if op == "PRelu" and (slope := _constant(view, others[0], v)) is not None:
         return ("leaky_relu", slope) if view.dtype(v) != ir.DataType.DOUBLE and math.isfinite(slope) else None
     if others:
@@ -170,6 +186,9 @@ def _single(view: View, node: ir.Node, v: ir.Value) -> tuple[str, float | None] 
     if op == "LeakyRelu":
         alpha = attribute(node, "alpha", 0.01)
         return ("leaky_relu", alpha) if math.isfinite(alpha) else None
+    if op == "HardSigmoid":
+        alpha = attribute(node, "alpha", 0.2)
+        return ("hard_sigmoid", alpha) if math.isfinite(alpha) and attribute(node, "beta", 0.5) == 0.5 else None
     if op == "Gelu":
         name = {"none": "gelu", "tanh": "gelu_tanh"}.get(attribute(node, "approximate", "none"))
     elif op in ("Swish", "com.microsoft.QuickGelu"):
@@ -223,7 +242,7 @@ def _formula_of(view: View, value: ir.Value, v: ir.Value, known: dict[ir.Value, 
             operands = [
                 formula for source in node.inputs if source and (formula := _formula_of(view, source, v, known))
             ]
-            known[value] = _step(view.op(node), operands) if len(operands) == len(node.inputs) else None
+            known[value] = _step(view, node, operands) if len(operands) == len(node.inputs) else None
     return known[value]
 
 

@@ -20,6 +20,7 @@ from ortnorm.fusion.common import (
     View,
     activation_before,
     channel_parts,
+    either_order,
     find_activation,
     generalized,
     is_used,
@@ -50,6 +51,8 @@ class Before:
     norm: ir.Node | None = None
     slots: Slots | None = None
     """The norm's."""
+    gain: ir.Value | None = None
+    """In place of a norm: a factor for each sample and channel, as squeeze-and-excitation gives."""
     absorbed: list[str] = field(default_factory=list)
     """In the order in which they are computed."""
     stand_ins: dict[ir.Value, ir.Value] = field(default_factory=dict)
@@ -73,13 +76,15 @@ def find_before(rewrite: Rewrite, conv: Convolution, taken: Container[ir.Node]) 
     view = rewrite.view
     found = Before([operand(conv.node)], conv.pads)
     _pass_copies(view, found)
+    for _ in range(MAX_STEPS):
+        if conv.transposed or not _take_pad(view, conv, found):
+            break
     if not conv.transposed:
-        for _ in range(MAX_STEPS):
-            if not _take_pad(view, conv, found):
-                break
         _take_resize(view, conv, found)
     _take_activation(view, found)
     _take_norm(rewrite, conv, found)
+    if found.norm is None:
+        _take_gain(view, conv, found)
     if len(found.data) == 1:
         _take_parts(view, conv, found, taken)
     return found
@@ -169,6 +174,19 @@ def _take_norm(rewrite: Rewrite, conv: Convolution, found: Before) -> None:
         return
     found.stand_ins[y] = slots.data[0]
     found.norm, found.slots, found.data = node, slots, list(slots.data)
+
+
+def _take_gain(view: View, conv: Convolution, found: Before) -> None:
+    node = view.made_by(found.data[0], "Mul")
+    for x, gain in either_order(node) if node else ():
+        own, shape = view.strict.shape(gain), view.strict.shape(x)
+        if own is None or shape is None or len(shape) != conv.rank or shape[1] != conv.channels or len(own) > conv.rank:
+            continue
+        if {*pad(own, conv.rank)[2:]} == {1} and view.dtype(gain) == conv.dtype and _can_go(view, found, x):
+            found.stand_ins[found.data[0]] = x
+            found.gain = gain
+            found.take("gain", x)
+            return _pass_copies(view, found)
 
 
 def _is_over_channels(view: View, node: ir.Node, slots: Slots, conv: Convolution) -> bool:

@@ -29,6 +29,8 @@ def emit(rewrite: Rewrite, conv: Convolution, taken: Container[ir.Node], scope: 
     assert place.graph is not None
 
     inputs = {"W": conv.weights, **after.addends, **(before.slots.inputs if before.slots else {})}
+    if before.gain is not None:
+        inputs["mod_scale"] = before.gain
     if weights is not None:
         inputs["W"] = editor.constant(weights, f"{after.y.name}_weights", place.graph)
     if bias is not None:
@@ -53,7 +55,7 @@ def emit(rewrite: Rewrite, conv: Convolution, taken: Container[ir.Node], scope: 
 def _op(plan: Plan) -> str:
     norm = plan.before.norm
     if norm is None:
-        return "Conv"
+        return "Conv" if plan.before.gain is None else "ScaledConv"
     if norm.op_type in ("LayerNorm", "RMSNorm", "GeneralNorm"):
         return "ChannelNormConv"
     # The norm pass has no op for joined instances, and writes a group for each channel.
@@ -86,6 +88,8 @@ def _attributes(plan: Plan, op: str) -> dict[str, Any]:
             attributes[name] = list(values)
     if before.pad_mode != "constant":
         attributes["pad_mode"] = before.pad_mode
+    if conv.groups > 1:
+        attributes["group"] = conv.groups
     if conv.transposed:
         attributes["transposed"] = 1
     return attributes

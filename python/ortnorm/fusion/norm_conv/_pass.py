@@ -7,12 +7,11 @@ import onnx_ir as ir
 from ortnorm._graph import walk
 from ortnorm._report import Skipped
 from ortnorm.fusion.common import RefusalError, Rewrite, is_used, read_slots
-from ortnorm.fusion.norm_conv._cost import choose
 from ortnorm.fusion.norm_conv._emit import emit
-from ortnorm.fusion.norm_conv._layers import EVERY_CONVOLUTION, describe_layers
 from ortnorm.fusion.norm_conv._plan import Plan, make_plan
 from ortnorm.fusion.norm_conv._read import CONVOLUTIONS, Convolution, read_convolution
 from ortnorm.fusion.norm_conv._ties import before_ties
+from ortnorm.fusion.norm_conv.cost import EVERY_CONVOLUTION, choose, describe_layers
 
 Chosen = dict[ir.Node, Convolution]
 

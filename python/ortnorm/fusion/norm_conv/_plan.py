@@ -28,6 +28,6 @@ def make_plan(rewrite: Rewrite, conv: Convolution, taken: Container[ir.Node]) ->
     after = find_after(rewrite.view, conv, lambda v: place is None or editor.hoistable([v], place) is not None)
     if not after.y.name or not is_used(after.y):
         raise RefusalError("its result is not used")
-    if not editor.can_name(*before.data, *after.addends.values(), after.y):
+    if not editor.can_name(*before.data, *filter(None, [before.gain]), *after.addends.values(), after.y):
         raise RefusalError("a Slice of opset 10 cuts one of its dynamic sizes, which onnxruntime infers wrongly")
     return Plan(conv, before, after)

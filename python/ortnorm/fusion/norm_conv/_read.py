@@ -29,6 +29,7 @@ class Convolution:
     dtype: ir.DataType
     channels: int
     filters: int
+    groups: int
     kernel: Ints
     strides: Ints
     dilations: Ints
@@ -49,8 +50,6 @@ def read_convolution(view: View, node: ir.Node) -> Convolution:
     weights, bias = operand(node, 1), optional_operand(node, 2)
     if _is_quantized(view, node):
         raise RefusalError("it lies in a quantized region")
-    if attribute(node, "group", 1) != 1:
-        raise RefusalError("it has several groups")
     dtype = view.dtype(weights)
     if dtype is None or dtype not in (ir.DataType.FLOAT, ir.DataType.FLOAT16):
         raise RefusalError("it is not known to be in float32 or float16")
@@ -75,8 +74,11 @@ def read_convolution(view: View, node: ir.Node) -> Convolution:
     if transposed and (max(dilations) > 1 or any(a >= b for a, b in zip(extra, strides, strict=True))):
         raise RefusalError("it is transposed, with a dilation or an output_padding as large as its stride")
     channels, filters = shape[:2] if transposed else shape[1::-1]
+    groups = attribute(node, "group", 1)
+    if groups < 1 or filters % groups or (transposed and groups > 1):
+        raise RefusalError("it is transposed and has groups, or its groups do not divide its filters")
     pads = _pads(view, node, kernel, strides, dilations, extra)
-    return Convolution(node, weights, bias, dtype, channels, filters, kernel, strides, dilations, pads, extra)
+    return Convolution(node, weights, bias, dtype, channels * groups, filters, groups, kernel, strides, dilations, pads, extra)
 
 
 def read_weights(view: View, conv: Convolution) -> npt.NDArray[Any] | None:

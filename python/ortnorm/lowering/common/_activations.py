@@ -45,6 +45,14 @@ def _mish(w: Writer[T], x: T, alpha: float) -> T:
     return w.op("Mul", x, w.op("Div", u, w.op("Sub", two, u)))
 
 
+def _between_zero_and(w: Writer[T], x: T, high: float) -> T:
+    return w.op("Neg", w.at_least(w.op("Neg", w.op("Relu", x)), -high))
+
+
+def _hard_sigmoid(w: Writer[T], x: T, alpha: float) -> T:
+    return _between_zero_and(w, _plus(w, _times(w, x, alpha), 0.5), 1)
+
+
 _FORMULAS: dict[str, Callable[[Writer[Any], Any, float], Any]] = {
     "none": lambda w, x, alpha: x,
     "relu": lambda w, x, alpha: w.op("Relu", x),
@@ -53,6 +61,10 @@ _FORMULAS: dict[str, Callable[[Writer[Any], Any, float], Any]] = {
     "gelu": _gelu,
     "gelu_tanh": _gelu_tanh,
     "mish": _mish,
+    "relu6": lambda w, x, alpha: _between_zero_and(w, x, 6),
+    "sigmoid": lambda w, x, alpha: w.op("Sigmoid", x),
+    "hard_sigmoid": _hard_sigmoid,
+    "hard_swish": lambda w, x, alpha: w.op("Mul", x, _hard_sigmoid(w, x, 1 / 6)),
 }
 if _missing := set(ACTIVATIONS) - _FORMULAS.keys():
     raise NotImplementedError(f"the library has activations with no decomposition: {sorted(_missing)}")

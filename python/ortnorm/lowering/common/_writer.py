@@ -20,6 +20,7 @@ class Window(NamedTuple):
     pads: Sequence[int]
     transposed: bool
     output_padding: Sequence[int]
+    groups: int
 
 
 class Writer(Protocol[T]):

@@ -164,7 +164,16 @@ class OnnxWriter:
     def native_activation(self, x: ir.Value, activation: str, alpha: float) -> ir.Value | None:
         if activation == "leaky_relu":
             return self._node("LeakyRelu", [x], alpha=alpha)
-        return self.op("Relu", x) if activation == "relu" else None
+        if activation == "relu6":
+            bounds = [self.scalar(bound, x) for bound in (0, 6) if self._opset >= 11]
+            return self.op("Clip", x, *bounds) if bounds else self._node("Clip", [x], min=0.0, max=6.0)
+        if activation == "hard_sigmoid":
+            return self._node("HardSigmoid", [x], alpha=alpha)
+        if activation == "hard_swish" and self._opset >= 14:
+            return self.op("HardSwish", x)
+        if activation == "hard_swish":
+            return self.op("Mul", x, self._node("HardSigmoid", [x], alpha=1 / 6))
+        return self.op(activation.title(), x) if activation in ("relu", "sigmoid") else None
 
     def own_node(self, call: Call, inputs: Sequence[ir.Value | None]) -> dict[str, ir.Value] | None:
         if not self._keep_ours:
@@ -215,6 +224,7 @@ class OnnxWriter:
             lists["output_padding"] = window.output_padding
         operands = [x, weights] if bias is None else [x, weights, bias]
         attributes: dict[str, Any] = {name: list(values) for name, values in lists.items() if values}
+        attributes["group"] = window.groups if window.groups > 1 else None
         return self._node("ConvTranspose" if window.transposed else "Conv", operands, **attributes)
 
     def _pad(self, x: ir.Value, pads: list[int], mode: str | None = None) -> ir.Value:

@@ -55,7 +55,7 @@ class HloWriter(TensorWriter):
         count = len(window.strides)
         kernel = [static(size) for size in weights.shape[2:]]
         channels, filters = weights.shape[:2] if window.transposed else weights.shape[1::-1]
-        if len(x.shape) != len(weights.shape) or (isinstance(x.shape[1], int) and x.shape[1] != static(channels)):
+        if len(x.shape) != len(weights.shape) or (isinstance(x.shape[1], int) and x.shape[1] != static(channels) * window.groups):
             raise UnsupportedError("its data does not have the rank or the channels of its weights")
         strides, spacing = window.strides, [1] * count
         padding = [[window.pads[axis], window.pads[axis + count]] for axis in range(count)]
@@ -87,7 +87,7 @@ class HloWriter(TensorWriter):
             lhs_dilation=_mlir.integers(spacing),
             rhs_dilation=_mlir.integers(window.dilations),
             dimension_numbers=f"#stablehlo.conv<[b, f, {axes}]x[{roles}, {axes}]->[b, f, {axes}]>",
-            feature_group_count="1 : i64",
+            feature_group_count=f"{window.groups} : i64",
             batch_group_count="1 : i64",
         )
         return y if bias is None else self.op("Add", y, self.broadcast(bias, sizes, [1]))

@@ -15,8 +15,11 @@ from ortnorm.lowering.ops.norm import norm
 def norm_conv(w: Writer[T], call: Call, inputs: Mapping[str, T]) -> dict[str, T]:
     parts = [value for name, value in inputs.items() if name.startswith("X_")]
     results: dict[str, T] = {}
-    if call.op == "Conv":
-        x = _activated(w, _joined(w, parts), call["activation"], call["alpha"])
+    if call.op in ("Conv", "ScaledConv"):
+        x = _joined(w, parts)
+        if "mod_scale" in inputs:
+            x = w.op("Mul", x, w.cast(inputs["mod_scale"], w.dtype(x)))
+        x = _activated(w, x, call["activation"], call["alpha"])
     else:
         results = _normalized(w, call, inputs, parts)
         x = results["Y"]
@@ -27,7 +30,7 @@ def norm_conv(w: Writer[T], call: Call, inputs: Mapping[str, T]) -> dict[str, T]
     if call["pad_mode"] != "constant" and any(pads):
         x, pads = w.pad(x, pads, call["pad_mode"]), (0,) * len(pads)
     window = Window(
-        call["strides"] or (), call["dilations"] or (), pads, bool(call["transposed"]), call["output_padding"] or ()
+        call["strides"] or (), call["dilations"] or (), pads, bool(call["transposed"]), call["output_padding"] or (), call["group"]
     )
     y = w.convolve(x, inputs["W"], inputs.get("B"), window)
     for name in ("embedding", "residual"):

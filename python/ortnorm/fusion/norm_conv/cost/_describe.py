@@ -24,19 +24,19 @@ from ortnorm.fusion.common import (
 from ortnorm.fusion.norm_conv._before import NORMS
 from ortnorm.fusion.norm_conv._plan import Plan
 from ortnorm.fusion.norm_conv._read import CONVOLUTIONS, is_hand_made
-from ortnorm.fusion.norm_conv._times import Layer, Link
+from ortnorm.fusion.norm_conv.cost._times import Layer, Link
 
 EVERY_CONVOLUTION = frozenset((*CONVOLUTIONS, "com.microsoft.FusedConv", *(f"{DOMAIN}.{op}" for op in CONVOLUTION_OPS)))
 # onnxruntime runs these in its blocked layout, fuses them into a convolution, or removes them.
 _BLOCKED = frozenset(
     (
         *("Add", "Sum", "Mul", "Div", "Concat", "BatchNormalization", "Identity", "Dropout", "Resize", "Upsample"),
-        *("Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "Tanh"),
+        *("Relu", "LeakyRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "Erf", "Gelu"),
         *("MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool"),
     )
 )
-_THEIR_ACTIVATIONS = ("Clip", "Sigmoid", "HardSigmoid", "Tanh")  # It fuses these into a convolution, and we do not.
-_LINKING = _BLOCKED | ACTIVATION_OPS | {*NORMS, "Pad", "Cast", "HardSwish", "Elu"}
+_THEIR_ACTIVATIONS = ("Clip", "HardSigmoid", "Tanh")  # It fuses these into a convolution with any attributes.
+_LINKING = _BLOCKED | ACTIVATION_OPS | {*NORMS, "Pad", "Cast", "Elu"}
 _MAX_VISITS = 48  # Nodes that one search for neighbours passes. It keeps the time linear along a residual stream.
 # Weights. Reading more would slow every load, and in so wide a layer our direct sums keep up with onnxruntime's.
 _MAX_SURVEYED = 1 << 16
@@ -60,11 +60,10 @@ def describe_layers(rewrite: Rewrite, nodes: Iterable[ir.Node], plans: Mapping[i
             # If the convolution stays, a norm of ours after it takes the addends at no cost.
             free = ("embedding", "residual") if view.sole_reader(plan.after.y) in rewrite.new_norms else ()
             layer.after = tuple("skip" if name in free else name for name in plan.after.absorbed)
-            layer.resampling = {"pads": plan.before.pads, "pad_mode": plan.before.pad_mode}
-            layer.resampling |= {"upsample": plan.before.upsample} if plan.before.upsample else {}
+            layer.pads, layer.upsample = plan.before.pads, plan.before.upsample or ()
             layer.strands_activation = view.op(view.sole_reader(plan.after.y)) in _THEIR_ACTIVATIONS
             conv = plan.conv
-            if max(conv.kernel) > 1 and conv.channels * conv.filters * math.prod(conv.kernel) <= _MAX_SURVEYED:
+            if max(conv.kernel) > 1 and conv.groups == 1 and conv.channels * conv.filters * math.prod(conv.kernel) <= _MAX_SURVEYED:
                 layer.is_hand_made = is_hand_made(view, conv)
     return layers
 
@@ -101,9 +100,9 @@ def _layer(view: View, node: ir.Node) -> Layer:
         dilations=_integers(node, "dilations", ones),
         groups=groups,
         transposed=transposed,
-        float16=view.dtype(node.outputs[0]) == ir.DataType.FLOAT16,
         batch=result[0] if len(result) > 1 else None,
         sizes=result[2:],
+        pads=_integers(node, "pads", ()),
     )
 
 
@@ -129,6 +128,9 @@ def _consumers(view: View, node: ir.Node) -> Iterable[ir.Node | None]:
 
 def _keeps_blocked(view: View, node: ir.Node) -> bool:
     op = view.op(node)
+    if op in ("Add", "Sum", "Mul", "Div"):  # It does not broadcast one blocked tensor over another.
+        maps = [view.shape(value) for value in node.inputs[:MAX_PARTS] if value and not view.is_constant(value)]
+        return len({set(shape[2:]) == {1} for shape in maps if shape}) <= 1
     return op in _BLOCKED or (op == "Pad" and attribute(node, "mode", "constant") == "constant")
 
 

@@ -1,6 +1,6 @@
 """Decides which convolutions become ours. It sees plain descriptions, and nothing of the graph.
 
-Our kernel reads and writes plain NCHW. onnxruntime runs 2-D float32 convolutions, and some ops between them, in a
+Our kernel reads and writes plain NCHW. onnxruntime runs 2-D convolutions, and some ops between them, in a
 blocked layout, and reorders a tensor wherever it passes from one layout to the other. So a choice for one layer changes
 what its neighbours cost, and the time to minimize is the whole model's.
 """
@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from ortnorm.fusion.norm_conv._times import Layer, Link, Times
+from ortnorm.fusion.norm_conv.cost._times import Layer, Link, Times
 
 _MAX_SWEEPS = 8  # Two or three settle it. The bound keeps the time linear.
 
@@ -35,7 +35,7 @@ class _Model:
         self._times = {layer: Times(layer) for layer in layers}
         self._fixed = {layer for layer in layers if layer.state == "ours"}
         self.extra = {
-            layer: times.ours() - times.theirs() for layer, times in self._times.items() if layer.state == "candidate"
+            layer: times.extra for layer, times in self._times.items() if layer.state == "candidate"
         }
         """How much longer each candidate takes as ours, conversions apart."""
         self._affected = {layer: {layer: None} for layer in layers}  # Ordered, so that sums round alike in every run.
@@ -64,7 +64,7 @@ class _Model:
         return ours
 
     def conversions(self, layer: Layer, ours: set[Layer]) -> float:
-        """The reorders or casts around a layer that onnxruntime runs."""
+        """The reorders around a layer that onnxruntime runs."""
         times = self._times[layer]
         if layer in ours or not times.has_own_layout:
             return 0

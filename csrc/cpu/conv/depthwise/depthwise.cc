@@ -1,0 +1,172 @@
+// A convolution in which each filter reads one channel, with vectors along the rows. A plain input is read where it
+// lies.
+#include <algorithm>
+#include <vector>
+
+#include "cpu/conv/algorithm.h"
+#include "cpu/conv/depthwise/loops.h"
+#include "cpu/conv/reader.h"
+#include "cpu/runtime/dispatch.h"
+#include "cpu/runtime/workspace.h"
+
+namespace ortnorm::cpu::conv {
+namespace {
+
+constexpr std::int64_t kBoxOutputs = 4096;  // A box is whole rows of one plane, which stay in the first-level cache.
+constexpr std::int64_t kSmallestTask = 1 << 13;  // outputs
+constexpr std::int64_t kWidest = 1 << 20;
+
+// How many rows of the filter share their loads.
+std::int64_t piece_taps(const Geometry& geometry) {
+  const auto& [depth, height, width] = geometry.axes;
+  for (const std::int64_t taps : {7, 5, 3}) {
+    if (height.kernel % taps == 0 && height.dilation == 1 && height.stride == width.stride) return taps;
+  }
+  return 1;
+}
+
+class Depthwise {
+ public:
+  explicit Depthwise(const Convolution& convolution) : convolution_(convolution) {
+    const auto& [depth, height, width] = geometry_.axes;
+    const std::int64_t tiles = ceil_div(height.output, DepthwiseLoops::kTileRows);
+    const std::int64_t tile_rows = ceil_div(height.output, tiles);
+    sum_ = loops_for<DepthwiseLoops>(convolution.isa).choose(taps_, width.stride, tile_rows);
+    const std::int64_t parts =
+        std::clamp<std::int64_t>(height.output * width.output / kBoxOutputs, 1, std::max<std::int64_t>(tiles / 2, 1));
+    for (std::int64_t z = 0; z < depth.output; ++z) {
+      for (std::int64_t part = 0; part < parts; ++part) {
+        const Range own = part_of(tiles, parts, part);
+        add_box(z, {own.first * tile_rows, std::min(own.end() * tile_rows, height.output) - own.first * tile_rows});
+      }
+    }
+  }
+
+  void run() const {
+    const std::int64_t planes = geometry_.samples * geometry_.channels;
+    const std::int64_t items = planes * static_cast<std::int64_t>(boxes_.size());
+    const std::int64_t most = convolution_.threads == 1 ? 1 : std::min(items, 4 * convolution_.threads);
+    const std::int64_t tasks = std::clamp<std::int64_t>(planes * geometry_.output_plane() / kSmallestTask, 1, most);
+    convolution_.pool.for_each(tasks, [&](std::int64_t task) { run_items(part_of(items, tasks, task)); });
+  }
+
+ private:
+  struct Box {
+    Range places;  // of the first row
+    std::int64_t rows;
+    std::int64_t piece_rows;
+    std::vector<std::int64_t> sources;  // for each entry of DepthwiseSums::rows, a place of the input or kPadding
+    std::vector<Range> reads;           // the runs of places that those cover
+  };
+
+  void add_box(std::int64_t z, Range rows) {
+    const auto& [depth, height, width] = geometry_.axes;
+    const std::int64_t step = taps_ == 1 ? height.stride : 1;
+    Box& box = boxes_.emplace_back();
+    box.places = {(z * height.output + rows.first) * width.output, width.output};
+    box.rows = rows.count;
+    box.piece_rows = (rows.count - 1) * height.stride / step + taps_;
+    box.sources.reserve(pieces_ * box.piece_rows);
+    for (std::int64_t tap_z = 0; tap_z < depth.kernel; ++tap_z) {
+      const std::int64_t slice = geometry_.source(kDepth, z * depth.stride + tap_z * depth.dilation - depth.before);
+      std::int64_t least = geometry_.input_plane();
+      std::int64_t most = kPadding;
+      for (std::int64_t tap_y = 0; tap_y < height.kernel; tap_y += taps_) {
+        const std::int64_t first = rows.first * height.stride + tap_y * height.dilation - height.before;
+        for (std::int64_t index = 0; index < box.piece_rows; ++index) {
+          const std::int64_t row = slice == kPadding ? kPadding : geometry_.source(kHeight, first + index * step);
+          const std::int64_t place =
+              box.sources.emplace_back(row == kPadding ? kPadding : (slice * height.input + row) * width.input);
+          least = row == kPadding ? least : std::min(least, place);
+          most = std::max(most, place);
+        }
+      }
+      if (most != kPadding) box.reads.push_back({least, most + width.input - least});
+    }
+  }
+
+  // An item is one box of one plane.
+  void run_items(Range items) const {
+    const Axis& width = geometry_.axes[kWidth];
+    const std::int64_t margin = std::max(width.before, width.after) + 2 * kMaxLanes;
+    const std::int64_t zero_floats = width.input + 2 * margin;
+    const std::int64_t c_floats = writer_.has_target() ? 0 : boxes_[0].rows * width.output;
+    float* const c = workspace(Workspace::kTask, c_floats + zero_floats + geometry_.input_plane() + 2 * margin);
+    float* const zeros = std::fill_n(c + c_floats, zero_floats, 0.0F) - zero_floats + margin;
+    float* const copy = zeros + zero_floats;
+    std::vector<const float*> rows(boxes_[0].sources.size());
+    DepthwiseSums sums{rows.data(),  0,           pieces_, nullptr, 0,           width.kernel, width.dilation,
+                       width.before, width.input, {},      0,       width.output};
+    auto box = boxes_.begin() + items.first % static_cast<std::int64_t>(boxes_.size());
+    std::int64_t sample = items.first / static_cast<std::int64_t>(boxes_.size()) / geometry_.channels;
+    std::int64_t channel = items.first / static_cast<std::int64_t>(boxes_.size()) % geometry_.channels;
+    for (std::int64_t item = 0, panel = -1; item < items.count; ++item) {
+      if (channel < panel * panel_width_ || channel >= (panel + 1) * panel_width_) panel = channel / panel_width_;
+      const float* x = reader_.plain_plane(sample, channel, margin);
+      if (x == nullptr) {
+        for (const Range& run : box->reads) reader_.read_planar(sample, {channel, 1}, run, copy + run.first, 0);
+        x = copy;
+      }
+      std::transform(box->sources.begin(), box->sources.end(), rows.begin(),
+                     [&](std::int64_t at) { return at == kPadding ? zeros : x + at; });
+      sums.piece_rows = box->piece_rows;
+      sums.weights = b_.at(panel, 0, 0) + (channel - panel * panel_width_);
+      sums.weights_stride = b_.row_stride(panel);
+      sums.output_height = box->rows;
+      run_box(sample, channel, *box, sums, c);
+      if (++box != boxes_.end()) continue;
+      box = boxes_.begin();
+      if (++channel == geometry_.channels) channel = 0, ++sample;
+    }
+  }
+
+  void run_box(std::int64_t sample, std::int64_t channel, const Box& box, DepthwiseSums& sums, float* c) const {
+    const float nothing = -0.0F;
+    sums.target = writer_.has_target() ? writer_.target(sample, channel, box.places.first)
+                                       : gemm::Target{c, 0, nullptr, &nothing, Activation::kNone};
+    sums.target.stride = sums.output_width;
+    sum_(sums);
+    if (writer_.has_target()) return writer_.complete(sample, {channel, 1}, box.places, box.rows);
+    writer_.write_planar(sample, {channel, 1}, box.places, box.rows, c, 0, sums.output_width);
+  }
+
+  const Convolution& convolution_;
+  const Geometry& geometry_ = convolution_.geometry;
+  const Reader reader_{geometry_, convolution_.input, convolution_.isa};
+  const Writer writer_{geometry_, convolution_.output, convolution_.isa};
+  const gemm::PackedB& b_ = convolution_.weights.packed;
+  const std::int64_t panel_width_ = loops_for<gemm::Kernels>(convolution_.isa).interleaved.columns;
+  const std::int64_t taps_ = piece_taps(geometry_);
+  const std::int64_t pieces_ = geometry_.axes[kDepth].kernel * geometry_.axes[kHeight].kernel / taps_;
+  DepthwiseLoops::Sum sum_;
+  std::vector<Box> boxes_;  // of one plane; the first is the largest
+};
+
+std::optional<Work> work(const Problem& problem) {
+  const Geometry& geometry = problem.geometry;
+  const auto& [depth, height, width] = geometry.axes;
+  const bool pads_with_zeros = geometry.pad_mode == PadMode::kConstant || width.before + width.after == 0;
+  if (!geometry.is_depthwise() || !pads_with_zeros || width.stride > 2 || width.upsample > 1 ||
+      geometry.input_plane() == 0 || width.before + width.input + width.after > kWidest) {
+    return std::nullopt;
+  }
+  const std::int64_t down = ceil_div(height.output, DepthwiseLoops::kTileRows);
+  const std::int64_t rows = ceil_div(height.output, down);
+  const std::int64_t taps = piece_taps(geometry);
+  const double slices = product_of(geometry.samples, geometry.channels, depth.output);
+  const double tiles = product_of(slices, down, problem.vectors(width.output));
+  const double columns = product_of(tiles, geometry.taps() / taps);
+  const std::int64_t loads = ((rows - 1) * (taps == 1 ? 1 : width.stride) + taps) * width.stride;
+  return Work{product_of(columns, taps, rows, stalled(static_cast<double>(rows))),
+              product_of(columns, loads),
+              columns,
+              product_of(tiles, rows + 4),
+              slices,
+              width.output < problem.lanes ? product_of(tiles, rows) : 0};
+}
+
+}  // namespace
+
+const Algorithm kDepthwise = {"depthwise", work, [](const Convolution& convolution) { Depthwise(convolution).run(); }};
+
+}  // namespace ortnorm::cpu::conv

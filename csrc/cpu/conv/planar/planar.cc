@@ -1,0 +1,209 @@
+// Direct sums as a GEMM whose vectors run along the planes: M is the outputs' places, K the taps and one group's
+// channels, and N that group's filters. Nothing is transposed, and no lane is idle for want of channels or filters.
+#include <algorithm>
+
+#include "cpu/conv/algorithm.h"
+#include "cpu/conv/planar/boxes.h"
+#include "cpu/gemm/prefetch.h"
+#include "cpu/runtime/dispatch.h"
+#include "cpu/runtime/workspace.h"
+
+namespace ortnorm::cpu::conv {
+namespace {
+
+// Of K. A block's A and B stay in the first-level cache, and longer sums would round more.
+constexpr std::int64_t kLongestBlock = 96;
+
+Geometry flattened_if_pointwise(const Geometry& geometry) {
+  return geometry.is_pointwise() ? geometry.flattened() : geometry;
+}
+
+class Planar {
+ public:
+  explicit Planar(const Convolution& convolution) : convolution_(convolution) {
+    const auto& [depth, height, width] = geometry_.axes;
+    const Range zs = geometry_.live_taps(kDepth);
+    const Range ys = geometry_.live_taps(kHeight);
+    const Range xs = geometry_.live_taps(kWidth);
+    // The last panel may be narrower than the others, so its taps lie elsewhere.
+    terms_.reserve(2 * zs.count * ys.count * xs.count);
+    for (const std::int64_t panel : {std::int64_t{0}, b_.panels() - 1}) {
+      for (std::int64_t z = zs.first; z < zs.end(); ++z) {
+        for (std::int64_t y = ys.first; y < ys.end(); ++y) {
+          for (std::int64_t x = xs.first; x < xs.end(); ++x) {
+            terms_.push_back({staging_.offset(z, y, x),
+                              b_.matrix(panel, (z * height.kernel + y) * width.kernel + x) - b_.matrix(panel, 0)});
+          }
+        }
+      }
+    }
+    taps_ = static_cast<std::int64_t>(terms_.size()) / 2;
+    block_channels_ = ceil_div(channels_, ceil_div(channels_, kLongestBlock));
+    block_taps_ = ceil_div(taps_, ceil_div(taps_, kLongestBlock / block_channels_));
+    k_blocks_ = ceil_div(taps_, block_taps_) * ceil_div(channels_, block_channels_);
+  }
+
+  void run() const {
+    convolution_.pool.for_each(boxes_.count * boxes_.parts, [&](std::int64_t task) { run_task(task); });
+  }
+
+ private:
+  // What one task works with.
+  struct Task {
+    Patch box;
+    float* a;
+    float* c;
+    std::vector<gemm::Span> spans;
+  };
+
+  static Extent extent_of(const Patch& box) { return {box[1], box[2], box[3]}; }
+
+  void run_task(std::int64_t index) const {
+    const Patch box = boxes_.box(index / boxes_.parts);
+    const std::int64_t part = index % boxes_.parts;
+    const Staging::Copies copies(staging_, extent_of(box));
+    // Several small groups are staged at once.
+    const std::int64_t batch =
+        std::clamp<std::int64_t>(4096 / (channels_ * staging_.channel_stride), 1, geometry_.groups);
+    float* const a = workspace(Workspace::kA, batch * channels_ * staging_.channel_stride);
+    Task task{box, a, workspace(Workspace::kTask, panel_width_ * staggered(staging_.m(box) + lanes_)), {}};
+    const bool has_groups = geometry_.groups > 1;
+    const Range groups = has_groups ? part_of(geometry_.groups, boxes_.parts, part) : Range{0, 1};
+    const Range panels = has_groups ? Range{0, b_.panels()} : part_of(b_.panels(), boxes_.parts, part);
+    // Pools give a thread neighbouring tasks, so each prefetches the next box.
+    const bool looks_ahead = is_far_ && !has_groups && boxes_.parts == 1 && index + 1 < boxes_.count;
+    const Patch next = looks_ahead ? boxes_.box(index + 1) : Patch{};
+    const Extent next_source = looks_ahead ? geometry_.source_extent(extent_of(next)) : Extent{};
+    for (std::int64_t group = groups.first; group < groups.end(); ++group) {
+      const std::int64_t staged = (group - groups.first) % batch;
+      if (staged == 0) {
+        copies.run(reader_, loops_, box[0], {group * channels_, std::min(batch, groups.end() - group) * channels_}, a,
+                   group == groups.first);
+      }
+      task.a = a + staged * channels_ * staging_.channel_stride;
+      const std::int64_t end = std::min((group + 1) * filters_, panels.end() * panel_width_);
+      for (std::int64_t first = std::max(group * filters_, panels.first * panel_width_); first < end;) {
+        const Range filters{first, std::min(end - first, panel_width_ - first % panel_width_)};
+        const std::int64_t panel = first / panel_width_;
+        task.spans.clear();
+        if (!has_groups && panel + 1 < panels.end()) {
+          task.spans.push_back(gemm::span_of(b_.at(panel + 1, 0, 0), b_.panel_bytes(panel + 1)));
+        }
+        for (std::int64_t sample = next[0].first; sample < next[0].end(); ++sample) {
+          reader_.prefetch(sample, part_of(channels_, panels.count, panel), next_source, task.spans);
+        }
+        if (looks_ahead && box[0].count == 1) writer_.prefetch(box[0].first, filters, extent_of(box), task.spans);
+        run_panel(task, filters);
+        first = filters.end();
+      }
+    }
+  }
+
+  void run_panel(Task& task, Range filters) const {
+    const auto& [samples, slice, rows, columns] = task.box;
+    const auto& [depth, height, width] = geometry_.axes;
+    const std::int64_t place = (slice.first * height.output + rows.first) * width.output + columns.first;
+    const std::int64_t m = staging_.m(task.box);
+    const bool is_one_run =
+        samples.count == 1 && (rows.count == 1 || (staging_.pitch == width.output && columns.count == width.output));
+    if (is_one_run && m >= lanes_ && writer_.has_target()) {
+      const gemm::Target target = writer_.target(samples.first, filters.first, place);
+      multiply(task, filters, m, &target);
+      return writer_.complete(samples.first, filters, {place, columns.count}, rows.count);
+    }
+    const std::int64_t whole = ceil_div(m, lanes_) * lanes_;
+    multiply(task, filters, whole, nullptr);
+    for (std::int64_t index = 0; index < samples.count; ++index) {
+      writer_.write_planar(samples.first + index, filters, {place, columns.count}, rows.count,
+                           task.c + index * staging_.sample_stride, staggered(whole), staging_.pitch);
+    }
+  }
+
+  void multiply(Task& task, Range filters, std::int64_t m, const gemm::Target* target) const {
+    const std::int64_t panel = filters.first / panel_width_;
+    const gemm::PlanarTerm* const terms = &terms_[panel + 1 == b_.panels() ? taps_ : 0];
+    gemm::Prefetch prefetch = gemm::prefetch_during(task.spans, k_blocks_ * filters.count * (m / lanes_));
+    gemm::PlanarProduct product{};
+    product.a_stride = staging_.channel_stride;
+    product.b_stride = b_.row_stride(panel);
+    product.b_together = b_.together();
+    product.c = task.c;
+    product.c_stride = staggered(m);
+    product.m = m;
+    product.first_column = filters.first % panel_width_;
+    product.columns = filters.count;
+    product.prefetch = task.spans.empty() ? nullptr : &prefetch;
+    std::int64_t left = k_blocks_;
+    for (std::int64_t tap = 0; tap < taps_; tap += block_taps_) {
+      for (std::int64_t channel = 0; channel < channels_; channel += block_channels_) {
+        product.a = task.a + channel * product.a_stride;
+        product.b = b_.at(panel, 0, channel);
+        product.terms = terms + tap;
+        product.terms_end = terms + std::min(tap + block_taps_, taps_);
+        product.k = std::min(block_channels_, channels_ - channel);
+        product.target = --left == 0 ? target : nullptr;
+        kernels_.planar.run(product);
+        product.accumulate = true;
+      }
+    }
+  }
+
+  const Convolution& convolution_;
+  const Geometry geometry_ = flattened_if_pointwise(convolution_.geometry);
+  const Reader reader_{geometry_, convolution_.input, convolution_.isa};
+  const Writer writer_{geometry_, convolution_.output, convolution_.isa};
+  const gemm::PackedB& b_ = convolution_.weights.packed;
+  const gemm::Kernels& kernels_ = loops_for<gemm::Kernels>(convolution_.isa);
+  const Loops& loops_ = loops_for<Loops>(convolution_.isa);
+  const std::int64_t lanes_ = kernels_.lanes;
+  const std::int64_t panel_width_ = kernels_.interleaved.columns;
+  const std::int64_t channels_ = geometry_.channels / geometry_.groups;  // of a group
+  const std::int64_t filters_ = geometry_.filters / geometry_.groups;
+  const Boxes boxes_{geometry_, lanes_, convolution_.threads};
+  const Staging staging_{geometry_, boxes_.largest(), boxes_.shares(), lanes_};
+  // Prefetching costs more than it gains where the tensors come from the cache as fast as AVX2 multiplies them.
+  const bool is_far_ = geometry_.samples * (geometry_.channels * geometry_.input_plane() +
+                                            geometry_.filters * geometry_.output_plane()) >=
+                       (lanes_ == kMaxLanes ? 1 << 19 : 1 << 22);
+  std::vector<gemm::PlanarTerm> terms_;
+  std::int64_t taps_;
+  std::int64_t block_channels_;
+  std::int64_t block_taps_;
+  std::int64_t k_blocks_;
+};
+
+std::optional<Work> work(const Problem& problem) {
+  if (problem.geometry.transposed) return std::nullopt;
+  const Geometry geometry = flattened_if_pointwise(problem.geometry);
+  const Boxes boxes(geometry, problem.lanes, 1);
+  const auto [samples, rows, columns] = boxes.largest();
+  const Staging staging(geometry, boxes.largest(), boxes.shares(), problem.lanes);
+  const std::int64_t channels = geometry.channels / geometry.groups;
+  const std::int64_t filters = geometry.filters / geometry.groups;
+  const std::int64_t taps = geometry.live_taps();
+  // As many boxes as would cover the outputs if all were the largest.
+  const double count = product_of(geometry.samples, geometry.output_plane()) / product_of(samples, rows, columns);
+  const double vectors = problem.vectors(staging.m(boxes.box(0)));
+  const double sums = product_of(count, vectors, geometry.filters);
+  const double tile = product_of(std::min(vectors, 8.0), std::min(filters, problem.lanes / 2));
+  const double products = product_of(sums, channels, taps, stalled(tile));
+  const double staged = product_of(count, geometry.channels, staging.channel_stride);
+  const bool is_one_run = samples == 1 && (rows == 1 || staging.pitch == columns);
+  const double runs = staged / static_cast<double>(staging.pitch) +
+                      product_of(count, geometry.filters, is_one_run ? 0 : samples * rows);
+  // A last column on its own, and a tap that is not aligned, each wait for loads.
+  const double loads =
+      products * (static_cast<double>(filters % 2) / static_cast<double>(filters) + (taps > 1 ? 0.1 : 0));
+  return Work{products,
+              product_of(sums, ceil_div(channels * taps, kLongestBlock)) + product_of(sums, taps) / 8,
+              staged / static_cast<double>(problem.lanes),
+              runs,
+              loads,
+              product_of(boxes.count, geometry.groups + 8)};
+}
+
+}  // namespace
+
+const Algorithm kPlanar = {"planar", work, [](const Convolution& convolution) { Planar(convolution).run(); }};
+
+}  // namespace ortnorm::cpu::conv
