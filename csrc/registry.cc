@@ -9,6 +9,7 @@
 #include "cpu/norm/run.h"
 #include "cpu/pow/run.h"
 #include "cpu/shape/run.h"
+#include "cpu/softmax/run.h"
 #include "cuda/epilogue/run.h"
 #include "cuda/general_norm/run.h"
 #include "cuda/norm/run.h"
@@ -64,6 +65,7 @@ std::vector<Operator> make_operators() {
   add<kGeneralNormFamily, Entry<cpu::run_general_norm>, Entry<cuda::run_general_norm>>("general_norm", all);
   add<kEpilogueFamily, Entry<cpu::run_epilogue>, Entry<cuda::run_epilogue>>("epilogue", all);
   add<kNormConvFamily, Entry<cpu::run_norm_conv, cpu::ConvState>>("norm_conv", all);
+  add<kSoftmaxFamily, Entry<cpu::run_softmax>>("softmax", all);
   add<kPowFamily, Entry<cpu::run_pow>, Entry<cuda::run_pow>>("pow", all);
   add<kShapeFamily, Entry<cpu::run_shape>, Entry<cuda::run_shape>>("shape", all);
   return all;

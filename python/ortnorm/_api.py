@@ -16,7 +16,7 @@ import onnx_ir as ir
 from ortnorm import _files, _stamp, fusion, lowering
 from ortnorm._errors import about
 from ortnorm._graph import collector_paused
-from ortnorm._ops import CONVOLUTION_OPS, DOMAIN
+from ortnorm._ops import CPU_OPS, DOMAIN
 from ortnorm._report import Report
 from ortnorm._version import __version__
 
@@ -101,7 +101,7 @@ def rewrite_for_file(source: _files.Loaded, convolutions: bool | None, progress:
     )
     # A session on a GPU has work left if the model came with fused convolutions.
     if not (
-        for_gpu and any(node.domain == DOMAIN and node.op_type in CONVOLUTION_OPS for node in model.graph.all_nodes())
+        for_gpu and any(node.domain == DOMAIN and node.op_type in CPU_OPS for node in model.graph.all_nodes())
     ):
         model.metadata_props[_stamp.KEY] = stamp.entry()
     return report

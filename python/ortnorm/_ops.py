@@ -45,6 +45,8 @@ OPS: Mapping[str, Op] = {
     if schema["domain"] == DOMAIN
 }
 CONVOLUTION_OPS = frozenset(name for name, op in OPS.items() if op.family == "norm_conv")
+CPU_OPS = CONVOLUTION_OPS | {"Softmax"}
+"""Those that have no CUDA kernel."""
 NORM_OPS = frozenset(name for name, op in OPS.items() if op.family in ("norm", "general_norm"))
 """Those that are a norm and its elementwise neighbours, with no convolution."""
 ACTIVATIONS = tuple(_core.activations())

@@ -6,6 +6,7 @@
 
 #include "ops/pow/family.h"
 #include "ops/shape/family.h"
+#include "ops/softmax/family.h"
 #include "trial.h"
 
 namespace ortnorm::test {
@@ -33,6 +34,18 @@ void try_pow(Trial& trial) {
   trial.check(want, 2e-6);
 }
 
+void try_softmax(Trial& trial) {
+  const Dims shape{trial.below(3), trial.below(70), trial.below(trial.one_in(4) ? 300 : 20)};
+  trial.inputs = {trial.tensor(trial.one_in(3) ? DType::kFloat16 : DType::kFloat32, shape, [](double noise) { return 9 * noise; })};
+  const SoftmaxPlan plan = trial.plan(kSoftmaxFamily);
+  Expected want;
+  std::vector<double> sums(plan.outer * plan.inner);
+  const auto sum_of = [&](std::int64_t i) -> double& { return sums[i / (plan.middle * plan.inner) * plan.inner + i % plan.inner]; };
+  for (std::int64_t i = 0; i < shape.count(); ++i) sum_of(i) += want[{}].emplace_back(std::exp(read(plan.x.data, plan.x.type, i)));
+  for (std::int64_t i = 0; i < shape.count(); ++i) want[{}][i] /= sum_of(i);
+  trial.check(want, 1e-6);
+}
+
 void try_shape(Trial& trial) {
   const Dims shape = any_shape(trial);
   trial.inputs = {{trial.any_type(), nullptr, shape}};
@@ -55,6 +68,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
     const std::string_view name = trial.op().schema.name;
     if (name == "Shape") {
       test::try_shape(trial);
+    } else if (name == "Softmax") {
+      test::try_softmax(trial);
     } else if (name == "Pow") {
       test::try_pow(trial);
     } else if (name.find("Conv") != std::string_view::npos) {

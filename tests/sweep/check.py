@@ -8,7 +8,9 @@ It fails if an output is wrong or a session falls back to the original model. A 
 from __future__ import annotations
 
 import argparse
+import contextlib
 import fnmatch
+import functools
 import statistics
 import sys
 import tempfile
@@ -137,16 +139,18 @@ def check(path: Path) -> Outcome:
 
 
 def _speed(path: Path, seconds: float, threads: int = 1) -> float | None:
-    ours, feeds = ortnorm.InferenceSession(path, _options(threads)), stored_feeds(path)[0]
+    """At the worst of its sizes."""
+    ours = ortnorm.InferenceSession(path, _options(threads))
     if not ours.report.changed:
         return None
-    try:
+    speeds = []
+    with contextlib.suppress(Exception):  # Its own optimizations break some models, and a trace can fix a size.
         stock = onnxruntime.InferenceSession(path, _options(threads))
-        _run(stock, feeds)
-    except Exception:  # Its own optimizations break some models.
-        return None
-    feeds = {value.name: feeds[value.name] for value in stock.get_inputs()}
-    return _timing.paired(lambda: stock.run(None, feeds), lambda: ours.run(None, feeds), seconds=seconds).ratio
+        for feeds in stored_feeds(path):
+            calls = (functools.partial(_run, session, feeds) for session in (stock, ours))
+            with _timing.pinned(_timing.cores(threads)) if threads > 1 else contextlib.nullcontext():
+                speeds.append(_timing.paired(*calls, seconds=seconds).ratio)
+    return min(speeds, default=None)
 
 
 def _check_and_time(path: Path) -> Outcome:
@@ -154,6 +158,19 @@ def _check_and_time(path: Path) -> Outcome:
     if outcome.runs and not outcome.faults:
         outcome.speed = _speed(path, seconds=0.05)
     return outcome
+
+
+def _slower(speeds: dict[Path, float]) -> set[Path]:
+    """Prints them. `speeds` are from short runs side by side, so the doubtful ones are timed again alone."""
+    slower = set()
+    for threads in (1, 2):
+        for path, speed in speeds.items():
+            if threads > 1:
+                speed = _speed(path, 0.03, threads) or 1
+            if speed < 0.97 and (speed := _speed(path, 0.3, threads) or 1) < _SLOWER:
+                print(f"{path.stem}: {speed:.2f} of stock's speed on {threads} threads", flush=True)
+                slower.add(path)
+    return slower
 
 
 def main() -> int:
@@ -175,17 +192,13 @@ def main() -> int:
                 print(f"{path.stem}: {note}", flush=True)
 
     speeds = {path: outcome.speed for path, outcome in outcomes.items() if outcome.speed is not None}
-    with _timing.pinned(_timing.cores(1)):  # Those timings were short and ran side by side.
-        speeds |= {path: _speed(path, seconds=0.3) or 1 for path, speed in speeds.items() if speed < 1}
-    slower = sorted((speed, path.stem) for path, speed in speeds.items() if speed < _SLOWER)
-    for speed, name in slower:
-        print(f"{name}: {speed:.2f} of stock's speed")
+    slower = _slower(speeds)
     checked = [path.stem for path, outcome in outcomes.items() if outcome.runs]
     architectures = len({name.rpartition("__")[0] for name in checked})
     wrong = sum(bool(outcome.faults) for outcome in outcomes.values())
     print(
         f"{len(checked)} exports of {architectures} architectures: {wrong} wrong, {len(slower)} below {_SLOWER} of "
-        f"stock's speed on one thread, median speed-up {statistics.median(speeds.values() or [1]):.2f}"
+        f"stock's speed on one or two threads, median speed-up on one {statistics.median(speeds.values() or [1]):.2f}"
     )
     return int(wrong > 0 or architectures < (1 if arguments.patterns else _FEWEST_ARCHITECTURES))
 

@@ -44,7 +44,18 @@ ORTNORM_INLINE Floats gate_divide(const Quotient& quotient) {
 
 ORTNORM_INLINE Floats gate(Floats y, Floats t) { return gate_divide(gate_expand(gate_reduce(y, t))); }
 
-// The same with the [6/6] Pade approximant, and ln(2) in two parts.
+// e^-t for t >= 0, within 7e-7 of itself, and 0 from t = 88 on. It keeps a NaN.
+ORTNORM_INLINE Floats decay(Floats t) {
+  const Reduced reduced = gate_reduce(t, t);
+  const Floats r = reduced.r;
+  const Floats even = mul_add(r, r, splat(12.0301203F));
+  const Floats quotient = mul_add(-r, splat(6.01502253F), even) / mul_add(r, splat(6.01502253F), even);
+  return t != t
+             ? t
+             : bits_as<Floats>(bits_as<Words>(reduced.rounded) << 23) * quotient;  // NOLINT(misc-redundant-expression)
+}
+
+// gate() with the [6/6] Pade approximant, and ln(2) in two parts.
 ORTNORM_INLINE Doubles gate(Doubles y, Doubles t) {
   constexpr double kRound = 0x1.8p52 + 1023;
   t = t < -709.7 ? splat(-709.7) : (t > 64.0 ? splat(64.0) : t);

@@ -1,4 +1,4 @@
-"""Rules of our norms, and of Activation."""
+"""Rules of our norms, and of Activation and Softmax."""
 
 from __future__ import annotations
 
@@ -63,3 +63,8 @@ def _after_epilogue(call: Call, slots: tuple[str, ...], shape: Shape) -> Shape |
 @rule(f"{DOMAIN}.Activation")
 def _activation(call: Call) -> Fact:
     return Fact(_after_epilogue(call, OPS["Activation"].inputs, call.shape()))
+
+
+@rule(f"{DOMAIN}.Softmax")
+def _softmax(call: Call) -> Fact:
+    return Fact(call.fact(0).shape, dtype=call.fact(0).dtype)

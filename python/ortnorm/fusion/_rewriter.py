@@ -1,4 +1,4 @@
-"""The passes, each run once: repairs, norms, convolutions, epilogues, then the Pow and Shape nodes that are left."""
+"""The passes, each run once: repairs, norms, convolutions, epilogues, then the Pow, Softmax and Shape nodes that are left."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import onnx_ir as ir
 from ortnorm._graph import OLDEST_OPSET, check_limits, inline, sort_nodes, standard_opset, walk
 from ortnorm._report import Report, Skipped
 from ortnorm.fusion import _functions
+from ortnorm.fusion._widen import widen
 from ortnorm.fusion.common import Editor, Rewrite, View
 from ortnorm.fusion.epilogue import fuse_epilogues
 from ortnorm.fusion.norm import absorb_producer, decide_norms, find_hazards, fuse_norm, report_hazards, shield_hazards
@@ -16,6 +17,7 @@ from ortnorm.fusion.norm_conv import choose_convolutions, drop_unused_sums, fuse
 from ortnorm.fusion.pow import replace_pow
 from ortnorm.fusion.repair import repair
 from ortnorm.fusion.shape import fold_shape
+from ortnorm.fusion.softmax import replace_softmax
 
 Progress = Callable[[int, int], None]
 
@@ -32,7 +34,7 @@ def fuse(
 ) -> Report:
     """Rewrites `model` in place. Raises ModelError, before any change, for a model past the limits.
 
-    With `convolutions`, those are taken too, into nodes that only the CPU runs.
+    With `convolutions`, those are taken too, and a Softmax along an inner axis, into nodes that only the CPU runs.
     With `for_gpu`, what onnxruntime fuses further there is left to it.
     With `is_repeat`, this rewrite has been made before, and the convolutions that it left stay. The cost model might
     judge them otherwise beside our nodes.
@@ -107,9 +109,13 @@ def _run_passes(
     for node, scope in nodes:
         if node not in removed and view.op(node) == "Pow":
             replace_pow(rewrite, node, scope)
+        elif node not in removed and view.op(node) == "Softmax" and convolutions:
+            replace_softmax(rewrite, node, scope)
         elif node not in removed and view.op(node) == "Shape" and not for_gpu:  # Attention patterns hold them.
             fold_shape(rewrite, node)
     repaired += shield_hazards(rewrite, hazards)
+    if chosen:
+        widen(rewrite, model.graph)
     rewrite.editor.finish()
     report = rewrite.report()
     report.repaired = repaired

@@ -86,6 +86,27 @@ class Editor:
             facts[value] = Fact(dims, None, dtype, facts[source].constant)
         return value
 
+    def widened(self, value: ir.Value, before: ir.Node) -> ir.Value:
+        """Adds a Cast to float32."""
+        wide = self.derive("Cast", [value], before, value, to=ir.AttrInt64("to", ir.DataType.FLOAT))
+        self._view.set_type(wide, ir.DataType.FLOAT)
+        self._describe(wide)
+        return wide
+
+    def widen_output(self, value: ir.Value, prefix: str) -> ir.Value:
+        """Makes `value` float32. A Cast back, whose name starts with `prefix`, takes its name and its uses."""
+        node, narrow = value.producer(), ir.Value()
+        assert node is not None
+        assert node.graph is not None
+        self.succeed(value, narrow)
+        to = ir.AttrInt64("to", self._view.dtype(value) or 0)
+        cast = ir.Node("", "Cast", [value], [to], outputs=[narrow], name=self._unique(f"{prefix}{value.name}_narrow"))
+        value.name, value.type = self._unique(f"{value.name}_wide"), ir.TensorType(ir.DataType.FLOAT)
+        self._view.set_type(value, ir.DataType.FLOAT)
+        node.graph.insert_after(node, cast)
+        self._order[cast] = (*self._order[node], 0)
+        return narrow
+
     def hoistable(self, values: Iterable[ir.Value], before: ir.Node) -> list[ir.Node] | None:
         """The few nodes to move so that `values` are ready at `before`. None if they depend on it, or are many."""
         found: set[ir.Node] = set()

@@ -9,10 +9,10 @@ import onnx_ir as ir
 
 from ortnorm._graph import forget_origin
 from ortnorm._report import Fused, Skipped
-from ortnorm.fusion.common import RefusalError, Rewrite, View, either_order, operand
+from ortnorm.fusion.common import RefusalError, Rewrite, View, operand
 from ortnorm.fusion.norm._emit import emit
 from ortnorm.fusion.norm._response import fuse_response
-from ortnorm.fusion.norm.absorb import BlockedLayoutError, check_worthwhile, make_plan, with_producer
+from ortnorm.fusion.norm.absorb import BlockedLayoutError, check_worthwhile, convolutions_before, make_plan, with_producer
 from ortnorm.fusion.norm.classify import Core
 from ortnorm.fusion.norm.recognise import READERS, explain_root, is_root, looks_like_norm, recognise_spelled
 
@@ -42,10 +42,9 @@ def decide_norms(rewrite: Rewrite, convolutions: Container[ir.Node | None]) -> N
             rewrite.skipped[node] = entry
 
 
-def _convolutions_beside(view: View, norm: ir.Node) -> list[ir.Node | None]:
-    """The chain is Conv, Add, BatchNormalization, perhaps Relu, Conv."""
-    total = operand(norm).producer()
-    nodes = [addend.producer() for addend, _ in either_order(total)] if total else []
+def _convolutions_beside(view: View, norm: ir.Node) -> list[ir.Node]:
+    """Those before it, and those that read it, perhaps through an activation."""
+    nodes = convolutions_before(view, operand(norm))
     for reader in view.readers(norm.outputs[0]):
         nodes += [reader] if view.op(reader) == "Conv" else view.readers(reader.outputs[0])
     return nodes

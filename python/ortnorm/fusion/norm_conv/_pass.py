@@ -15,16 +15,21 @@ from ortnorm.fusion.norm_conv.cost import EVERY_CONVOLUTION, choose, describe_la
 
 Chosen = dict[ir.Node, Convolution]
 
+_QUANTIZED = frozenset(("ConvInteger", "QLinearConv"))
+
 
 def choose_convolutions(rewrite: Rewrite, graph: ir.Graph, is_repeat: bool) -> Chosen:
     """Changes nothing in the model, and reports those that are left."""
     view, removed = rewrite.view, rewrite.editor.removed
-    scopes = {node: scope for node, scope in walk(graph) if node not in removed and view.op(node) in EVERY_CONVOLUTION}
+    ops = EVERY_CONVOLUTION | _QUANTIZED
+    scopes = {node: scope for node, scope in walk(graph) if node not in removed and view.op(node) in ops}
     reasons: dict[ir.Node, str] = {}
     plans: dict[ir.Node, Plan] = {}
     tied = before_ties(view, graph)
     for node in scopes:
-        if view.op(node) in CONVOLUTIONS and node in tied:
+        if view.op(node) in _QUANTIZED:
+            reasons[node] = "it is quantized"
+        elif view.op(node) in CONVOLUTIONS and node in tied:
             reasons[node] = "its rounding could move a maximum whose place the model reads"
         elif view.op(node) in CONVOLUTIONS:
             try:
@@ -32,7 +37,7 @@ def choose_convolutions(rewrite: Rewrite, graph: ir.Graph, is_repeat: bool) -> C
             except RefusalError as refusal:
                 reasons[node] = str(refusal)
     if plans:
-        layers = describe_layers(rewrite, scopes, plans)
+        layers = describe_layers(rewrite, [node for node in scopes if view.op(node) not in _QUANTIZED], plans)
         left = choose(list(layers.values()))
         reasons |= {node: left[layer] for node, layer in layers.items() if layer in left}
     if is_repeat:

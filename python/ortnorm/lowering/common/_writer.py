@@ -60,6 +60,9 @@ class Writer(Protocol[T]):
     def sum(self, x: T, axes: Sequence[int]) -> T:
         """Keeps the axes, with size 1."""
 
+    def largest(self, x: T, axes: Sequence[int]) -> T:
+        """Keeps the axes, with size 1."""
+
     def count(self, x: T, axes: Sequence[int]) -> T:
         """The number of elements along `axes`, as a scalar of x's type."""
 
@@ -94,6 +97,9 @@ class Writer(Protocol[T]):
 
     def native_activation(self, x: T, activation: str, alpha: float) -> T | None:
         """By the target's own op, which a runtime can merge into a convolution, or None where it has none."""
+
+    def native_softmax(self, x: T, axis: int) -> T | None:
+        """By the target's own op, or None where it has none for one axis."""
 
     def own_node(self, call: Call, inputs: Sequence[T | None]) -> dict[str, T] | None:
         """The wanted outputs of a node of ours within a larger one, or None if it is to be decomposed."""

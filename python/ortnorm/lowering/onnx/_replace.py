@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping
 import onnx_ir as ir
 
 from ortnorm._graph import Names, Scope, default_opset, drop_our_functions, is_standard, scopes, without_origin
-from ortnorm._ops import CONVOLUTION_OPS, DOMAIN
+from ortnorm._ops import CPU_OPS, DOMAIN
 from ortnorm.lowering.common import Call
 from ortnorm.lowering.onnx._find import find_calls
 from ortnorm.lowering.onnx._functions import attach_functions, forget_size_names
@@ -43,20 +43,20 @@ def to_onnx(model: ir.Model, *, expand: bool = False) -> None:
 
 
 def split_convolutions(model: ir.Model) -> bool:
-    """Replaces each of our convolutions, which only the CPU runs, by our norm node and standard nodes.
+    """Replaces each node that only the CPU runs, such as a convolution, by our norm node and standard nodes.
 
     Says whether there was any. If so, the model's function bodies are renewed.
     """
     nodes = (node for scope in scopes(model) for node in scope.all_nodes())
-    if not any(map(_is_our_convolution, nodes)):
+    if not any(map(_needs_the_cpu, nodes)):
         return False
-    _replace_all(model, find_calls(model, _is_our_convolution), functools.partial(StandardWriter, keep_ours=True))
+    _replace_all(model, find_calls(model, _needs_the_cpu), functools.partial(StandardWriter, keep_ours=True))
     attach_functions(model)
     return True
 
 
-def _is_our_convolution(node: ir.Node) -> bool:
-    return node.domain == DOMAIN and node.op_type in CONVOLUTION_OPS
+def _needs_the_cpu(node: ir.Node) -> bool:
+    return node.domain == DOMAIN and node.op_type in CPU_OPS
 
 
 def _replace_all(model: ir.Model, calls: list[tuple[Scope, ir.Node, Call]], writer: _MakeWriter) -> None:

@@ -106,6 +106,9 @@ class OnnxWriter:
     def sum(self, x: ir.Value, axes: Sequence[int]) -> ir.Value:
         return self._along("ReduceSum", x, axes, input_since=13)
 
+    def largest(self, x: ir.Value, axes: Sequence[int]) -> ir.Value:
+        return self._along("ReduceMax", x, axes, input_since=18)
+
     def count(self, x: ir.Value, axes: Sequence[int]) -> ir.Value:
         if not axes:
             return self.scalar(1, x)
@@ -174,6 +177,9 @@ class OnnxWriter:
         if activation == "hard_swish":
             return self.op("Mul", x, self._node("HardSigmoid", [x], alpha=1 / 6))
         return self.op(activation.title(), x) if activation in ("relu", "sigmoid") else None
+
+    def native_softmax(self, x: ir.Value, axis: int) -> ir.Value | None:
+        return self._node("Softmax", [x], axis=axis) if self._opset >= 13 else None
 
     def own_node(self, call: Call, inputs: Sequence[ir.Value | None]) -> dict[str, ir.Value] | None:
         if not self._keep_ours:

@@ -230,6 +230,9 @@ class TensorWriter(Function):
     def sum(self, x: Tensor, axes: Sequence[int]) -> Tensor:
         return self.unsqueeze(self._reduce(x, axes), axes)
 
+    def largest(self, x: Tensor, axes: Sequence[int]) -> Tensor:
+        return self.unsqueeze(self._reduce(x, axes, "maximum", -math.inf), axes)
+
     def mean(self, x: Tensor, axes: Sequence[int]) -> Tensor:
         return self.op("Div", self.sum(x, axes), self.count(x, axes))
 
@@ -345,6 +348,9 @@ class TensorWriter(Function):
         return self.reshape(y, x.shape)
 
     def native_activation(self, x: Tensor, activation: str, alpha: float) -> Tensor | None:
+        return None
+
+    def native_softmax(self, x: Tensor, axis: int) -> Tensor | None:
         return None
 
     def own_node(self, call: Call, inputs: Sequence[Tensor | None]) -> dict[str, Tensor] | None:

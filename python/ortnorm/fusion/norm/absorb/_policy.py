@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from ortnorm.fusion.common import RefusalError, View, either_order, operand
+from ortnorm.fusion.common import MAX_STEPS, RefusalError, View, operand
 from ortnorm.fusion.norm.absorb._attention import serves_attention
 from ortnorm.fusion.norm.absorb._plan import Plan
 
-# onnxruntime keeps tensors between convolutions in blocks of this many channels, or of half as many.
-_CHANNEL_BLOCK = 16
+_CHANNEL_ALIGNMENT = 4  # onnxruntime's blocked layout takes channels in multiples of this.
+_STAYING = ("Add", "Relu", "Clip", "HardSigmoid", "HardSwish", "MaxPool", "Identity")  # They keep that layout.
 _MAX_FOLDED = 4  # Nodes before a BatchNormalization: a Conv, and the Muls and Adds that onnxruntime folds first.
 
 
@@ -31,7 +31,7 @@ def check_worthwhile(view: View, plan: Plan, *, may_stay_blocked: bool, for_gpu:
         return
     if has_fixed_weights and (op := _folds_into(view, core.node)):
         raise RefusalError(f"onnxruntime folds it into the {op} before it")
-    if may_stay_blocked and has_fixed_weights and readers == {"Conv"} and _stays_blocked(view, plan):
+    if may_stay_blocked and has_fixed_weights and _stays_blocked(view, plan):
         raise BlockedLayoutError("onnxruntime runs it between convolutions without leaving their blocked layout")
 
 
@@ -53,15 +53,25 @@ def _folds_into(view: View, node: ir.Node) -> str | None:
     return None
 
 
+def convolutions_before(view: View, value: ir.Value) -> list[ir.Node]:
+    """The nearest whose results reach `value` in onnxruntime's blocked layout."""
+    values, found = [value], []
+    for each in values:
+        if (node := view.made_by(each, "Conv")) is not None:
+            found.append(node)
+        elif (node := view.made_by(each, *_STAYING)) is not None and len(values) < MAX_STEPS:
+            values += filter(None, node.inputs[: 2 if node.op_type == "Add" else 1])
+    return found
+
+
 def _stays_blocked(view: View, plan: Plan) -> bool:
-    """A pre-activation ResNet's norm. A node of ours there would need a reorder on each side, and measures slower."""
-    total, shape = view.made_by(plan.core.x, "Add"), plan.core.frame or ()
+    """onnxruntime then runs it as a depthwise convolution. A node of ours would need a reorder on each side."""
+    shape = plan.core.frame or ()
     return (
-        total is not None
-        and any(view.made_by(addend, "Conv") for addend, _ in either_order(total))
-        and view.dtype(plan.x) == ir.DataType.FLOAT
+        view.dtype(plan.x) in (ir.DataType.FLOAT, ir.DataType.FLOAT16)
         and len(shape) == 4
         and isinstance(shape[1], int)
-        and shape[1] % _CHANNEL_BLOCK == 0
-        and all(step.activation and step.activation.name == "relu" for step in plan.steps)
+        and shape[1] % _CHANNEL_ALIGNMENT == 0
+        and all(step.activation is None or step.activation.name in ("relu", "relu6", "hard_swish") for step in plan.steps)
+        and bool(convolutions_before(view, plan.core.x))
     )

@@ -11,6 +11,7 @@ from collections.abc import Iterable, Sequence
 
 from ortnorm.fusion.norm_conv.cost._times import Layer, Link, Times
 
+_LEAST_GAIN = 0.03  # Of the time of all convolutions. A smaller estimate is within its own error.
 _MAX_SWEEPS = 8  # Two or three settle it. The bound keeps the time linear.
 
 
@@ -21,6 +22,8 @@ def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
     faster = [layer for layer in candidates if model.extra[layer] < 0]
     # Changing one layer at a time cannot move a whole chain across, so it starts from either side.
     ours = min((model.improve(start) for start in (faster, candidates)), key=model.time)
+    if model.time(model.fixed) - model.time(ours) < _LEAST_GAIN * model.stock:
+        ours = model.fixed
     return {
         layer: "onnxruntime's kernel is faster for this shape"
         if model.extra[layer] > model.conversions(layer, ours)
@@ -33,7 +36,8 @@ def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
 class _Model:
     def __init__(self, layers: Sequence[Layer]) -> None:
         self._times = {layer: Times(layer) for layer in layers}
-        self._fixed = {layer for layer in layers if layer.state == "ours"}
+        self.fixed = {layer for layer in layers if layer.state == "ours"}
+        self.stock = sum(times.stock for times in self._times.values())
         self.extra = {
             layer: times.extra for layer, times in self._times.items() if layer.state == "candidate"
         }
@@ -49,7 +53,7 @@ class _Model:
 
     def improve(self, start: Iterable[Layer]) -> set[Layer]:
         """Moves one layer after another to the other side, while that saves time."""
-        ours = self._fixed | {*start}
+        ours = self.fixed | {*start}
         for _ in range(_MAX_SWEEPS):
             settled = True
             for layer in self.extra:

@@ -22,6 +22,7 @@ _LANES = (8, 16)
 _MARGIN = 1.04  # Our time counts this many times, so that a close layer stays.
 # A dynamic size may be any of these, by the number of spatial axes. The first is the usual one.
 _GUESSES = {1: (1000, 20, 8000), 2: (32, 4, 14, 80), 3: (16, 4, 32)}
+_COLD_START = 1500  # Between other nodes, ours finds less of its code in the cache than in the benchmark.
 _USUAL_CHANNELS = 64
 _LARGEST = 1 << 24  # Sizes past this would overflow, and change no verdict.
 # What follows a convolution at no cost of its own in onnxruntime, or in our next norm.
@@ -80,6 +81,8 @@ class Times:
         shapes = list(dict.fromkeys(_shape(layer, guess) for guess in _GUESSES.get(len(layer.kernel), (1,))))
         usual = _stock_time(shapes[0], _LANES[0])
         shares = {shape: usual / _stock_time(shape, _LANES[0]) / len(shapes) for shape in shapes}
+        self.stock = usual
+        """In onnxruntime, without conversions."""
         self.has_own_layout = is_blocked(shapes[0], _LANES[0])
         """Whether onnxruntime's kernel needs its tensors reordered to the blocked layout."""
         self.convert_output = sum(share * _pass(shape.outputs) for shape, share in shares.items())
@@ -135,7 +138,7 @@ def _our_time(shape: Shape, lanes: int, upsample: Ints, is_hand_made: bool) -> f
 
 def _extra(layer: Layer, shape: Shape, lanes: int) -> float:
     ours = _MARGIN * _our_time(shape, lanes, layer.upsample, layer.is_hand_made)
-    ours += layer.strands_activation * _pass(shape.outputs)
+    ours += _COLD_START + layer.strands_activation * _pass(shape.outputs)
     # Our norm node does all that comes before the resampling in one pass.
     resampling = {*layer.before} & {"pad", "upsample"}
     before = len(resampling) + bool({*layer.before} - resampling - _FOLDED)

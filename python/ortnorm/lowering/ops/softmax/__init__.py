@@ -1,0 +1,8 @@
+"""Softmax, decomposed."""
+
+from ortnorm.lowering.common import Family
+from ortnorm.lowering.ops.softmax._softmax import describe, softmax
+
+FAMILY = Family(("Softmax",), describe, softmax, {})
+
+__all__ = ["FAMILY"]
