@@ -29,6 +29,9 @@ LAYERS = {
     "11 taps, dilated": ((1, 10, 1500), (11,), {"dilations": [5], "pads": [25, 25]}),
     "3 taps, dilated and upsampled": ((2, 4, 300), (3,), {"dilations": [3], "upsample": [2], "pad_mode": "wrap"}),
     "strided": ((1, 5, 21, 22), (3, 3), {"strides": [2, 2]}),
+    "3x3, strided": ((2, 17, 43, 58), (3, 3), {"strides": [2, 2]}),
+    "3x3, strided, many tiles": ((1, 16, 120, 131), (3, 3), {"strides": [2, 2], "pads": [0, 0, 1, 1]}),
+    "3x3x3, strided": ((1, 16, 7, 24, 13), (3, 3, 3), {"strides": [2, 2, 2], "pad_mode": "reflect"}),
 }
 
 

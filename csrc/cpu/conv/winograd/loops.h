@@ -7,7 +7,7 @@
 
 namespace ortnorm::cpu::conv {
 
-enum class Transform : std::uint8_t { k3x3, k3x3Doubled, k1x3, k1x4, k1x5, k1x7, kCount };
+enum class Transform : std::uint8_t { k3x3, k3x3Doubled, k3x3Strided, k1x3, k1x4, k1x5, k1x7, kCount };
 
 // The windows of one row of tiles: rows of vectors, and a table of the columns that the tiles read in them.
 struct WindowRow {

@@ -13,7 +13,11 @@ template <int Taps>
 constexpr conv::Transforms kRow = Nested<NoTransform, Transform1d<EightPoints, Taps>>::kTransforms;
 
 constexpr conv::WinogradLoops kWinogradLoops = {
-    {kSquare<SixPoints>, kSquare<FivePoints>, kRow<3>, kRow<4>, kRow<5>, kRow<7>}, measure, slide<true>, slide<false>};
+    {kSquare<SixPoints>, kSquare<FivePoints>, Nested<Strided1d<SixPoints>, Strided1d<SixPoints>>::kTransforms, kRow<3>,
+     kRow<4>, kRow<5>, kRow<7>},
+    measure,
+    slide<true>,
+    slide<false>};
 
 }  // namespace
 }  // namespace ORTNORM_ISA

@@ -3,7 +3,8 @@
 namespace ortnorm::cpu::conv {
 namespace {
 
-constexpr std::int64_t kWidestDilation = 32;  // A tile is this many times as long, and the last is partly empty.
+constexpr std::int64_t kFewestStridedChannels = 16;  // With fewer, the transforms cost more than they save.
+constexpr std::int64_t kWidestDilation = 32;         // A tile is this many times as long, and the last is partly empty.
 
 // Eight positions give 9 - taps outputs.
 Scheme row_scheme(std::int64_t taps) {
@@ -29,7 +30,12 @@ std::optional<Scheme> scheme_for_1d(const Axis& axis) {
 std::optional<Scheme> choose_scheme(const Geometry& geometry) {
   const Axis& height = geometry.axes[kHeight];
   const Axis& width = geometry.axes[kWidth];
-  if (geometry.transposed || geometry.groups > 1 || width.stride != 1) return std::nullopt;
+  if (geometry.transposed || geometry.groups > 1) return std::nullopt;
+  const auto is_strided = [](const Axis& axis) { return axis.kernel == 3 && axis.stride == 2 && axis.dilation == 1; };
+  if (is_strided(height) && is_strided(width) && geometry.channels >= kFewestStridedChannels) {
+    return Scheme{Transform::k3x3Strided, {5, 3, 11, 2}, {5, 3, 11, 2}};
+  }
+  if (width.stride != 1) return std::nullopt;
   if (geometry.spatial_axes == 1) return scheme_for_1d(width);
   if (width.dilation != 1) return std::nullopt;
   if (height.kernel == 3 && width.kernel == 3 && height.stride == 1 && height.dilation == 1) {

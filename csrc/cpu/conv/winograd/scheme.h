@@ -13,6 +13,7 @@ struct TransformSize {
   std::int64_t outputs;
   std::int64_t taps;
   std::int64_t positions;  // one multiplication each
+  std::int64_t stride = 1;
 };
 
 struct Scheme {

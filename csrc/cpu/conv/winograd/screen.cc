@@ -15,6 +15,10 @@ bool is_covered(Magnitude footprint, Magnitude tile) {
   return footprint > 0 && tile - footprint <= kWidestRange && tile < kHuge;
 }
 
+// From one output's footprint to the next's. Along an axis that is not transformed, a field leaves out what a stride
+// skips.
+std::int64_t field_stride(const Tiles& along) { return along.outputs == 1 ? 1 : along.step / along.outputs; }
+
 class Screen {
  public:
   Screen(const Tiling& tiling, const TileBox& box, const WinogradLoops& loops)
@@ -46,19 +50,20 @@ class Screen {
     const Axis& width = tiling_.geometry.axes[kWidth];
     const Tiles& down = tiling_.tiles[kHeight];
     const Tiles& along = tiling_.tiles[kWidth];
-    const std::int64_t size = extent_[kHeight].count * pitch_;
+    const std::int64_t size = (extent_[kHeight].count - 1) * row_step_ + pitch_;
     loops_.largest(places, tiling_.geometry.axes[kHeight].kernel, pitch_, size, footprints_);
     loops_.largest(footprints_, width.kernel, width.dilation, size - (width.kernel - 1) * width.dilation, footprints_);
     for (std::int64_t y = 0; y < extent_[kHeight].count; y += down.outputs) {
       const Range rows{y, std::min(down.outputs, extent_[kHeight].count - y)};
-      loops_.largest(places + y * pitch_, down.window, pitch_, pitch_, highs_);
-      loops_.smallest(footprints_ + y * pitch_, rows.count, pitch_, extent_[kWidth].count, lows_);
+      loops_.largest(places + y * row_step_, down.window, pitch_, pitch_, highs_);
+      loops_.smallest(footprints_ + y * row_step_, rows.count, row_step_, (extent_[kWidth].count - 1) * step_ + 1,
+                      lows_);
       for (std::int64_t x = 0; x < extent_[kWidth].count; x += along.outputs) {
         const Range columns{x, std::min(along.outputs, extent_[kWidth].count - x)};
         Magnitude high = 0;
         Magnitude low = kInfinity;
-        for (std::int64_t at = x; at < x + along.window; ++at) high = std::max(high, highs_[at]);
-        for (std::int64_t at = x; at < columns.end(); ++at) low = std::min(low, lows_[at]);
+        for (std::int64_t at = 0; at < along.window; ++at) high = std::max(high, highs_[x * step_ + at]);
+        for (std::int64_t at = x; at < columns.end(); ++at) low = std::min(low, lows_[at * step_]);
         if (high != 0 && !is_covered(low, high)) screen_tile({{{sample, 1}, {z, 1}, rows, columns}}, high);
       }
     }
@@ -74,7 +79,7 @@ class Screen {
     bool is_direct = false;
     for (std::int64_t y = rows.first; y < rows.end(); ++y) {
       for (std::int64_t x = columns.first; x < columns.end(); ++x) {
-        const Magnitude footprint = footprints_[y * pitch_ + x];
+        const Magnitude footprint = footprints_[y * row_step_ + x * step_];
         zeros[y * width + x] = footprint == 0 ? 1 : 0;
         is_direct |= footprint != 0 && footprint <= kInfinity && !is_covered(footprint, high);
       }
@@ -90,6 +95,8 @@ class Screen {
   const WinogradLoops& loops_;
   const Field field_{tiling_, box_};
   const std::int64_t pitch_ = field_.columns;
+  const std::int64_t step_ = field_stride(tiling_.tiles[kWidth]);
+  const std::int64_t row_step_ = field_stride(tiling_.tiles[kHeight]) * pitch_;
   const Extent extent_ = output_extent(tiling_, box_);
   Magnitude* footprints_ = nullptr;  // of a slice's outputs
   Magnitude* highs_ = nullptr;       // for each column of a row of tiles: the largest place
@@ -97,8 +104,9 @@ class Screen {
   Verdict verdict_;
 };
 
-// Unlike Tiles::span, this leaves out the rows that a stride skips.
-std::int64_t field_size(const Tiles& along, std::int64_t tiles) { return (tiles - 1) * along.outputs + along.window; }
+std::int64_t field_size(const Tiles& along, std::int64_t tiles) {
+  return (tiles - 1) * along.outputs * field_stride(along) + along.window;
+}
 
 }  // namespace
 
@@ -123,7 +131,7 @@ void Meter::write_field(Magnitude* to) {
   while (table[first] != kPadding && end < field.columns && table[end] == table[first] + end - first) ++end;
   while (first > 0 && table[first] > 0 && table[first - 1] == table[first] - 1) --first;
   const std::int64_t tiles = box_.tiles[kHeight].count;
-  const std::int64_t height = tiling_.tiles[kHeight].outputs;
+  const std::int64_t height = tiling_.tiles[kHeight].outputs * field_stride(tiling_.tiles[kHeight]);
   for (std::int64_t row = 0; row < field.rows; ++row) {
     const std::int64_t tile = std::min(row / height, tiles - 1);
     const std::int64_t source = rows_.table[(row - tile * height) * tiles + tile];

@@ -7,8 +7,7 @@
 //
 //   - the sum over a footprint of zeros is set to zero;
 //   - a tile is computed again, by direct sums, if any other footprint in it is far smaller than its largest input, or
-//   if
-//     that input is huge or not finite. A footprint with a NaN gives NaN either way, and does not count.
+//     if that input is huge or not finite. A footprint with a NaN gives NaN either way, and does not count.
 //
 // A verdict follows from a tile's own inputs, so it does not depend on how the work is shared out.
 #pragma once

@@ -41,6 +41,7 @@ class Transform1d {
   static constexpr int kTaps = Taps;
   static constexpr int kInputs = 2 * kPairs + 2;
   static constexpr int kOutputs = kInputs + 1 - Taps;
+  static constexpr int kStep = kOutputs;  // from one tile's inputs to the next's
   static constexpr int kPositions = kInputs - (Points::kDoubled ? 1 : 0);
 
   // In these three, in(i) gives a vector and out(i, vector) takes one.
@@ -133,9 +134,39 @@ class Transform1d {
   }
 };
 
+// Three taps at a stride of 2. The outer two read only the even inputs, which makes them F(m, 2). The middle one
+// multiplies the odd inputs as they are, at m more positions.
+template <class Points>
+struct Strided1d {
+  using Even = Transform1d<Points, 2>;
+  static constexpr int kTaps = 3;
+  static constexpr int kOutputs = Even::kOutputs;
+  static constexpr int kStep = 2 * kOutputs;
+  static constexpr int kInputs = kStep + 1;
+  static constexpr int kPositions = Even::kPositions + kOutputs;
+
+  template <class In, class Out>
+  static ORTNORM_INLINE void input(In in, Out out) {
+    Even::input([&](int i) ORTNORM_LAMBDA { return in(2 * i); }, out);
+    unrolled<kOutputs>([&](auto i) ORTNORM_LAMBDA { out(Even::kPositions + i, in(2 * i + 1)); });
+  }
+
+  template <class In, class Out>
+  static ORTNORM_INLINE void weights(In in, Out out) {
+    Even::weights([&](int i) ORTNORM_LAMBDA { return in(2 * i); }, out);
+    const Floats middle = in(1);
+    unrolled<kOutputs>([&](auto i) ORTNORM_LAMBDA { out(Even::kPositions + i, middle); });
+  }
+
+  template <class In, class Out>
+  static ORTNORM_INLINE void output(In in, Out out) {
+    Even::output(in, [&](int i, Floats y) ORTNORM_LAMBDA { out(i, y + in(Even::kPositions + i)); });
+  }
+};
+
 // F(1, 1), for an axis with one tap.
 struct NoTransform {
-  static constexpr int kTaps = 1, kInputs = 1, kOutputs = 1, kPositions = 1;
+  static constexpr int kTaps = 1, kInputs = 1, kOutputs = 1, kStep = 1, kPositions = 1;
 
   static constexpr auto input = [](auto in, auto out) ORTNORM_LAMBDA { out(0, in(0)); };
   static constexpr auto weights = input;
@@ -153,7 +184,7 @@ struct Nested {
   // Each column is filtered once, though two tiles share it.
   static void input(const conv::WindowRow& window, float* scratch, float* positions, Index stride) {
     const Index tiles = window.tiles;
-    const Index width = (tiles - 1) * Along::kOutputs + Along::kInputs;
+    const Index width = (tiles - 1) * Along::kStep + Along::kInputs;
     const Index* columns = window.columns;
     const float* rows[Down::kInputs];
     unrolled<Down::kInputs>([&](auto i) ORTNORM_LAMBDA { rows[i] = window.rows[i]; });
@@ -170,7 +201,7 @@ struct Nested {
     for (Index row = 0; row < Down::kPositions; ++row) {
       const float* from = scratch + row * kFloats;
       float* to = positions + row * Along::kPositions * stride;
-      for (Index tile = 0; tile < tiles; ++tile, from += Along::kOutputs * Down::kPositions * kFloats, to += kFloats) {
+      for (Index tile = 0; tile < tiles; ++tile, from += Along::kStep * Down::kPositions * kFloats, to += kFloats) {
         Along::input([&](int i) ORTNORM_LAMBDA { return load(from + i * Down::kPositions * kFloats); },
                      [&](int i, Floats v) ORTNORM_LAMBDA { store(to + i * stride, v); });
       }

@@ -27,8 +27,8 @@ constexpr std::int64_t kSharedBytes = 5 << 19;
 
 AxisPlan winograd_axis(const Axis& axis, const TransformSize& size, std::int64_t pieces = 1, std::int64_t phases = 1) {
   const std::int64_t outputs = size.outputs * phases;
-  const std::int64_t window = outputs + (pieces * size.taps - 1) * phases;
-  const Tiles tiles{outputs, window, 1, -axis.before, outputs, ceil_div(axis.output, outputs)};
+  const std::int64_t window = (outputs - 1) * size.stride + 1 + (pieces * size.taps - 1) * phases;
+  const Tiles tiles{outputs, window, 1, -axis.before, outputs * size.stride, ceil_div(axis.output, outputs)};
   AxisPlan plan{tiles, {}, pieces, size.positions, size.positions, size.positions, phases, pieces};
   for (std::int64_t piece = 0; piece < pieces; ++piece) plan.links.push_back({piece, 0, 0});
   return plan;
@@ -110,7 +110,7 @@ class Winograd final : public TiledGemm {
 
   // A 1-D convolution's columns as [pieces][phases] runs, each of which a plain transform can slide along.
   std::vector<std::int64_t> run_columns(const std::vector<std::int64_t>& table, std::int64_t tiles) const {
-    const auto [outputs, taps, positions] = scheme_.along;
+    const auto [outputs, taps, positions, stride] = scheme_.along;
     const std::int64_t length = tiles * outputs + taps - 1;
     std::vector<std::int64_t> columns;
     columns.reserve(scheme_.pieces * scheme_.phases * length);

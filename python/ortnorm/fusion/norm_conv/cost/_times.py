@@ -20,8 +20,10 @@ from ortnorm.fusion.norm_conv.cost._stock import conversion_counts, is_blocked, 
 _RATES: dict[str, list[float]] = json.loads(resources.files(__package__).joinpath("rates.json").read_text())
 _LANES = (8, 16)
 _MARGIN = 1.04  # Our time counts this many times, so that a close layer stays.
-# A dynamic size may be any of these, by the number of spatial axes. The first is the usual one.
-_GUESSES = {1: (1000, 20, 8000), 2: (32, 4, 14, 80), 3: (16, 4, 32)}
+# Networks narrow their planes as they widen their channels. So a dynamic size is guessed from what it multiplies to
+# with the channels in a small, a usual and a large input, by the number of spatial axes.
+_GUESSES = {1: (1 << 13, 1 << 16, 1 << 19), 2: (1 << 10, 3 << 10, 10 << 10), 3: (1 << 8, 1 << 10, 1 << 11)}
+_GUESSED_WIDTHS = (24, 512)  # Other numbers of channels count as the nearer of these.
 _COLD_START = 1500  # Between other nodes, ours finds less of its code in the cache than in the benchmark.
 _USUAL_CHANNELS = 64
 _LARGEST = 1 << 24  # Sizes past this would overflow, and change no verdict.
@@ -75,24 +77,25 @@ class Link(NamedTuple):
 
 
 class Times:
-    """The estimates for one layer. With a dynamic size they are means over its guesses, each scaled to the usual one."""
+    """The estimates for one layer. With a dynamic size they are for the usual guess, but `extra` follows from the
+    geometric mean of the two sides' ratios at all guesses."""
 
     def __init__(self, layer: Layer) -> None:
-        shapes = list(dict.fromkeys(_shape(layer, guess) for guess in _GUESSES.get(len(layer.kernel), (1,))))
-        usual = _stock_time(shapes[0], _LANES[0])
-        shares = {shape: usual / _stock_time(shape, _LANES[0]) / len(shapes) for shape in shapes}
-        self.stock = usual
+        width = min(max(layer.channels or _USUAL_CHANNELS, layer.filters or 0, _GUESSED_WIDTHS[0]), _GUESSED_WIDTHS[1])
+        shapes = [_shape(layer, max(guess // width, 1)) for guess in _GUESSES.get(len(layer.kernel), _GUESSES[1])]
+        usual = shapes[1]
+        self.stock = _stock_time(usual, _LANES[0])
         """In onnxruntime, without conversions."""
-        self.has_own_layout = is_blocked(shapes[0], _LANES[0])
+        self.has_own_layout = is_blocked(usual, _LANES[0])
         """Whether onnxruntime's kernel needs its tensors reordered to the blocked layout."""
-        self.convert_output = sum(share * _pass(shape.outputs) for shape, share in shares.items())
-        self.convert_input = sum(share * _pass(shape.inputs) for shape, share in shares.items())
-        if shapes[0].groups == 1 and shapes[0].channels < _LANES[0]:
-            self.convert_input = 0  # It has a kernel that reads a few plain channels.
+        self.convert_output = _pass(usual.outputs)
+        reads_plain = usual.groups == 1 and usual.channels < _LANES[0]  # It has a kernel for a few plain channels.
+        self.convert_input = 0 if reads_plain else _pass(usual.inputs)
         self.extra = 0.0
         """How much longer a candidate takes as ours, with what it absorbs but without conversions."""
         if layer.state == "candidate":
-            self.extra = max(sum(share * _extra(layer, shape, n) for shape, share in shares.items()) for n in _LANES)
+            ratios = (math.prod(_ours(layer, shape, n) / _theirs(layer, shape, n) for shape in shapes) for n in _LANES)
+            self.extra = (max(ratios) ** (1 / len(shapes)) - 1) * _theirs(layer, usual, _LANES[0])
 
 
 def _shape(layer: Layer, guess: int) -> Shape:
@@ -136,14 +139,17 @@ def _our_time(shape: Shape, lanes: int, upsample: Ints, is_hand_made: bool) -> f
         return math.inf
 
 
-def _extra(layer: Layer, shape: Shape, lanes: int) -> float:
-    ours = _MARGIN * _our_time(shape, lanes, layer.upsample, layer.is_hand_made)
-    ours += _COLD_START + layer.strands_activation * _pass(shape.outputs)
+def _ours(layer: Layer, shape: Shape, lanes: int) -> float:
+    time = _MARGIN * _our_time(shape, lanes, layer.upsample, layer.is_hand_made) + _COLD_START
+    return time + layer.strands_activation * _pass(shape.outputs)
+
+
+def _theirs(layer: Layer, shape: Shape, lanes: int) -> float:
+    """With the nodes that ours would absorb."""
     # Our norm node does all that comes before the resampling in one pass.
     resampling = {*layer.before} & {"pad", "upsample"}
     before = len(resampling) + bool({*layer.before} - resampling - _FOLDED)
     after = {*layer.after} - _FOLDED - (_FOLDED_IF_BLOCKED if is_blocked(shape, lanes) else set())
-    theirs = _stock_time(shape, lanes) + before * _pass(shape.inputs) + len(after) * _pass(shape.outputs)
+    time = _stock_time(shape, lanes) + before * _pass(shape.inputs) + len(after) * _pass(shape.outputs)
     # What an activation's arithmetic takes more in onnxruntime than in our epilogue, on vectors of 8.
-    theirs += sum(_RATES[name][0] for name in after & _RATES.keys()) * shape.outputs * _LANES[0] / lanes
-    return ours - theirs
+    return time + sum(_RATES[name][0] for name in after & _RATES.keys()) * shape.outputs * _LANES[0] / lanes
