@@ -2,8 +2,8 @@
 
 python benchmarks/layers.py FOLDER NAME [NAME ...] [--threads 1] [--seconds 10]
 
-Layers of one shape share a row. `of peak` counts only the multiply-adds of the matrix products, after Winograd's
-saving, against the layer's whole time, norm and transforms included. `as direct` counts those of a direct convolution
+Layers of one shape share a row. `of peak` counts only the multiply-adds of the microkernels, after Winograd's
+saving and with idle lanes, against the layer's whole time, norm and transforms included. `as direct` counts those of a direct convolution
 instead, which cannot pass 100%. Times are the least of all runs, and so is that of the peak's loop, which takes turns
 with them.
 """
@@ -26,9 +26,9 @@ import onnxruntime
 
 import native
 import ortnorm
-from ortnorm import _timing
+from ortnorm import _core, _timing
 from ortnorm._ops import DOMAIN
-from ortnorm.fusion.norm_conv._times import Layer, Times
+from ortnorm.fusion.norm_conv.cost import _shape
 
 SMALLEST_SHARE = 0.015  # of the model's time, for a row of its own
 
@@ -47,25 +47,27 @@ def core_peak() -> float:
     return loop(1_000_000, 0.5, ctypes.byref(ctypes.c_float())) / (time.perf_counter() - start)
 
 
-def shape_of(node: onnx.NodeProto, weights: tuple[int, ...], result: list[int]) -> Shape:
+def shape_of(node: onnx.NodeProto, weights: tuple[int, ...], data: list[int], result: list[int]) -> Shape:
     given = {attribute.name: onnx.helper.get_attribute_value(attribute) for attribute in node.attribute}
     transposed, upsampled = bool(given.get("transposed")), "upsample" in given
     channels, filters, kernel = weights[0 if transposed else 1], result[1], weights[2:]
     strides, dilations = (tuple(given.get(name, [1] * len(kernel))) for name in ("strides", "dilations"))
-    layer = Layer(
-        "ours", channels, filters, kernel, strides, dilations, 1, transposed, False, result[0], (*result[2:],)
-    )
-    layer.resampling = {name: given[name] for name in ("upsample", "pads") if name in given}
+    groups, pads = given.get("group", 1), tuple(given.get("pads", [0] * 2 * len(kernel)))
+    upsample = tuple(given.get("upsample", [1] * len(kernel)))
+    sizes = tuple(size * factor for size, factor in zip(data[2:], upsample, strict=True))
+    layer = _shape.Shape(channels * groups, filters, groups, kernel, strides, dilations, pads, transposed, result[0], sizes)
+    lanes = {"avx512": 16, "avx2": 8}.get(_core.isa(), 4)
+    algorithm, (_, counts) = min(layer.estimates(lanes, upsample=upsample).items(), key=lambda entry: entry[1])
     notes = {
         "transposed": transposed,
         "upsampled": upsampled,
         "strided": max(strides) > 1,
         "dilated": max(dilations) > 1,
     }
-    title = f"{node.op_type} {'x'.join(map(str, kernel))}, {channels} to {result}"
+    title = f"{node.op_type} {'x'.join(map(str, kernel))}, {channels * groups} to {result}, {algorithm}"
     title += "".join(f", {note}" for note, holds in notes.items() if holds)
     direct = math.prod(result) * channels * math.prod(kernel) / (math.prod(strides) if transposed else 1)
-    return Shape(title, Times(layer).multiplications(), direct)
+    return Shape(title, counts[0] * lanes, direct)
 
 
 def profile(model: onnx.ModelProto, feeds: models.Inputs, cpus: list[int], seconds: float) -> tuple[list[dict], float]:
@@ -96,7 +98,8 @@ def report(name: str, folder: Path, cpus: list[int], seconds: float) -> None:
         details = event["args"]
         if key in ours:
             (weights,), (result,) = (details[f"{side}_type_shape"][0].values() for side in ("input", "output"))
-            shape = shape_of(ours[key], tuple(weights), result)
+            (data,) = details["input_type_shape"][-1].values()
+            shape = shape_of(ours[key], tuple(weights), data, result)
         else:
             shape = Shape(details["op_name"], 0, 0)
         rows[shape].append(event["dur"] * 1e-6)

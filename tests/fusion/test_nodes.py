@@ -82,13 +82,13 @@ def test_batch_norm_stays_only_if_its_conv_can_take_it():
     body = "c = Conv(x, w)  n = BatchNormalization(c, s, b, m, v)"
     weights = {**BATCH, "w": (4, 4, 1, 1)}
     assert "folds it into the Conv" in check(parse(f"{IMAGE} {{ {body} y = Relu(n) }}", **weights)).reasons
-    assert "GeneralNorm" in check(parse(f"{IMAGE} {{ {body} y = Add(n, c) }}", **weights)).ops
+    assert "folds it" not in check(parse(f"{IMAGE} {{ {body} y = Add(n, c) }}", **weights)).reasons
 
 
-@pytest.mark.parametrize(("last", "stays"), [("Conv(r, w)", True), ("Neg(r)", False)])
-def test_batch_norm_stays_in_the_blocked_layout_between_convolutions(last, stays):
+@pytest.mark.parametrize(("middle", "stays"), [("Add(c, x)", True), ("Relu(c)", True), ("Neg(c)", False)])
+def test_batch_norm_stays_in_the_blocked_layout_of_the_convolution_before_it(middle, stays):
     text = f"""(float[B,16,H,W] x) => (float[B,16,H,W] y) {{
-        c = Conv(x, w)  total = Add(c, x)  n = BatchNormalization(total, s, s, s, s)  r = Relu(n)  y = {last} }}"""
+        c = Conv(x, w)  total = {middle}  n = BatchNormalization(total, s, s, s, s)  y = Relu(n) }}"""
     assert ("blocked layout" in check(parse(text, w=(16, 16, 1, 1), s=(16,))).reasons) == stays
 
 

@@ -249,7 +249,7 @@ def test_expand_layer_normalization_with_its_statistics():
 @pytest.mark.parametrize(
     ("node", "opset", "message"),
     [
-        ("Softmax(x)", 18, "no such operator"),
+        ("Hardmax(x)", 18, "no such operator"),
         ("GroupNorm(x)", 18, "num_groups is missing"),
         ("GroupNorm<num_groups=2.0>(x)", 18, "num_groups is 2, but it must be an integer"),
         ('RMSNorm<activation="snail">(x)', 18, "activation is 'snail'"),

@@ -51,7 +51,7 @@ def by_lowering(model):
 def test_both_take_or_both_refuse(op, name):
     taken = 0
     for value in VALUES:
-        if name == "num_groups" and value == 10:
+        if isinstance(value, int) and (name, value) in [("num_groups", 10), ("group", 2), ("group", 10)]:
             continue  # Whether groups divide the channels depends on the data.
         given = onnx.numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
         model, feeds = model_of(op, {name: given})

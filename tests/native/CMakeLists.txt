@@ -13,6 +13,9 @@ endif()
 add_executable(ortnorm_division_test division.cc)
 target_link_libraries(ortnorm_division_test PRIVATE ortnorm_registry)
 
+add_executable(ortnorm_census_test census.cc)
+target_link_libraries(ortnorm_census_test PRIVATE ortnorm_cpu)
+
 # The checks build the host code four times, and half of a small file's time goes to these headers.
 if(CMAKE_SYSTEM_NAME STREQUAL "Linux")
   foreach(target ortnorm_core ortnorm_cpu)

@@ -1,6 +1,7 @@
-// ortnorm_division_test: how the norms' work divides among more threads than a test machine has. Tasks are counted and
-// measured, not timed.
+// ortnorm_division_test: how the work of norms and convolutions divides among more threads than a test machine has.
+// Tasks are counted and measured, not timed.
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <map>
 #include <string>
@@ -17,7 +18,8 @@ struct Case {
   Integers shape;
   int weighted_axis;
   std::map<std::string, AttributeValue> attributes;
-  int most = 64;  // the sets or slabs, where there are few and each stays in one task
+  int most = 64;       // the sets or slabs, where there are few and each stays in one task
+  Integers filters{};  // the shape of a convolution's W
 };
 
 const std::vector<std::size_t>& only_y() {
@@ -28,15 +30,22 @@ const std::vector<std::size_t>& only_y() {
 // One run, on a pool that takes its tasks in order and gives each to whichever thread would be free first.
 class Division : public Call {
  public:
-  Division(const Case& its_case, int threads) : Call(std::string(its_case.op) == "BatchNorm" ? 5 : 2, only_y()) {
+  Division(const Case& its_case, int threads)
+      : Call(std::string(its_case.op) == "BatchNorm" || !its_case.filters.empty() ? 5 : 2, only_y()) {
     shape_ = Dims::ones(static_cast<int>(its_case.shape.size()));
     for (int axis = 0; axis < shape_.rank(); ++axis) shape_[axis] = its_case.shape[axis];
     x_.resize(shape_.count());
     for (std::size_t i = 0; i < x_.size(); ++i) x_[i] = static_cast<float>(i * 7919 % 101) - 50;
-    y_.assign(x_.size(), kUnwritten);
     weights_.assign(shape_[its_case.weighted_axis], 1);
     const std::int64_t weights = shape_[its_case.weighted_axis];
     weights_shape_ = its_case.attributes.count("single_axis") != 0 ? Dims{weights, 1, 1} : Dims{weights};
+    is_conv_ = !its_case.filters.empty();
+    if (is_conv_) {
+      weights_shape_ = shape_;
+      std::copy(its_case.filters.begin(), its_case.filters.end(), weights_shape_.data());
+      weights_.resize(weights_shape_.count());
+      for (std::size_t i = 0; i < weights_.size(); ++i) weights_[i] = std::sin(static_cast<float>(i));
+    }
     const Operator& op = find_operator(its_case.op);
     const Node node{op.schema, [&](const char* name) -> std::optional<AttributeValue> {
                       const auto found = its_case.attributes.find(name);
@@ -61,10 +70,15 @@ class Division : public Call {
   static constexpr std::size_t kSampling = 509;  // a prime, so that it is in step with no row
 
   Tensor input(std::size_t index) override {
+    if (is_conv_ && index % 4 != 0) return {};
+    if (is_conv_) index = 4 - index;  // W comes first, and X last.
     return {DType::kFloat32, index == 0 ? x_.data() : weights_.data(), index == 0 ? shape_ : weights_shape_};
   }
   Integers input_sizes(std::size_t /*index*/) override { return {}; }
-  void* output(std::size_t /*index*/, const OutputSpec& /*spec*/) override { return y_.data(); }
+  void* output(std::size_t /*index*/, const OutputSpec& spec) override {
+    y_.assign(spec.shape.count(), kUnwritten);
+    return y_.data();
+  }
 
   std::int64_t newly_written() {
     const std::int64_t before = written_;
@@ -73,7 +87,7 @@ class Division : public Call {
     return written_ - before;
   }
 
-  // A task's size is how much of Y it writes. Those that write none take statistics, of equal pieces.
+  // A task's size is how much of Y it writes. Those that write none take statistics, pack or multiply, in equal pieces.
   static void share_out(void* host, cpu::Pool::Task task, std::size_t count, void* closure) {
     auto& self = *static_cast<Division*>(host);
     self.write_time_ += self.newly_written();
@@ -94,6 +108,7 @@ class Division : public Call {
   std::vector<float> x_;
   std::vector<float> y_;
   std::vector<float> weights_;
+  bool is_conv_ = false;
   int threads_ = 1;
   std::int64_t written_ = 0;
   std::int64_t write_time_ = 0;
@@ -105,6 +120,8 @@ std::vector<Case> cases() {
   constexpr std::int64_t kOne = 1;
   const std::pair<const std::string, AttributeValue> groups{"num_groups", std::int64_t{32}};
   const std::pair<const std::string, AttributeValue> silu{"activation", std::string("silu")};
+  const std::pair<const std::string, AttributeValue> pads{"pads", Integers{1, 1, 1, 1}};
+  const std::pair<const std::string, AttributeValue> strides{"strides", Integers{2, 2}};
   return {
       {"GroupNorm", {2, 320, 64, 64}, 1, {groups, silu}},
       {"GroupNorm", {2, 1280, 8, 8}, 1, {groups, silu}},
@@ -124,6 +141,13 @@ std::vector<Case> cases() {
       {"RMSNorm", {1, 512, 4096}, 2, {}},
       {"BatchNorm", {8, 256, 28, 28}, 1, {}},
       {"BatchNorm", {4096, 256}, 1, {}},
+      {"Conv", {1, 128, 32, 32}, 1, {pads}, 8, {128, 128, 3, 3}},
+      {"Conv", {4, 256, 16, 16}, 1, {pads}, 16, {256, 256, 3, 3}},
+      {"Conv", {1, 64, 160, 160}, 1, {pads, strides}, 12, {64, 64, 3, 3}},
+      {"Conv", {1, 3, 640, 640}, 1, {pads, strides}, 64, {16, 3, 3, 3}},
+      {"Conv", {1, 1024, 14, 14}, 1, {}, 64, {256, 1024, 1, 1}},
+      {"Conv", {1, 48, 160, 160}, 1, {}, 64, {64, 48, 1, 1}},
+      {"Conv", {1, 144, 56, 56}, 1, {pads, {"group", std::int64_t{144}}}, 64, {144, 1, 3, 3}},
   };
 }
 

@@ -6,18 +6,24 @@ namespace ortnorm::cpu {
 namespace {
 
 constexpr std::uint64_t kProbeEvery = 16;
+constexpr std::uint64_t kDecayEvery = 4 * kProbeEvery;
 
-std::atomic<std::uint64_t> serials{0};
-thread_local std::uint64_t counted_in = 0;
+// A pool's threads first come here at about the same time, so their numbers are neighbours and their bits differ.
+std::atomic<unsigned> threads_met{0};
+thread_local const unsigned kThreadNumber = threads_met++;
 
 }  // namespace
 
-Census::Count::Count(Census& census, const Pool& pool)
-    : census_(census), pool_(pool), serial_(++serials), run_(census.runs_++) {}
+Census::Count::Count(Census& census, const Pool& pool) : census_(census), pool_(pool), run_(census.runs_++) {}
 
+// Concurrent runs may lose an update, which the next run makes again.
 Census::Count::~Count() {
-  const std::int64_t seen = std::max<std::int64_t>(seen_, 1);
+  std::int64_t seen = 0;
+  for (const auto& bits : seen_) seen += __builtin_popcountll(bits);
+  seen = std::max<std::int64_t>(seen, 1);
+  if (seen > census_.lately_) census_.lately_ = seen;
   if (seen > census_.most_) census_.most_ = seen;
+  if ((run_ + 1) % kDecayEvery == 0) census_.most_ = std::max(census_.lately_.exchange(0), census_.most_ / 2);
 }
 
 Pool Census::Count::pool() {
@@ -25,8 +31,8 @@ Pool Census::Count::pool() {
   return {[](void* host, Pool::Task task, std::size_t count, void* closure) {
             Count& self = *static_cast<Count*>(host);
             self.pool_.for_each(static_cast<std::int64_t>(count), [&](std::int64_t index) {
-              if (counted_in != self.serial_) ++self.seen_;
-              counted_in = self.serial_;
+              std::atomic<std::uint64_t>& bits = self.seen_[kThreadNumber / 64 % self.seen_.size()];
+              if (const std::uint64_t own = std::uint64_t{1} << kThreadNumber % 64; (bits & own) == 0) bits |= own;
               task(closure, index);
             });
           },

@@ -1,6 +1,7 @@
 // How many threads a host's pool has. onnxruntime does not say, so a kernel counts those that take its tasks.
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
 
@@ -21,20 +22,20 @@ class Census {
 
     // The host's, counting.
     Pool pool();
-    // How many threads to cut for. Unless the pool says: at first the machine's, and then the most that were seen.
-    // Now and then it is twice that, so that more can show.
+    // How many threads to cut for. Unless the pool says: at first the machine's, and then the most that were seen
+    // lately. Now and then it is twice that, so that more can show.
     std::int64_t threads() const;
 
    private:
     Census& census_;
     const Pool& pool_;
-    std::uint64_t serial_;
     std::uint64_t run_;
-    std::atomic<std::int64_t> seen_{0};
+    std::array<std::atomic<std::uint64_t>, 4> seen_{};  // a bit for each thread
   };
 
  private:
   std::atomic<std::int64_t> most_{0};
+  std::atomic<std::int64_t> lately_{0};  // the most since `most_` last decayed
   std::atomic<std::uint64_t> runs_{0};
 };
 

@@ -33,10 +33,62 @@ def test_geometries(node, kernel, shape, opset, layers):
     assert [fused.op for fused in check(original).report.fused] == ["Conv"]
 
 
-def test_float16():
+def test_float16(layers):
     body = "n = InstanceNormalization(x, s, b)  v = Relu(n)  c = Conv<pads=[1,1,1,1]>(v, w, b)  y = Add(c, x)"
     constants = {"w": weights(4, 4, 3, 3, dtype="e"), "b": weights(4, dtype="e"), "s": np.ones(4, "e")}
-    assert check(model(body, "float16[B,4,H,W] x", "float16[] y", **constants), 3e-3).ops == ["InstanceNormConv"]
+    result = check(model(body, "float16[B,4,H,W] x", "float16[] y", **constants), 3e-3)
+    assert [op for op in result.ops if op != "Cast"] == ["InstanceNormConv"]
+
+
+def test_float16_is_not_rounded_between_nodes(layers):
+    """The second layer takes away what the first has added, which float16 could not hold beside the data."""
+    body = "a = Conv(x, w, far)  p = Neg(a)  c = Conv(p, w)  y = Conv(c, w, far)"
+    constants = {"w": np.eye(4, dtype="e").reshape(4, 4, 1, 1), "far": np.full(4, 1000, "e")}
+    original = model(body, "float16[B,4,H,W] x", "float16[] y", **constants)
+    feeds, ours = random_feeds(original), ortnorm.InferenceSession(original)
+    assert len(ours.report.fused) == 3
+    assert_close(ours.run(None, feeds), [-feeds["x"]], 1e-3)
+
+
+@pytest.mark.parametrize(("groups", "filters"), [(2, 6), (4, 4), (4, 8)])
+@pytest.mark.parametrize("opset", [9, 19])
+def test_groups(groups, filters, opset, layers):
+    body = f"n = InstanceNormalization(x, s, b)  c = Conv<group={groups}, pads=[1,1,1,1]>(n, w)  y = Mul(c, k)"
+    original = model(body, opset=opset, w=weights(filters, 4 // groups, 3, 3), k=(filters, 1, 1))
+    assert check(original).ops == ["InstanceNormConv"]
+
+
+@pytest.mark.parametrize(("gain", "is_taken"), [("B,4,1,1", True), ("4,1,1", True), ("3,1,1,1", True), ("B,4,H,1", False)])
+def test_a_gain_for_each_sample_and_channel(gain, is_taken, layers):
+    original = model("m = Mul(g, x)  y = Conv(m, w)", f"float[B,4,H,W] x, float[{gain}] g")
+    result = check(original, x=(1, 4, 6, 4))
+    assert result.ops == (["ScaledConv"] if is_taken else ["Mul", "Conv"])
+
+
+@pytest.mark.parametrize(
+    ("body", "name"),
+    [
+        ("y = Clip(c, zero, six)", "relu6"),
+        ("y = Sigmoid(c)", "sigmoid"),
+        ("y = HardSigmoid<alpha=0.25>(c)", "hard_sigmoid"),
+        ("y = HardSwish(c)", "hard_swish"),
+        ("g = HardSigmoid<alpha=0.1666667>(c)  y = Mul(g, c)", "hard_swish"),
+        ("t = Add(c, three)  g = Clip(t, zero, six)  m = Mul(c, g)  y = Div(m, six)", "hard_swish"),
+        ("y = Clip(c, zero, three)", None),
+        ("y = HardSigmoid<beta=0.25>(c)", None),
+        ("g = HardSigmoid(c)  y = Mul(g, c)", None),
+        ("t = Add(c, three)  g = Clip(t, zero, three)  m = Mul(c, g)  y = Div(m, six)", None),
+    ],
+)
+def test_the_activations_of_mobile_networks(body, name, layers):
+    original = model(f"c = Conv(x, w)  {body}", w=4 * weights(4, 4, 3, 3), zero=0.0, three=3.0, six=6.0)
+    assert check(original).report.fused[0].absorbed == ((name,) if name else ())
+
+
+def test_a_quantized_convolution_is_reported():
+    body = "q = Cast<to=2>(x)  c = ConvInteger(q, whole)  y = Cast<to=1>(c)"
+    report = ortnorm.optimize(model(body, whole=np.ones((4, 4, 3, 3), np.uint8)), convolutions=True).report
+    assert [(entry.op, entry.reason) for entry in report.skipped_convolutions] == [("ConvInteger", "it is quantized")]
 
 
 def test_weights_behind_casts_and_constant_nodes(layers):
@@ -55,7 +107,7 @@ def test_an_empty_batch_and_data_of_unknown_rank(layers):
 @pytest.mark.parametrize(
     ("body", "reason"),
     [
-        ("y = Conv<group=2>(x, halves)", "several groups"),
+        ("y = ConvTranspose<group=2>(x, halves)", "transposed and has groups"),
         ("y = Conv(x, given)", "not constant"),
         ("bias = ReduceMean<axes=[1,2,3], keepdims=0>(given)  y = Conv(x, w, bias)", "not constant"),
         ("d = DequantizeLinear(bytes, step)  y = Conv(x, d)", "quantized region"),
@@ -97,7 +149,7 @@ def test_the_cost_model_sees_sizes_neighbours_and_layouts(layers):
     original = model(body, "float[1,4,9,W] x", depthwise=weights(4, 1, 3, 3), wide=weights(8, 4, 1, 1))
     ortnorm.optimize(original, convolutions=True)
     first, middle, last = layers[0]
-    assert [layer.state for layer in layers[0]] == ["candidate", "theirs", "candidate"]
+    assert [layer.state for layer in layers[0]] == ["candidate"] * 3
     assert (first.batch, first.sizes, first.strides, first.after) == (1, (4, None), (2, 2), ("relu",))
     assert (last.channels, last.filters, last.kernel, last.before) == (4, 8, (1, 1), ("norm",))
     assert (middle.groups, middle.producers, middle.consumers) == (4, [(first, True)], [(last, False)])
@@ -110,7 +162,8 @@ def test_the_cost_model_sees_sizes_neighbours_and_layouts(layers):
 
 def test_a_depthwise_chain_is_not_split():
     body = """a = Conv(x, point)  r = Relu(a)  d = Conv<group=4, pads=[1,1,1,1]>(r, depthwise)  y = Conv(d, point)"""
-    report = check(model(body, point=weights(4, 4, 1, 1), depthwise=weights(4, 1, 3, 3))).report
+    constants = {"point": weights(64, 64, 1, 1), "depthwise": weights(64, 1, 3, 3)}
+    report = check(model(body.replace("=4", "=64"), "float[1,64,8,8] x", **constants)).report
     assert (report.changed, len(report.skipped_convolutions)) == (False, 3)
 
 
@@ -154,7 +207,7 @@ def test_a_cuda_session_splits_our_convolutions(monkeypatch, tmp_path, layers):
     assert [(node.domain, node.op_type) for node in nodes] == [("ai.ortnorm", "InstanceNorm"), ("", "Conv")]
 
 
-@pytest.mark.parametrize(("activation", "stranded"), [("Relu", False), ("HardSigmoid", True)])
+@pytest.mark.parametrize(("activation", "stranded"), [("Relu", False), ("Tanh", True)])
 def test_the_cost_model_learns_of_an_activation_that_only_onnxruntime_fuses(layers, activation, stranded):
     check(model(f"c = Conv<pads=[1,1,1,1]>(x, w)  y = {activation}(c)"))
     assert layers[0][0].strands_activation == stranded

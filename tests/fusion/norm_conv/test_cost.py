@@ -4,27 +4,15 @@ import itertools
 
 import pytest
 
-from ortnorm.fusion.norm_conv._cost import choose
-from ortnorm.fusion.norm_conv._times import Layer, Link, Times
+from ortnorm.fusion.norm_conv.cost import choose
+from ortnorm.fusion.norm_conv.cost._shape import Shape
+from ortnorm.fusion.norm_conv.cost._times import Layer, Link
 
 
-def layer(channels, filters, kernel, size, *, rank=2, stride=1, groups=1, **more):
-    state = "candidate" if groups == 1 else "theirs"
-    ones = (1,) * rank
-    return Layer(
-        state,
-        channels,
-        filters,
-        (kernel,) * rank,
-        (stride,) * rank,
-        ones,
-        groups,
-        False,
-        False,
-        1,
-        (size,) * rank,
-        **more,
-    )
+def layer(channels, filters, kernel, size, *, rank=2, stride=1, groups=1, state="candidate", **more):
+    lists = ((value,) * rank for value in (kernel, stride, 1))
+    pads = (kernel // 2,) * 2 * rank
+    return Layer(state, channels, filters, *lists, groups, False, 1, (size,) * rank, pads, **more)
 
 
 def chain(*layers, blocked=True):
@@ -36,7 +24,7 @@ def chain(*layers, blocked=True):
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3])
-@pytest.mark.parametrize("channels", [16, 128, None])
+@pytest.mark.parametrize("channels", [32, 128, None])
 @pytest.mark.parametrize("size", [32, None])
 def test_a_layer_between_norms_is_taken(rank, channels, size):
     layers = [layer(channels, channels, 3, size, rank=rank, before=("norm", "silu")) for _ in range(3)]
@@ -53,31 +41,34 @@ def test_the_chain_of_a_mobile_net_stays_whole():
         return layer(24, 144, 1, 56), layer(144, 144, 3, 56, groups=144), layer(144, 24, 1, 56)
 
     layers = chain(layer(3, 24, 3, 56, stride=2), *inverted_residual(), *inverted_residual())
-    left = choose(layers)
-    assert [each in left for each in layers] == [each.state == "candidate" for each in layers]
+    assert choose(layers).keys() == {*layers}
 
 
 def test_a_pointwise_layer_follows_its_neighbours():
     _, between_ours, _ = ours = chain(layer(64, 64, 3, 56), layer(64, 64, 1, 56), layer(64, 64, 3, 56))
-    depthwise = [layer(64, 64, 3, 56, groups=64) for _ in range(2)]
+    depthwise = [layer(64, 64, 3, 56, groups=64, state="theirs") for _ in range(2)]
     _, between_theirs, _ = theirs = chain(depthwise[0], layer(64, 64, 1, 56), depthwise[1])
     assert between_ours not in choose(ours)
     assert between_theirs in choose(theirs)
 
 
 @pytest.mark.parametrize(
-    ("given", "per_output"),
+    ("channels", "filters", "groups", "kernel", "stride", "sizes", "algorithm"),
     [
-        (layer(8, 8, 3, 8), 36 / 16),
-        (layer(8, 8, 3, 8, resampling={"upsample": (2, 2), "pads": (1,) * 4}), 25 / 16),
-        (layer(8, 8, 3, 8, resampling={"upsample": (3, 3), "pads": (1,) * 4}), 36 / 16),
-        (layer(8, 8, 3, 8, is_hand_made=True), 9),
-        (layer(8, 8, 7, 10, rank=1), 16 / 5),
-        (layer(8, 8, 3, 8, rank=3), 3 * 36 / 16),
-        (layer(8, 8, 5, 8, rank=1), 2),
-        (layer(8, 8, 3, 8, stride=2), 9),
-        (layer(8, 8, 3, 1), 36),
+        (128, 128, 1, 3, 1, (32, 32), "winograd"),
+        (128, 128, 1, 3, 2, (80, 80), "winograd"),
+        (512, 512, 1, 3, 1, (1, 1), "runs"),
+        (960, 240, 1, 1, 1, (1, 1), "runs"),
+        (3, 32, 1, 3, 2, (224, 224), "planar"),
+        (1, 1, 1, 1023, 1, (16000,), "planar"),
+        (144, 144, 144, 3, 1, (56, 56), "depthwise"),
+        (960, 960, 960, 5, 1, (2, 2), "grouped"),
     ],
 )
-def test_multiplications(given, per_output):
-    assert Times(given).multiplications() == per_output * 8 * 8 * given.sizes[0] ** len(given.sizes)
+@pytest.mark.parametrize("lanes", [8, 16])
+def test_the_kernel_s_algorithm_follows_the_sizes(channels, filters, groups, kernel, stride, sizes, algorithm, lanes):
+    lists = ((value,) * len(sizes) for value in (kernel, stride, 1))
+    shape = Shape(channels, filters, groups, *lists, (kernel // 2,) * 2 * len(sizes), False, 1, sizes)
+    estimates = shape.estimates(lanes)
+    assert min(estimates, key=estimates.get) == algorithm
+    assert "winograd" not in shape.estimates(lanes, is_hand_made=True)

@@ -2,13 +2,14 @@
 
 #include <algorithm>
 #include <cmath>
+#include <utility>
 
 #include "cpu/runtime/workspace.h"
 
 namespace ortnorm::cpu::conv {
 namespace {
 
-constexpr std::int64_t kSmallestM = 24;
+constexpr std::int64_t kSmallestM = 4;
 constexpr std::int64_t kWaveBytes = 8 << 20;
 // Starting on another piece of a row costs as much as reading this many elements of it.
 constexpr double kRowCost = 128;
@@ -31,22 +32,46 @@ Partition::Partition(const Tiling& tiling, BoxSize wanted, const gemm::Kernels& 
                      std::int64_t threads)
     : channel_blocks(ceil_div(tiling.geometry.channels, kernels.lanes)), tiling_(tiling), lanes_(kernels.lanes) {
   // The wanted size comes first. Boxes of another may share out more evenly.
-  for (const std::int64_t sixths : {6, 8, 5, 4, 3}) {
-    if (wanted.has_overhead && sixths < 5) break;
-    choose_shape(wanted.m * sixths / 6);
-    if (balanced(boxes, threads)) return;
-  }
   choose_shape(wanted.m);
-  // With one row of positions, smaller boxes are the only way to more tasks.
-  for (std::int64_t m = wanted.m; tiling.position_rows == 1 && m > kSmallestM && !balanced(boxes * panels, threads);) {
-    m = m * 3 / 4;
-    choose_shape(m);
-  }
   if (balanced(boxes, threads)) return;
+  Cut best{HUGE_VAL, 0, Tasks::kBoxes};
+  for (std::int64_t m = wanted.m * 4 / 3, last = 0; m >= kSmallestM; m = std::min(m, box(0).m()) * 3 / 4) {
+    choose_shape(m);
+    if (std::exchange(last, boxes) == boxes) continue;
+    Cut cut = best_cut(wanted.has_overhead, panels, threads);
+    cut.m = m;
+    best = cut.time < best.time * 0.98 ? cut : best;
+    if (boxes >= 8 * threads) break;
+  }
+  choose_shape(best.m);
+  if (best.tasks == Tasks::kBoxes) return;
   const std::int64_t bytes = box(0).position_stride * tiling.input_positions * kernels.interleaved.element_bytes;
   wave = ceil_div(boxes, ceil_div(boxes * bytes, std::max(kWaveBytes, threads << 20)));
   pack_parts = std::min(channel_blocks, ceil_div(4 * threads, wave));
-  by_rows = tiling.position_rows > 1 && !balanced(wave * panels, threads);
+  by_rows = best.tasks == Tasks::kRows;
+}
+
+// Times are those of vector multiply-adds.
+Partition::Cut Partition::best_cut(bool has_overhead, std::int64_t panels, std::int64_t threads) const {
+  constexpr double kBarrier = 12000;
+  constexpr double kSharing = 1.3;  // for packing or writing what another core multiplies
+  const std::int64_t m = box(0).m();
+  const std::int64_t filter_blocks = ceil_div(tiling_.geometry.filters, lanes_);
+  const double pack = product_of(m + 4, tiling_.input_positions + 1, channel_blocks, 12);
+  const double write = product_of(m + 4, tiling_.output_positions, filter_blocks, 10);
+  const double multiply = product_of(m + (has_overhead ? 6 : 2), tiling_.terms.size(), tiling_.position_rows,
+                                     tiling_.position_columns, channel_blocks, lanes_, filter_blocks);
+  const auto stage = [&](double time, std::int64_t parts) {
+    return product_of(ceil_div(boxes * parts, threads), time) / static_cast<double>(parts);
+  };
+  const double packing = stage(kSharing * pack, std::min(channel_blocks, ceil_div(4 * threads, boxes))) + kBarrier;
+  const Cut cuts[] = {
+      {stage(pack + multiply + write, 1), 0, Tasks::kBoxes},
+      {packing + stage(multiply + write, panels), 0, Tasks::kPanels},
+      {packing + stage(multiply, panels * tiling_.position_rows) + stage(kSharing * write, filter_blocks) + kBarrier, 0,
+       Tasks::kRows}};
+  return *std::min_element(cuts, cuts + (tiling_.position_rows > 1 ? 3 : 2),
+                           [](const Cut& a, const Cut& b) { return a.time < b.time; });
 }
 
 // Of the boxes of about that size, the one that is cheapest to read.
@@ -63,8 +88,8 @@ void Partition::choose_shape(std::int64_t m) {
     return static_cast<double>(tiles[axis].span(count)) / static_cast<double>(count * tiles[axis].step);
   };
   double best = HUGE_VAL;
-  for (std::int64_t depth = 1; depth <= wanted; depth *= 2) {
-    for (std::int64_t height = 1; depth * height <= wanted; height *= 2) {
+  for (std::int64_t depth = 1; depth <= wanted && depth < 2 * tiles[kDepth].count; depth *= 2) {
+    for (std::int64_t height = 1; depth * height <= wanted && height < 2 * tiles[kHeight].count; height *= 2) {
       std::array<std::int64_t, 4> cut{};
       std::array<std::int64_t, 3> shape{};
       std::int64_t left = wanted;

@@ -56,7 +56,15 @@ class Partition {
   bool by_rows = false;
 
  private:
+  enum class Tasks : std::uint8_t { kBoxes, kPanels, kRows };
+  struct Cut {
+    double time;  // of the longest path
+    std::int64_t m;
+    Tasks tasks;
+  };
+
   void choose_shape(std::int64_t m);
+  Cut best_cut(bool has_overhead, std::int64_t panels, std::int64_t threads) const;  // of the present boxes
 
   const Tiling& tiling_;
   std::int64_t lanes_;

@@ -76,6 +76,13 @@ class Runs {
   // A row's inputs are ordered by their remainder of the stride, so that a tap reads consecutive positions.
   void find_runs() {
     const auto& [depth, height, width] = geometry_.axes;
+    if (geometry_.is_pointwise()) {
+      runs_.push_back({0, {0, outputs_}});
+      tap_ends_.push_back({0, 1});
+      for (std::int64_t place = 0; box_samples_ > 1 && place < inputs_; ++place)
+        positions_.push_back(place * box_samples_ * lanes_);
+      return;
+    }
     positions_.resize(inputs_);
     std::int64_t position = 0;
     for (std::int64_t row = 0; row < inputs_; row += width.input) {
@@ -238,7 +245,7 @@ std::optional<Work> work(const Problem& problem) {
               product_of(geometry.samples, blocks * static_cast<double>(geometry.input_plane() + 8) +
                                                filters * static_cast<double>(outputs + 8)),
               problem.scheme ? weights : 0,
-              product_of(outputs, geometry.taps())};
+              geometry.is_pointwise() ? 0 : product_of(outputs, geometry.taps())};
 }
 
 }  // namespace

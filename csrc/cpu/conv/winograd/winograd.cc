@@ -53,8 +53,10 @@ bool shares_weights(const Convolution& convolution, const Tiling& tiling) {
   const std::int64_t bytes =
       matrices * whole(geometry.channels) * whole(geometry.filters) * kernels.interleaved.element_bytes;
   const auto& [depth, height, width] = tiling.tiles;
-  return bytes <= kSharedBytes &&
-         geometry.samples * depth.count * height.count * width.count * tiling.phases >= 2 * kBoxM;
+  const std::int64_t tiles = geometry.samples * depth.count * height.count * width.count * tiling.phases;
+  // Many threads need many boxes. Those are few tiles each, which cannot hide reading large weights.
+  const bool has_small_boxes = convolution.threads > 2 && tiles >= 4 * convolution.threads && bytes <= kSharedBytes / 4;
+  return (bytes <= kSharedBytes && tiles >= 2 * kBoxM) || has_small_boxes;
 }
 
 BoxSize box_size(const Convolution& convolution, const Tiling& tiling) {
@@ -139,11 +141,14 @@ class Winograd final : public TiledGemm {
 
   void share_weights() {
     shared_ = workspace(Workspace::kB, b_.panels() * steps() * tiling_.position_rows * row_floats_);
-    convolution_.pool.for_each(b_.panels() * steps(), [&](std::int64_t task) {
-      const Step each = step(task / steps(), task % steps());
-      for (std::int64_t row = 0; row < tiling_.position_rows; ++row)
-        transform_weights(each, row, shared_row(each, row));
-    });
+    const std::int64_t rows = tiling_.position_rows;
+    convolution_.pool.for_ranges(b_.panels() * steps() * rows, row_floats_ * 4,
+                                 [&](std::int64_t first, std::int64_t count) {
+                                   for (std::int64_t index = first; index < first + count; ++index) {
+                                     const Step each = step(index / rows / steps(), index / rows % steps());
+                                     transform_weights(each, index % rows, shared_row(each, index % rows));
+                                   }
+                                 });
   }
 
   void multiply(gemm::Product& product, const Step& step, Range rows, float* scratch) const override {

@@ -8,6 +8,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from ortnorm._graph import forget_origin
+from ortnorm._ops import OPS
 from ortnorm._report import Fused, Skipped
 from ortnorm.fusion.common import RefusalError, Rewrite, View, operand
 from ortnorm.fusion.norm._emit import emit
@@ -70,7 +71,8 @@ def _may_be_misdeclared(view: View, node: ir.Node) -> bool:
 
     onnxruntime would believe it of standard nodes. The full decomposition holds whatever is declared.
     """
-    computed = [value for value in node.inputs if value is not None and not view.is_constant(value)]
+    slots = node.inputs[: len(OPS[node.op_type].fixed_inputs)]  # The model has a Concat of the others already.
+    computed = [value for value in slots if value is not None and not view.is_constant(value)]
     for value in computed:
         if value.is_graph_input() and len(computed) > 1 and view.named is not view.strict:
             return True

@@ -151,5 +151,6 @@ def _theirs(layer: Layer, shape: Shape, lanes: int) -> float:
     before = len(resampling) + bool({*layer.before} - resampling - _FOLDED)
     after = {*layer.after} - _FOLDED - (_FOLDED_IF_BLOCKED if is_blocked(shape, lanes) else set())
     time = _stock_time(shape, lanes) + before * _pass(shape.inputs) + len(after) * _pass(shape.outputs)
+    time += ("norm" in layer.before) * 2 * _COLD_START  # That would be a node of ours too.
     # What an activation's arithmetic takes more in onnxruntime than in our epilogue, on vectors of 8.
     return time + sum(_RATES[name][0] for name in after & _RATES.keys()) * shape.outputs * _LANES[0] / lanes

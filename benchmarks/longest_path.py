@@ -1,0 +1,87 @@
+"""Simulates our convolutions of a model on more cores than the machine has.
+
+python benchmarks/longest_path.py FOLDER NAME [NAME ...] [--threads 2 4 8 16]
+
+Each layer is cut for P threads, and its tasks are timed one after another. Each then goes to the thread that would be
+free first, and each parallel loop ends in a barrier. The figure is the time of the cut for one thread, over P times that
+longest path. Contention for memory and caches is not simulated.
+"""
+
+from __future__ import annotations
+
+import argparse
+import heapq
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import layers
+import models
+import numpy as np
+import onnx
+import onnxruntime
+
+import ortnorm
+from ortnorm import _core, _timing
+from ortnorm._ops import CONVOLUTION_OPS, DOMAIN
+
+BARRIER = 2e-6  # seconds, about what onnxruntime's spinning pool takes to start and join a loop
+REPEATS = 3
+
+Call = tuple[str, tuple[tuple[int, ...] | None, ...], tuple[tuple[str, Any], ...]]
+
+
+def calls_of(name: str, folder: Path) -> Counter[Call]:
+    """The op, the shapes of the inputs and the attributes of each convolution."""
+    model = ortnorm.optimize(onnx.load(models.fetch(name, folder)), convolutions=True).model
+    for index, node in enumerate(model.graph.node):
+        node.name = f"node{index}"
+    events, _ = layers.profile(model, models.inputs(name, folder), _timing.cores(1), seconds=0)
+    shapes = {event["name"]: event["args"]["input_type_shape"] for event in events}
+    calls: Counter[Call] = Counter()
+    for node in model.graph.node:
+        if node.domain == DOMAIN and node.op_type in CONVOLUTION_OPS:
+            present = (tuple(*entry.values()) for entry in shapes[f"{node.name}_kernel_time"])
+            values = ((a.name, onnx.helper.get_attribute_value(a)) for a in node.attribute)
+            attributes = tuple((key, tuple(value) if isinstance(value, list) else value) for key, value in values)
+            calls[node.op_type, tuple(next(present) if name else None for name in node.input), attributes] += 1
+    return calls
+
+
+def longest_path(call: Call, threads: int) -> float:
+    op, shapes, attributes = call
+    rng = np.random.default_rng(0)
+    inputs = [None if shape is None else rng.random(shape, np.float32) - np.float32(0.4) for shape in shapes]
+    runs = [_core.conv_task_times(op, inputs, dict(attributes), threads) for _ in range(REPEATS)]
+    path = 0.0
+    for loop in zip(*runs, strict=True):
+        ends = [0.0] * threads
+        for seconds in np.min(loop, 0):
+            heapq.heapreplace(ends, ends[0] + seconds)
+        path += max(ends) + BARRIER * (threads > 1 and len(loop[0]) > 1)
+    return path
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("folder", type=Path, help="where the models are, or are to be put")
+    parser.add_argument("names", nargs="+", help=f"any NAME.onnx with its NAME.npz, or {', '.join(models.MODELS)}")
+    parser.add_argument("--threads", type=int, nargs="+", default=[2, 4, 8, 16])
+    parser.add_argument("--layers", action="store_true", help="also show the layers that lose most, on the most threads")
+    arguments = parser.parse_args()
+    _timing.keep_freed_memory()
+    onnxruntime.set_default_logger_severity(3)
+    counts = [1, *arguments.threads]
+    print(f"| model | {' | '.join(map(str, arguments.threads))} |\n|---|" + "--:|" * len(arguments.threads))
+    for name in arguments.names:
+        calls = calls_of(name, arguments.folder)
+        times = {call: [count * n * longest_path(call, n) for n in counts] for call, count in calls.items()}
+        alone, *totals = np.sum([*times.values()], 0)
+        print(f"| {name} | {' | '.join(f'{alone / total:.2f}' for total in totals)} |")
+        for call in sorted(times, key=lambda call: times[call][0] - times[call][-1])[: 8 * arguments.layers]:
+            (op, shapes, _), own = call, times[call]
+            print(f"    {op} {shapes[0]} on {shapes[-1]}: {own[0] / alone:.0%} of the time, {own[0] / own[-1]:.2f}")
+
+
+if __name__ == "__main__":
+    main()
