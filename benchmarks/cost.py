@@ -1,10 +1,10 @@
 """Times single convolutions on both sides, and fits the cost model's rates to those timings.
 
-python benchmarks/cost.py measure    # about two minutes; writes cost_timings.csv and cost_activations.json beside this file
+python benchmarks/cost.py measure    # about two minutes; writes cost_timings.csv and cost_activations.json
 python benchmarks/cost.py fit        # writes rates.h and rates.json; build again afterwards
 
-A time is a sum of counts times rates. The rates are at least zero, and give the least squared error of the logarithm. `fit`
-prints the residuals, and how much our kernel loses by the algorithm that it chooses.
+A time is a sum of counts times rates. The rates are at least zero, and give the least squared error of the
+logarithm. `fit` prints the residuals, and how much our kernel loses by the algorithm that it chooses.
 """
 
 from __future__ import annotations
@@ -58,7 +58,9 @@ def random_shape(rng: np.random.Generator) -> Shape:
         return choices[rng.integers(len(choices))]
 
     def width() -> int:
-        return pick(1, 3, 4, 8, 12, 16, 18, 24, 32, 32, 40, 48, 64, 64, 96, 128, 128, 160, 256, 256, 384, 512, 960, 2048)
+        return pick(
+            1, 3, 4, 8, 12, 16, 18, 24, 32, 32, 40, 48, 64, 64, 96, 128, 128, 160, 256, 256, 384, 512, 960, 2048
+        )
 
     rank = pick(1, 1, 2, 2, 2, 2, 2, 2, 2, 3)
     form = pick("pointwise", "pointwise", "dense", "dense", "dense", "depthwise", "depthwise", "groups", "transposed")
@@ -75,7 +77,10 @@ def random_shape(rng: np.random.Generator) -> Shape:
         stride = pick(1, 1, 1, 1, 1, 2)
     dilation = pick(*[1] * 12, 2, 4, 12) if stride == 1 and form != "transposed" else 1
     reach = max(taps - stride, 0) if form == "transposed" else (taps - 1) * dilation
-    sides = {1: (1, 8, 20, 32, 75, 250, 1000, 4000, 30000), 2: (1, 2, 3, 4, 6, 7, 8, 12, 14, 20, 28, 32, 56, 80, 160, 320)}
+    sides = {
+        1: (1, 8, 20, 32, 75, 250, 1000, 4000, 30000),
+        2: (1, 2, 3, 4, 6, 7, 8, 12, 14, 20, 28, 32, 56, 80, 160, 320),
+    }
     side = pick(*sides.get(rank, (2, 4, 8, 16, 32)))
     kernel, strides, dilations, sizes = ((value,) * rank for value in (taps, stride, dilation, side))
     pads = (reach // 2,) * rank + (reach - reach // 2,) * rank
@@ -134,7 +139,9 @@ def nanoseconds(session: onnxruntime.InferenceSession) -> Times:
         if event["name"].endswith("_kernel_time"):
             durations[event["args"]["op_name"]][event["name"]].append(event["dur"])
     path.unlink()
-    means = {op: statistics.mean(t for each in nodes.values() for t in sorted(each)[:3]) for op, nodes in durations.items()}
+    means = {
+        op: statistics.mean(t for each in nodes.values() for t in sorted(each)[:3]) for op, nodes in durations.items()
+    }
     return {op: 1e3 * max(mean - means["Shape"], 0) + 500 for op, mean in means.items()}
 
 
@@ -174,7 +181,9 @@ def measure() -> None:
         writer.writeheader()
         with _timing.pinned(_timing.cores(1)):
             for shape in shapes():
-                sizes = {name: " ".join(map(str, np.ravel(value).astype(int))) for name, value in shape._asdict().items()}
+                sizes = {
+                    name: " ".join(map(str, np.ravel(value).astype(int))) for name, value in shape._asdict().items()
+                }
                 times = {name: round(time) for name, time in measure_layer(shape, lanes, Path(folder)).items()}
                 writer.writerow({"lanes": lanes, **sizes, **times})
 
@@ -196,7 +205,9 @@ def solve(relative: np.ndarray) -> list[float]:
     """The rates for rows of counts that have each been divided by their time. Outliers count less."""
     scale = relative.max(0) + 1e-30
     first = nnls(relative / scale, np.ones(len(relative)))[0] + 1e-3
-    found = least_squares(lambda x: np.log(relative / scale @ x), first, bounds=(0, np.inf), loss="soft_l1", f_scale=0.2)
+    found = least_squares(
+        lambda x: np.log(relative / scale @ x), first, bounds=(0, np.inf), loss="soft_l1", f_scale=0.2
+    )
     return [float(f"{rate:.3g}") for rate in found.x * (found.x > 2e-3) / scale]
 
 

@@ -2,10 +2,10 @@
 
 python benchmarks/layers.py FOLDER NAME [NAME ...] [--threads 1] [--seconds 10]
 
-Layers of one shape share a row. `of peak` counts only the multiply-adds of the microkernels, after Winograd's
-saving and with idle lanes, against the layer's whole time, norm and transforms included. `as direct` counts those of a direct convolution
-instead, which cannot pass 100%. Times are the least of all runs, and so is that of the peak's loop, which takes turns
-with them.
+Layers of one shape share a row. `of peak` counts only the multiply-adds of the microkernels, after Winograd's saving
+and with idle lanes, against the layer's whole time, norm and transforms included. `as direct` counts those of a direct
+convolution instead, which cannot pass 100%. Times are the least of all runs, and so is that of the peak's loop, which
+takes turns with them.
 """
 
 from __future__ import annotations
@@ -55,7 +55,9 @@ def shape_of(node: onnx.NodeProto, weights: tuple[int, ...], data: list[int], re
     groups, pads = given.get("group", 1), tuple(given.get("pads", [0] * 2 * len(kernel)))
     upsample = tuple(given.get("upsample", [1] * len(kernel)))
     sizes = tuple(size * factor for size, factor in zip(data[2:], upsample, strict=True))
-    layer = _shape.Shape(channels * groups, filters, groups, kernel, strides, dilations, pads, transposed, result[0], sizes)
+    layer = _shape.Shape(
+        channels * groups, filters, groups, kernel, strides, dilations, pads, transposed, result[0], sizes
+    )
     lanes = {"avx512": 16, "avx2": 8}.get(_core.isa(), 4)
     algorithm, (_, counts) = min(layer.estimates(lanes, upsample=upsample).items(), key=lambda entry: entry[1])
     notes = {

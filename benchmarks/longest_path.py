@@ -3,8 +3,8 @@
 python benchmarks/longest_path.py FOLDER NAME [NAME ...] [--threads 2 4 8 16]
 
 Each layer is cut for P threads, and its tasks are timed one after another. Each then goes to the thread that would be
-free first, and each parallel loop ends in a barrier. The figure is the time of the cut for one thread, over P times that
-longest path. Contention for memory and caches is not simulated.
+free first, and each parallel loop ends in a barrier. The figure is the time of the cut for one thread, over P times
+that longest path. Contention for memory and caches is not simulated.
 """
 
 from __future__ import annotations
@@ -62,25 +62,30 @@ def longest_path(call: Call, threads: int) -> float:
     return path
 
 
+def measure(name: str, folder: Path, threads: list[int], worst: int = 0) -> str:
+    """The model's row, and one for each of the layers that lose most."""
+    calls = calls_of(name, folder)
+    times = {call: [count * n * longest_path(call, n) for n in (1, *threads)] for call, count in calls.items()}
+    rows = [(models.MODELS[name].title if name in models.MODELS else name, np.sum([*times.values()], 0))]
+    for call in sorted(times, key=lambda call: times[call][0] - times[call][-1])[:worst]:
+        rows.append((f"{call[0]} {call[1][0]} on {call[1][-1]}, {times[call][0] / rows[0][1][0]:.0%}", times[call]))
+    return "\n".join(f"| {title} | {' | '.join(f'{own[0] / each:.2f}' for each in own[1:])} |" for title, own in rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path, help="where the models are, or are to be put")
     parser.add_argument("names", nargs="+", help=f"any NAME.onnx with its NAME.npz, or {', '.join(models.MODELS)}")
     parser.add_argument("--threads", type=int, nargs="+", default=[2, 4, 8, 16])
-    parser.add_argument("--layers", action="store_true", help="also show the layers that lose most, on the most threads")
+    parser.add_argument(
+        "--layers", action="store_true", help="also show the layers that lose most, on the most threads"
+    )
     arguments = parser.parse_args()
     _timing.keep_freed_memory()
     onnxruntime.set_default_logger_severity(3)
-    counts = [1, *arguments.threads]
     print(f"| model | {' | '.join(map(str, arguments.threads))} |\n|---|" + "--:|" * len(arguments.threads))
     for name in arguments.names:
-        calls = calls_of(name, arguments.folder)
-        times = {call: [count * n * longest_path(call, n) for n in counts] for call, count in calls.items()}
-        alone, *totals = np.sum([*times.values()], 0)
-        print(f"| {name} | {' | '.join(f'{alone / total:.2f}' for total in totals)} |")
-        for call in sorted(times, key=lambda call: times[call][0] - times[call][-1])[: 8 * arguments.layers]:
-            (op, shapes, _), own = call, times[call]
-            print(f"    {op} {shapes[0]} on {shapes[-1]}: {own[0] / alone:.0%} of the time, {own[0] / own[-1]:.2f}")
+        print(measure(name, arguments.folder, arguments.threads, worst=8 * arguments.layers))
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ from importlib import metadata
 from pathlib import Path
 
 import loading
+import longest_path
 import norms
 import onnxruntime
 import rewriting
@@ -66,6 +67,12 @@ def models(folder: Path) -> str:
     return table("model | difference | stock, ms | ortnorm | OpenVINO | stock again", rows)
 
 
+def threads(folder: Path) -> str:
+    counts = [2, 4, 8, 16]
+    rows = (longest_path.measure(name, folder, counts) for name in ("ddpm", "vae_decoder", "resnet_50"))
+    return table(f"model | {' | '.join(map(str, counts))}", rows)
+
+
 def kernels() -> str:
     def row(label: str, cases: Iterable[norms.Case]) -> str:
         results = [[norms.measure(case, _timing.cores(n), list(norms.PEERS), 7) for case in cases] for n in THREADS]
@@ -113,6 +120,7 @@ def main() -> None:
         "starting": starting(folder),
         "files": files(folder),
         "models": models(folder),
+        "threads": threads(folder),
         "kernels": kernels(),
     }
     marked = r"(<!-- (\w+) -->\n).*?(<!-- /\2 -->)"

@@ -100,9 +100,7 @@ def rewrite_for_file(source: _files.Loaded, convolutions: bool | None, progress:
         progress=functools.partial(progress, "fusing"),
     )
     # A session on a GPU has work left if the model came with fused convolutions.
-    if not (
-        for_gpu and any(node.domain == DOMAIN and node.op_type in CPU_OPS for node in model.graph.all_nodes())
-    ):
+    if not (for_gpu and any(node.domain == DOMAIN and node.op_type in CPU_OPS for node in model.graph.all_nodes())):
         model.metadata_props[_stamp.KEY] = stamp.entry()
     return report
 

@@ -51,8 +51,8 @@ def run_cuda(  # only if cuda_built()
 # Whether a convolution's weights, [filters, channels, kernel...], keep its kernel from Winograd's algorithm.
 def needs_direct_sums(weights: NDArray[Any], /) -> bool: ...
 
-# For a Conv node of ours with an X and a W of those shapes: each algorithm that can compute it, with the nanoseconds that
-# it should take on one thread and the counts that those follow from. The first count is its vector multiply-adds.
+# For a Conv node of ours with an X and a W of those shapes: each algorithm that can compute it, with the nanoseconds
+# that it should take on one thread and the counts that those follow from. The first count is its vector multiply-adds.
 def conv_estimates(
     x: Sequence[int], w: Sequence[int], attributes: Mapping[str, object], lanes: int, is_hand_made: bool, /
 ) -> dict[str, tuple[float, list[float]]]: ...

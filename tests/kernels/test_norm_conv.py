@@ -23,7 +23,9 @@ def check_on_any_threads(op, inputs, attributes, outputs=("Y",), counts=(3,)):
                 assert reference.error(got, want[name]) <= BOUND, f"{name} of {algorithm}"
             for threads in counts:
                 for name, got in run_conv(op, inputs, outputs, threads, **attributes).items():
-                    assert got.tobytes() == results[name].tobytes(), f"{name} of {algorithm} differs on {threads} threads"
+                    assert got.tobytes() == results[name].tobytes(), (
+                        f"{name} of {algorithm} differs on {threads} threads"
+                    )
 
 
 @pytest.mark.parametrize("op", CONVS)

@@ -18,7 +18,9 @@ def oracle(x, axis):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float16])
-@pytest.mark.parametrize("shape", [(1, 16, 4, 2100), (3, 2, 37), (2, 5000, 33), (5, 7, 3), (2, 0, 9), (0, 3, 20)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(1, 16, 4, 2100), (3, 2, 37), (2, 5000, 33), (5, 7, 3), (2, 0, 9), (0, 3, 20)], ids=str
+)
 @pytest.mark.parametrize("axis", [0, 1, -1])
 def test_any_axis(isa, shape, axis, dtype):
     x = np.random.default_rng(0).normal(100, 5, shape).astype(dtype)
@@ -34,7 +36,15 @@ def test_small_results_keep_their_digits(isa):
 
 def test_masks_and_values_that_are_not_finite(isa):
     lowest = np.finfo(np.float32).min
-    columns = [[-np.inf] * 3, [0, np.inf, 1], [np.nan, 0, 1], [0, 1, np.nan], [2, -np.inf, 2], [lowest] * 3, [lowest, 0, 3e38]]
+    columns = [
+        [-np.inf] * 3,
+        [0, np.inf, 1],
+        [np.nan, 0, 1],
+        [0, 1, np.nan],
+        [2, -np.inf, 2],
+        [lowest] * 3,
+        [lowest, 0, 3e38],
+    ]
     x = np.tile(np.float32(columns).T, 5)
     np.testing.assert_allclose(run(x, axis=0), oracle(x, 0), rtol=1e-6)
 

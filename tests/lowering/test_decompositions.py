@@ -101,7 +101,9 @@ def test_a_nan_stays_in_its_group():
     assert np.isnan(y).sum() == np.isnan(y[0, :2]).sum() == 6
 
 
-@pytest.mark.parametrize("activation", ["gelu", "gelu_tanh", "silu", "leaky_relu", "mish", "relu6", "sigmoid", "hard_sigmoid", "hard_swish"])
+@pytest.mark.parametrize(
+    "activation", ["gelu", "gelu_tanh", "silu", "leaky_relu", "mish", "relu6", "sigmoid", "hard_sigmoid", "hard_swish"]
+)
 @pytest.mark.parametrize(("opset", "dtype", "tolerance"), [(7, "f", 5e-7), (18, "f", 5e-7), (18, "d", 1e-14)])
 def test_activations_over_their_range(activation, opset, dtype, tolerance):
     x = np.concatenate([np.linspace(-12, 12, 4001), [-1e4, 1e4]]).astype(dtype)

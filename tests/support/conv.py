@@ -102,7 +102,10 @@ def plain_call(op, shape, filters, kernel, dtype=np.float32, seed=0, **attribute
     channels = shape[1]
     layout = (channels, filters) if attributes.get("transposed") else (filters, channels // attributes.get("group", 1))
     inputs = {
-        "W": (rng.standard_normal((*layout, *kernel)) / math.sqrt(channels / attributes.get("group", 1) * math.prod(kernel))).astype(dtype),
+        "W": (
+            rng.standard_normal((*layout, *kernel))
+            / math.sqrt(channels / attributes.get("group", 1) * math.prod(kernel))
+        ).astype(dtype),
         "B": rng.standard_normal(filters).astype(dtype),
         "X": [rng.standard_normal(shape).astype(dtype)],
     }

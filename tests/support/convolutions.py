@@ -28,7 +28,7 @@ def check(original: onnx.ModelProto, tolerance: float = 1e-5, **given) -> fusion
 
 
 def random_node(seed: int) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
-    """One of the four ops with a random choice of rank, slots and attributes, and its inputs."""
+    """One of five ops with a random choice of rank, slots and attributes, and its inputs."""
     rng = np.random.default_rng(seed)
 
     def pick(*options):
@@ -37,11 +37,14 @@ def random_node(seed: int) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
     def each(*options):
         return [pick(*options) for _ in range(count)]
 
-    op = ("Conv", "GroupNormConv", "InstanceNormConv", "BatchNormConv")[seed % 4]
+    op = ("Conv", "GroupNormConv", "InstanceNormConv", "BatchNormConv", "ScaledConv")[seed % 5]
     count, batch = pick(1, 2, 2, 3), pick(1, 2)
     kernel, sizes, strides = np.array(each(1, 2, 3)), np.array(each(5, 6)), np.array(each(1, 1, 2))
     attributes = {"activation": pick("none", "relu", "silu", "gelu"), "strides": strides.tolist()}
-    attributes |= {"output_activation": pick("none", "leaky_relu", "gelu_tanh"), "output_alpha": 0.2}
+    attributes |= {
+        "output_activation": pick("none", "leaky_relu", "gelu_tanh", "relu6", "hard_swish", "hard_sigmoid"),
+        "output_alpha": 0.2,
+    }
     if rng.random() < 0.25:
         pads, extra = np.array([each(0, 1), each(0, 1)]), rng.integers(strides)
         attributes |= {"transposed": 1, "output_padding": extra.tolist()}
@@ -51,7 +54,8 @@ def random_node(seed: int) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
         pads, dilations, factors = np.array([each(0, 1, 2), each(0, 1, 2)]), each(1, 1, 2), each(1, 1, 2, 3)
         attributes |= {"pad_mode": pick("constant", "reflect", "edge", "wrap"), "dilations": dilations}
         attributes["upsample"] = factors
-        shapes = {"W": (3, 6, *kernel)}
+        attributes["group"] = pick(1, 1, 3)
+        shapes = {"W": (3, 6 // attributes["group"], *kernel)}
         result = (sizes * factors + pads.sum(0) - (kernel - 1) * dilations - 1) // strides + 1
     attributes["pads"] = pads.ravel().tolist()
     if op == "GroupNormConv":
@@ -59,7 +63,9 @@ def random_node(seed: int) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
 
     ones = [1] * count
     optional = {"B": (3,), "embedding": (pick(1, batch), 3, *ones), "residual": (batch, 3, *result)}
-    if op != "Conv":
+    if op == "ScaledConv":
+        shapes["mod_scale"] = (pick(1, batch), 6, *ones)
+    if "Norm" in op:
         optional |= {"scale": (6,), "bias": (6,), "skip": (batch, 6, *sizes), "skip_bias": (6, *ones)}
         optional |= {"mod_scale": (batch, 6, *ones), "mod_bias": (6, *ones)}
     shapes |= {name: shape for name, shape in optional.items() if rng.random() < 0.5}
@@ -71,7 +77,7 @@ def random_node(seed: int) -> tuple[onnx.ModelProto, dict[str, np.ndarray]]:
         feeds["var"] = np.abs(feeds["var"]) + 0.1
 
     outputs = {"Y": (batch, 3, *result)}
-    if op != "Conv" and rng.random() < 0.5:
+    if "Norm" in op and rng.random() < 0.5:
         outputs["Sum"] = (batch, 6, *sizes)
     listed = [*(name if name in feeds else "" for name in OPS[op].fixed_inputs), *parts]
     node = onnx.helper.make_node(op, listed, list(outputs), domain=DOMAIN, **attributes)

@@ -132,7 +132,20 @@ def random_norm(seed: int, dtypes=FLOATS, empty: bool = False) -> Case:
     rank = pick(*range(1 if by_axis or op == "BatchNorm" else 2, 6))
     shape = [pick(1, 2, 3, 5) for _ in range(rank)]
     attributes = {"epsilon": pick(1e-5, 0.1), "alpha": 0.2}
-    attributes["activation"] = pick("none", "none", "Relu", "LeakyRelu", "silu", "gelu", "gelu_tanh", "mish", "relu6", "sigmoid", "hard_sigmoid", "hard_swish")
+    attributes["activation"] = pick(
+        "none",
+        "none",
+        "Relu",
+        "LeakyRelu",
+        "silu",
+        "gelu",
+        "gelu_tanh",
+        "mish",
+        "relu6",
+        "sigmoid",
+        "hard_sigmoid",
+        "hard_swish",
+    )
     channel = None
     if by_axis:
         attributes.update(axis=pick(*range(-rank, rank)), single_axis=pick(0, 1))

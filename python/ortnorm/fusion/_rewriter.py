@@ -1,4 +1,4 @@
-"""The passes, each run once: repairs, norms, convolutions, epilogues, then the Pow, Softmax and Shape nodes that are left."""
+"""The passes, each run once: repairs, norms, convolutions, epilogues, then Pow, Softmax and Shape."""
 
 from __future__ import annotations
 

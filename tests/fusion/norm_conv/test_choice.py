@@ -58,7 +58,9 @@ def test_groups(groups, filters, opset, layers):
     assert check(original).ops == ["InstanceNormConv"]
 
 
-@pytest.mark.parametrize(("gain", "is_taken"), [("B,4,1,1", True), ("4,1,1", True), ("3,1,1,1", True), ("B,4,H,1", False)])
+@pytest.mark.parametrize(
+    ("gain", "is_taken"), [("B,4,1,1", True), ("4,1,1", True), ("3,1,1,1", True), ("B,4,H,1", False)]
+)
 def test_a_gain_for_each_sample_and_channel(gain, is_taken, layers):
     original = model("m = Mul(g, x)  y = Conv(m, w)", f"float[B,4,H,W] x, float[{gain}] g")
     result = check(original, x=(1, 4, 6, 4))

@@ -46,7 +46,9 @@ def test_optimize(cli, model, tmp_path):
 
 
 def test_convolutions_are_counted_apart_from_norms_and_can_be_turned_off(cli, tmp_path):
-    body = "n = InstanceNormalization(x, s, b)  c = Conv<pads=[1,1,1,1]>(n, w)  y = ConvTranspose<group=64>(c, depthwise)"
+    body = (
+        "n = InstanceNormalization(x, s, b)  c = Conv<pads=[1,1,1,1]>(n, w)  y = ConvTranspose<group=64>(c, depthwise)"
+    )
     shapes = {"s": (64,), "b": (64,), "w": (64, 64, 3, 3), "depthwise": (64, 1, 3, 3)}
     path = save(convolutions.model(body, "float[1,64,16,16] x", **shapes), tmp_path / "model.onnx")
     for command in ("optimize", "inspect", "verify"):

@@ -23,7 +23,14 @@ _FUNCTIONS = ("Sigmoid", "Erf", "Tanh", "Exp", "Reciprocal", "Softplus")
 _ARITHMETIC = (*_FUNCTIONS, "Add", "Sub", "Neg", "Mul", "Div", "Pow", "Clip", "HardSigmoid")
 _SINGLE = ("Relu", "Max", "PRelu", "LeakyRelu", "Gelu", "Swish", "Mish", "HardSwish")
 _CONTRIB = ("com.microsoft.QuickGelu", "com.microsoft.Gelu", "com.microsoft.FastGelu")
-_PLAIN = {"Relu": "relu", "Sigmoid": "sigmoid", "HardSwish": "hard_swish", "Mish": "mish", "com.microsoft.Gelu": "gelu", "com.microsoft.FastGelu": "gelu_tanh"}
+_PLAIN = {
+    "Relu": "relu",
+    "Sigmoid": "sigmoid",
+    "HardSwish": "hard_swish",
+    "Mish": "mish",
+    "com.microsoft.Gelu": "gelu",
+    "com.microsoft.FastGelu": "gelu_tanh",
+}
 ACTIVATION_OPS = frozenset((*_ARITHMETIC, *_SINGLE, *_CONTRIB))
 """Every op that is an activation, or may be part of one."""
 

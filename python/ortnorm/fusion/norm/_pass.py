@@ -13,7 +13,13 @@ from ortnorm._report import Fused, Skipped
 from ortnorm.fusion.common import RefusalError, Rewrite, View, operand
 from ortnorm.fusion.norm._emit import emit
 from ortnorm.fusion.norm._response import fuse_response
-from ortnorm.fusion.norm.absorb import BlockedLayoutError, check_worthwhile, convolutions_before, make_plan, with_producer
+from ortnorm.fusion.norm.absorb import (
+    BlockedLayoutError,
+    check_worthwhile,
+    convolutions_before,
+    make_plan,
+    with_producer,
+)
 from ortnorm.fusion.norm.classify import Core
 from ortnorm.fusion.norm.recognise import READERS, explain_root, is_root, looks_like_norm, recognise_spelled
 

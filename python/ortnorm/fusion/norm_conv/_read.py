@@ -78,7 +78,9 @@ def read_convolution(view: View, node: ir.Node) -> Convolution:
     if groups < 1 or filters % groups or (transposed and groups > 1):
         raise RefusalError("it is transposed and has groups, or its groups do not divide its filters")
     pads = _pads(view, node, kernel, strides, dilations, extra)
-    return Convolution(node, weights, bias, dtype, channels * groups, filters, groups, kernel, strides, dilations, pads, extra)
+    return Convolution(
+        node, weights, bias, dtype, channels * groups, filters, groups, kernel, strides, dilations, pads, extra
+    )
 
 
 def read_weights(view: View, conv: Convolution) -> npt.NDArray[Any] | None:

@@ -90,7 +90,11 @@ def _function(call: Call, overload: str, opset: int, prefix: str) -> ir.Function
     w = (StandardWriter if call.origin or call.op in CONVOLUTION_OPS else OnnxWriter)(opset, present)
     # A conversion to float16 retypes the nodes of a graph but not these. With casts at both ends the body fits either.
     is_float = set(present.values()) == {ir.DataType.FLOAT}
-    adapts = opset >= _OPSET_WITH_CAST_LIKE and is_float and (call.origin is not None or call.op in ("Conv", "ScaledConv", "Softmax", "Pow"))
+    adapts = (
+        opset >= _OPSET_WITH_CAST_LIKE
+        and is_float
+        and (call.origin is not None or call.op in ("Conv", "ScaledConv", "Softmax", "Pow"))
+    )
     given = {value: w.cast_anyway(value) if adapts else value for value in present}
     results = decompose(w, call, [given.get(value) for value in inputs])
     for index, (name, value) in enumerate(zip(call.output_names, results, strict=True)):

@@ -55,7 +55,9 @@ class HloWriter(TensorWriter):
         count = len(window.strides)
         kernel = [static(size) for size in weights.shape[2:]]
         channels, filters = weights.shape[:2] if window.transposed else weights.shape[1::-1]
-        if len(x.shape) != len(weights.shape) or (isinstance(x.shape[1], int) and x.shape[1] != static(channels) * window.groups):
+        if len(x.shape) != len(weights.shape) or (
+            isinstance(x.shape[1], int) and x.shape[1] != static(channels) * window.groups
+        ):
             raise UnsupportedError("its data does not have the rank or the channels of its weights")
         strides, spacing = window.strides, [1] * count
         padding = [[window.pads[axis], window.pads[axis + count]] for axis in range(count)]

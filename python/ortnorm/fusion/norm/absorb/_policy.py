@@ -72,6 +72,8 @@ def _stays_blocked(view: View, plan: Plan) -> bool:
         and len(shape) == 4
         and isinstance(shape[1], int)
         and shape[1] % _CHANNEL_ALIGNMENT == 0
-        and all(step.activation is None or step.activation.name in ("relu", "relu6", "hard_swish") for step in plan.steps)
+        and all(
+            step.activation is None or step.activation.name in ("relu", "relu6", "hard_swish") for step in plan.steps
+        )
         and bool(convolutions_before(view, plan.core.x))
     )

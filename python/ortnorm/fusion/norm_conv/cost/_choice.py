@@ -38,9 +38,7 @@ class _Model:
         self._times = {layer: Times(layer) for layer in layers}
         self.fixed = {layer for layer in layers if layer.state == "ours"}
         self.stock = sum(times.stock for times in self._times.values())
-        self.extra = {
-            layer: times.extra for layer, times in self._times.items() if layer.state == "candidate"
-        }
+        self.extra = {layer: times.extra for layer, times in self._times.items() if layer.state == "candidate"}
         """How much longer each candidate takes as ours, conversions apart."""
         self._affected = {layer: {layer: None} for layer in layers}  # Ordered, so that sums round alike in every run.
         for layer in layers:

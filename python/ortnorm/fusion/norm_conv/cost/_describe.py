@@ -63,7 +63,11 @@ def describe_layers(rewrite: Rewrite, nodes: Iterable[ir.Node], plans: Mapping[i
             layer.pads, layer.upsample = plan.before.pads, plan.before.upsample or ()
             layer.strands_activation = view.op(view.sole_reader(plan.after.y)) in _THEIR_ACTIVATIONS
             conv = plan.conv
-            if max(conv.kernel) > 1 and conv.groups == 1 and conv.channels * conv.filters * math.prod(conv.kernel) <= _MAX_SURVEYED:
+            if (
+                max(conv.kernel) > 1
+                and conv.groups == 1
+                and conv.channels * conv.filters * math.prod(conv.kernel) <= _MAX_SURVEYED
+            ):
                 layer.is_hand_made = is_hand_made(view, conv)
     return layers
 

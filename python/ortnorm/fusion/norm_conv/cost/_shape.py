@@ -55,6 +55,10 @@ class Shape(NamedTuple):
     ) -> dict[str, tuple[float, list[float]]]:
         """The nanoseconds of each of our algorithms that can compute it, and the counts that they follow from."""
         upsample = upsample or (1,) * len(self.kernel)
-        x = (self.batch, self.channels, *(-(-size // factor) for size, factor in zip(self.sizes, upsample, strict=True)))
+        x = (
+            self.batch,
+            self.channels,
+            *(-(-size // factor) for size, factor in zip(self.sizes, upsample, strict=True)),
+        )
         attributes = {**self.attributes, "upsample": upsample, "transposed": int(self.transposed)}
         return _core.conv_estimates(x, self.weights, attributes, lanes, is_hand_made)

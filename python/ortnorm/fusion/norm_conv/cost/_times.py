@@ -106,7 +106,11 @@ def _shape(layer: Layer, guess: int) -> Shape:
         values = values if len(values) == count else (None,) * count
         return tuple(absent if value is None else min(max(value, least), _LARGEST) for value in values)
 
-    strides, dilations, result = fitted(layer.strides, 1, 1), fitted(layer.dilations, 1, 1), fitted(layer.sizes, 1, guess)
+    strides, dilations, result = (
+        fitted(layer.strides, 1, 1),
+        fitted(layer.dilations, 1, 1),
+        fitted(layer.sizes, 1, guess),
+    )
     pads = fitted(layer.pads, 0, 0, 2 * len(kernel))
     sizes = []
     for axis, (size, taps, stride) in enumerate(zip(result, kernel, strides, strict=True)):
@@ -115,7 +119,9 @@ def _shape(layer: Layer, guess: int) -> Shape:
     channels, filters = layer.channels or _USUAL_CHANNELS, layer.filters or _USUAL_CHANNELS
     groups = layer.groups if layer.groups > 0 and channels % layer.groups == 0 else 1
     inputs = tuple(max(size, 1) for size in sizes)
-    return Shape(channels, filters, groups, kernel, strides, dilations, pads, layer.transposed, layer.batch or 1, inputs)
+    return Shape(
+        channels, filters, groups, kernel, strides, dilations, pads, layer.transposed, layer.batch or 1, inputs
+    )
 
 
 def _time(name: str, counts: Sequence[float]) -> float:

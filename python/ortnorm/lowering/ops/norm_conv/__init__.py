@@ -5,7 +5,10 @@ from ortnorm.lowering.ops.norm_conv._describe import describe
 from ortnorm.lowering.ops.norm_conv._norm_conv import norm_conv
 
 FAMILY = Family(
-    ("GroupNormConv", "InstanceNormConv", "ChannelNormConv", "BatchNormConv", "ScaledConv", "Conv"), describe, norm_conv, {}
+    ("GroupNormConv", "InstanceNormConv", "ChannelNormConv", "BatchNormConv", "ScaledConv", "Conv"),
+    describe,
+    norm_conv,
+    {},
 )
 
 __all__ = ["FAMILY"]

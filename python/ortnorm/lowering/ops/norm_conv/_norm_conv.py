@@ -30,7 +30,12 @@ def norm_conv(w: Writer[T], call: Call, inputs: Mapping[str, T]) -> dict[str, T]
     if call["pad_mode"] != "constant" and any(pads):
         x, pads = w.pad(x, pads, call["pad_mode"]), (0,) * len(pads)
     window = Window(
-        call["strides"] or (), call["dilations"] or (), pads, bool(call["transposed"]), call["output_padding"] or (), call["group"]
+        call["strides"] or (),
+        call["dilations"] or (),
+        pads,
+        bool(call["transposed"]),
+        call["output_padding"] or (),
+        call["group"],
     )
     y = w.convolve(x, inputs["W"], inputs.get("B"), window)
     for name in ("embedding", "residual"):
