@@ -63,6 +63,8 @@ LARGE = {
     "depthwise, small planes": ((3, 330, 6, 7), 330, (7, 7), {"group": 330}),
     "depthwise, 9x9": ((1, 9, 40, 37), 9, (9, 9), {"group": 9}),
     "depthwise, 3x3x3": ((1, 9, 5, 22, 19), 9, (3, 3, 3), {"group": 9, "strides": [2, 2, 1]}),
+    "depthwise, tiny slices": ((1, 16, 40, 2, 2), 16, (3, 1, 1), {"group": 16, "pad_mode": "reflect"}),
+    "depthwise, wrapped": ((1, 6, 9, 7, 1), 6, (3, 7, 1), {"group": 6, "pad_mode": "wrap"}),
     "depthwise, a line": ((2, 35, 2003), 35, (31,), {"group": 35}),
     "groups": ((2, 144, 15, 23), 144, (3, 3), {"group": 3}),
     "groups of four": ((1, 132, 45, 61), 132, (3, 3), {"group": 33, "strides": [2, 2]}),

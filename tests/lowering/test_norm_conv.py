@@ -30,7 +30,7 @@ def test_standard_nodes_give_what_the_kernel_gives(seed):
 @pytest.mark.parametrize("seed", range(12))
 def test_a_split_leaves_our_norm_and_a_standard_convolution(seed):
     original = ir.from_proto(random_node(seed)[0])
-    norm = original.graph[0].op_type.removesuffix("Conv")
+    norm = original.graph[0].op_type.removesuffix("Conv").removesuffix("Scaled")
     assert split_convolutions(original)
     assert [node.op_type.removeprefix("Concat") for node in original.graph if node.domain == DOMAIN] == [norm] * bool(
         norm

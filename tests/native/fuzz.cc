@@ -36,12 +36,16 @@ void try_pow(Trial& trial) {
 
 void try_softmax(Trial& trial) {
   const Dims shape{trial.below(3), trial.below(70), trial.below(trial.one_in(4) ? 300 : 20)};
-  trial.inputs = {trial.tensor(trial.one_in(3) ? DType::kFloat16 : DType::kFloat32, shape, [](double noise) { return 9 * noise; })};
+  trial.inputs = {
+      trial.tensor(trial.one_in(3) ? DType::kFloat16 : DType::kFloat32, shape, [](double noise) { return 9 * noise; })};
   const SoftmaxPlan plan = trial.plan(kSoftmaxFamily);
   Expected want;
   std::vector<double> sums(plan.outer * plan.inner);
-  const auto sum_of = [&](std::int64_t i) -> double& { return sums[i / (plan.middle * plan.inner) * plan.inner + i % plan.inner]; };
-  for (std::int64_t i = 0; i < shape.count(); ++i) sum_of(i) += want[{}].emplace_back(std::exp(read(plan.x.data, plan.x.type, i)));
+  const auto sum_of = [&](std::int64_t i) -> double& {
+    return sums[i / (plan.middle * plan.inner) * plan.inner + i % plan.inner];
+  };
+  for (std::int64_t i = 0; i < shape.count(); ++i)
+    sum_of(i) += want[{}].emplace_back(std::exp(read(plan.x.data, plan.x.type, i)));
   for (std::int64_t i = 0; i < shape.count(); ++i) want[{}][i] /= sum_of(i);
   trial.check(want, 1e-6);
 }

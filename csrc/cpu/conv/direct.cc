@@ -67,12 +67,14 @@ std::optional<Work> work(const Problem& problem) {
   const double filters = problem.vectors(geometry.filters);
   const double gathered = product_of(blocks, window(height), window(width));
   const double weights = product_of(blocks, problem.lanes, filters, geometry.taps());
+  const double padding =
+      1 - product_of(geometry.live_taps()) / product_of(geometry.taps());  // Its weights are read too.
   return Work{product_of(tiles, weights, stalled(tiles * std::min(filters, 4.0))),
               product_of(tiles, geometry.taps(), std::ceil(blocks / 16), filters),
               tiles * gathered,
               product_of(geometry.samples, blocks * static_cast<double>(geometry.input_plane() + 16) +
                                                filters * static_cast<double>(geometry.output_plane() + 16)),
-              weights * std::ceil(tiles / kLeastM) * (problem.scheme ? 1 : 0.25),
+              weights * (problem.scheme ? std::ceil(tiles / kLeastM) : padding / 2),
               rows * gathered};
 }
 

@@ -1,7 +1,7 @@
 // Launches of the kernels that every norm is made of.
 #pragma once
 
-#include "cuda/norm/walk/job.h"
+#include "cuda/norm/job.h"
 #include "cuda/runtime/device.h"
 
 namespace ortnorm::cuda {

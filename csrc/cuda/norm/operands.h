@@ -1,7 +1,7 @@
 // Describes tensors to the norm kernels, by copying those that do not fit an Operand into a form that does.
 #pragma once
 
-#include "cuda/norm/walk/job.h"
+#include "cuda/norm/job.h"
 #include "cuda/runtime/device.h"
 #include "ops/norm/plan.h"
 

@@ -1,9 +1,9 @@
 // From a set's statistics to the map that standardizes it, and to the outputs that report them.
 #pragma once
 
+#include "cuda/norm/job.h"
 #include "cuda/norm/ranges.cuh"
 #include "cuda/norm/sums.cuh"
-#include "cuda/norm/walk/job.h"
 
 namespace ortnorm::cuda {
 

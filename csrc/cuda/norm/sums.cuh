@@ -6,8 +6,8 @@
 
 #include <cfloat>
 
+#include "cuda/norm/job.h"
 #include "cuda/norm/moments.cuh"
-#include "cuda/norm/walk/job.h"
 
 namespace ortnorm::cuda {
 

@@ -1,7 +1,7 @@
 // Where a tile lies, and which of its packs a thread takes.
 #pragma once
 
-#include "cuda/norm/walk/job.h"
+#include "cuda/norm/job.h"
 #include "cuda/runtime/pack.cuh"
 
 namespace ortnorm::cuda {

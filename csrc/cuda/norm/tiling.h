@@ -2,7 +2,7 @@
 // multiprocessors, so a call gives the same bits every time.
 #pragma once
 
-#include "cuda/norm/walk/job.h"
+#include "cuda/norm/job.h"
 
 namespace ortnorm::cuda {
 

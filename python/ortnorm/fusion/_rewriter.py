@@ -93,7 +93,7 @@ def _run_passes(
         if node not in removed:
             fuse_norm(rewrite, node, scope)
     hazards += find_hazards(view, (entry for entry in nodes if entry[0].op_type == "Div" and entry[0] not in removed))
-    chosen = choose_convolutions(rewrite, model.graph, is_repeat) if convolutions else {}
+    chosen = choose_convolutions(rewrite, model, is_repeat) if convolutions else {}
     decide_norms(rewrite, chosen)
     # In the graph's order, so an Add between a convolution and a norm goes to the convolution. That costs it one load
     # as it stores, where the norm would read both tensors in each of its passes.

@@ -229,3 +229,17 @@ def test_the_ties_of_a_flat_region_stay_ties(middle, layers):
     assert [fused.op for fused in result.report.fused] == ["Conv"]
     feeds = {"x": np.zeros((1, 4, 20, 20), "f")}
     assert_close(session(result.model, plugin=True).run(None, feeds), session(original).run(None, feeds), 1e-5)
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        "at = local.pool(c)",
+        """last, at = Loop(two, , c) <body = b (int64 i, bool go, float[] v) => (bool on, float[] p, int64[] where) {
+            on = Identity(go)  p, where = MaxPool<kernel_shape=[1,1]>(v) }>""",
+    ],
+)
+def test_ties_are_found_in_functions_and_loops(reader, layers):
+    function = '<domain: "local", opset_import: ["" : 19]> pool (x) => (at) { p, at = MaxPool<kernel_shape=[2,2]>(x) }'
+    original = model(f"c = Conv(x, w)  {reader}  y = Cast<to=1>(at)", functions=function * ("local" in reader), two=2)
+    assert not ortnorm.optimize(original, convolutions=True).report.changed

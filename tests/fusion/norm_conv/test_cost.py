@@ -25,7 +25,7 @@ def chain(*layers, blocked=True):
 
 @pytest.mark.parametrize("rank", [1, 2, 3])
 @pytest.mark.parametrize("channels", [32, 128, None])
-@pytest.mark.parametrize("size", [32, None])
+@pytest.mark.parametrize("size", [96, None])
 def test_a_layer_between_norms_is_taken(rank, channels, size):
     layers = [layer(channels, channels, 3, size, rank=rank, before=("norm", "silu")) for _ in range(3)]
     assert choose(chain(*layers, blocked=False)) == {}
@@ -45,9 +45,9 @@ def test_the_chain_of_a_mobile_net_stays_whole():
 
 
 def test_a_pointwise_layer_follows_its_neighbours():
-    _, between_ours, _ = ours = chain(layer(64, 64, 3, 56), layer(64, 64, 1, 56), layer(64, 64, 3, 56))
-    depthwise = [layer(64, 64, 3, 56, groups=64, state="theirs") for _ in range(2)]
-    _, between_theirs, _ = theirs = chain(depthwise[0], layer(64, 64, 1, 56), depthwise[1])
+    _, between_ours, _ = ours = chain(layer(32, 32, 3, 112), layer(32, 32, 1, 112), layer(32, 32, 3, 112))
+    depthwise = [layer(32, 32, 3, 112, groups=32, state="theirs") for _ in range(2)]
+    _, between_theirs, _ = theirs = chain(depthwise[0], layer(32, 32, 1, 112), depthwise[1])
     assert between_ours not in choose(ours)
     assert between_theirs in choose(theirs)
 

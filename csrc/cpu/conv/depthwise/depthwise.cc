@@ -1,6 +1,7 @@
 // A convolution in which each filter reads one channel, with vectors along the rows. A plain input is read where it
 // lies.
 #include <algorithm>
+#include <utility>
 #include <vector>
 
 #include "cpu/conv/algorithm.h"
@@ -56,7 +57,9 @@ class Depthwise {
     std::int64_t rows;
     std::int64_t piece_rows;
     std::vector<std::int64_t> sources;  // for each entry of DepthwiseSums::rows, a place of the input or kPadding
-    std::vector<Range> reads;           // the runs of places that those cover
+    // An input that is not plain is read as these runs of places, one after another. `copied` is `sources` in those.
+    std::vector<Range> reads;
+    std::vector<std::int64_t> copied;
   };
 
   void add_box(std::int64_t z, Range rows) {
@@ -69,20 +72,33 @@ class Depthwise {
     box.sources.reserve(pieces_ * box.piece_rows);
     for (std::int64_t tap_z = 0; tap_z < depth.kernel; ++tap_z) {
       const std::int64_t slice = geometry_.source(kDepth, z * depth.stride + tap_z * depth.dilation - depth.before);
-      std::int64_t least = geometry_.input_plane();
-      std::int64_t most = kPadding;
       for (std::int64_t tap_y = 0; tap_y < height.kernel; tap_y += taps_) {
         const std::int64_t first = rows.first * height.stride + tap_y * height.dilation - height.before;
         for (std::int64_t index = 0; index < box.piece_rows; ++index) {
           const std::int64_t row = slice == kPadding ? kPadding : geometry_.source(kHeight, first + index * step);
-          const std::int64_t place =
-              box.sources.emplace_back(row == kPadding ? kPadding : (slice * height.input + row) * width.input);
-          least = row == kPadding ? least : std::min(least, place);
-          most = std::max(most, place);
+          box.sources.push_back(row == kPadding ? kPadding : (slice * height.input + row) * width.input);
         }
       }
-      if (most != kPadding) box.reads.push_back({least, most + width.input - least});
     }
+    plan_reads(box);
+  }
+
+  void plan_reads(Box& box) {
+    const std::int64_t width = geometry_.axes[kWidth].input;
+    std::vector<std::int64_t> rows = box.sources;
+    std::sort(rows.begin(), rows.end());
+    rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
+    if (rows.front() == kPadding) rows.erase(rows.begin());
+    for (const std::int64_t row : rows) {
+      if (box.reads.empty() || box.reads.back().end() != row) box.reads.push_back({row, 0});
+      box.reads.back().count += width;
+    }
+    box.copied.reserve(box.sources.size());
+    for (const std::int64_t at : box.sources) {
+      box.copied.push_back(at == kPadding ? kPadding
+                                          : (std::lower_bound(rows.begin(), rows.end(), at) - rows.begin()) * width);
+    }
+    copy_floats_ = std::max(copy_floats_, static_cast<std::int64_t>(rows.size()) * width);
   }
 
   // An item is one box of one plane.
@@ -91,7 +107,7 @@ class Depthwise {
     const std::int64_t margin = std::max(width.before, width.after) + 2 * kMaxLanes;
     const std::int64_t zero_floats = width.input + 2 * margin;
     const std::int64_t c_floats = writer_.has_target() ? 0 : boxes_[0].rows * width.output;
-    float* const c = workspace(Workspace::kTask, c_floats + zero_floats + geometry_.input_plane() + 2 * margin);
+    float* const c = workspace(Workspace::kTask, c_floats + zero_floats + copy_floats_ + 2 * margin);
     float* const zeros = std::fill_n(c + c_floats, zero_floats, 0.0F) - zero_floats + margin;
     float* const copy = zeros + zero_floats;
     std::vector<const float*> rows(boxes_[0].sources.size());
@@ -103,11 +119,14 @@ class Depthwise {
     for (std::int64_t item = 0, panel = -1; item < items.count; ++item) {
       if (channel < panel * panel_width_ || channel >= (panel + 1) * panel_width_) panel = channel / panel_width_;
       const float* x = reader_.plain_plane(sample, channel, margin);
+      const std::vector<std::int64_t>& sources = x == nullptr ? box->copied : box->sources;
       if (x == nullptr) {
-        for (const Range& run : box->reads) reader_.read_planar(sample, {channel, 1}, run, copy + run.first, 0);
+        float* to = copy;
+        for (const Range& run : box->reads)
+          reader_.read_planar(sample, {channel, 1}, run, std::exchange(to, to + run.count), 0);
         x = copy;
       }
-      std::transform(box->sources.begin(), box->sources.end(), rows.begin(),
+      std::transform(sources.begin(), sources.end(), rows.begin(),
                      [&](std::int64_t at) { return at == kPadding ? zeros : x + at; });
       sums.piece_rows = box->piece_rows;
       sums.weights = b_.at(panel, 0, 0) + (channel - panel * panel_width_);
@@ -139,6 +158,7 @@ class Depthwise {
   const std::int64_t taps_ = piece_taps(geometry_);
   const std::int64_t pieces_ = geometry_.axes[kDepth].kernel * geometry_.axes[kHeight].kernel / taps_;
   DepthwiseLoops::Sum sum_;
+  std::int64_t copy_floats_ = 0;
   std::vector<Box> boxes_;  // of one plane; the first is the largest
 };
 

@@ -1,6 +1,7 @@
 #include "cpu/conv/planar/staging.h"
 
 #include <algorithm>
+#include <limits>
 #include <numeric>
 
 #include "cpu/runtime/workspace.h"
@@ -50,7 +51,7 @@ std::int64_t Staging::m(const Patch& box) const {
   return (box[0].count - 1) * sample_stride + (box[1 + kHeight].count - 1) * pitch + box[1 + kWidth].count;
 }
 
-Staging::Copies::Copies(const Staging& staging, const Extent& its_outputs) : outputs(its_outputs), staging_(staging) {
+Staging::Copies::Copies(const Staging& staging, const Extent& outputs) : staging_(staging), outputs_(outputs) {
   for (const int axis : {kDepth, kHeight, kWidth}) add_runs(axis);
 }
 
@@ -60,13 +61,11 @@ void Staging::Copies::add_runs(int axis) {
   const Segments& segments = staging_.segments_[axis];
   std::vector<Run>& runs = runs_[axis];
   runs.reserve(3 * segments.count);
-  std::int64_t least = along.input;
-  std::int64_t most = kPadding;
   for (std::int64_t segment = 0; segment < segments.count; ++segment) {
     const std::int64_t origin =
-        outputs[axis].first * along.stride + (segments.taps.first + segment) * along.dilation - along.before;
+        outputs_[axis].first * along.stride + (segments.taps.first + segment) * along.dilation - along.before;
     const std::int64_t length =
-        outputs[axis].count + (segments.taps.count - 1 - segment) / segments.count * segments.shift;
+        outputs_[axis].count + (segments.taps.count - 1 - segment) / segments.count * segments.shift;
     for (std::int64_t index = 0; index < length; index += runs.back().count) {
       const std::int64_t at = origin + index * along.stride;
       Run& run = runs.emplace_back(Run{segment, index, 1, geometry.source(axis, at), 0});
@@ -76,70 +75,84 @@ void Staging::Copies::add_runs(int axis) {
       } else if (geometry.pad_mode == PadMode::kConstant && run.from == kPadding) {
         run.count = at < 0 ? std::min(length - index, ceil_div(-at, along.stride)) : length - index;
       }
-      if (run.from == kPadding) continue;
-      least = std::min(least, run.from);
-      most = std::max(most, run.from + (run.count - 1) * run.step);
     }
   }
-  if (most != kPadding) source[axis] = {least, most + 1 - least};
+}
+
+Range Staging::Copies::Runs::source() const {
+  std::int64_t least = std::numeric_limits<std::int64_t>::max();
+  std::int64_t most = kPadding;
+  for (const Run& run : *this) {
+    if (run.from == kPadding) continue;
+    least = std::min(least, run.from);
+    most = std::max(most, run.from + (run.count - 1) * run.step);
+  }
+  return most == kPadding ? Range{0, 0} : Range{least, most + 1 - least};
 }
 
 void Staging::Copies::run(const Reader& reader, const Loops& loops, Range samples, Range channels, float* a,
                           bool pads) const {
   const Geometry& geometry = staging_.geometry_;
-  const std::int64_t stride = staging_.channel_stride;
-  const std::int64_t width = geometry.axes[kWidth].input;
-  const auto [depth, rows, columns] = source;
-  const bool is_empty = depth.count * rows.count * columns.count == 0;
-  // Unless the input is plain, its part is first normalized into scratch, a few channels at a time.
-  const bool is_plain = reader.plain_plane(samples.first, 0) != nullptr;
-  const std::int64_t scratch_stride = staggered(rows.count * columns.count + staging_.lanes_);
-  float* const scratch = is_plain ? nullptr : workspace(Workspace::kB, kChannelsAtOnce * scratch_stride);
+  const Runs rows{runs_[kHeight].data(), &runs_[kHeight].back()};
+  const Runs columns{runs_[kWidth].data(), &runs_[kWidth].back()};
   for (std::int64_t sample = samples.first; sample < samples.end(); ++sample, a += staging_.sample_stride) {
     if (geometry.is_pointwise()) {
-      reader.read_planar(sample, channels, columns, a, stride);
+      reader.read_planar(sample, channels, outputs_[kWidth], a, staging_.channel_stride);
       continue;
     }
     for (std::int64_t done = 0; done < channels.count; done += kChannelsAtOnce) {
-      const Range batch{channels.first + done, std::min(kChannelsAtOnce, channels.count - done)};
+      const Destination to{sample,
+                           {channels.first + done, std::min(kChannelsAtOnce, channels.count - done)},
+                           a + done * staging_.channel_stride,
+                           pads};
       for (const Run& slice : runs_[kDepth]) {
-        const float* planes[kChannelsAtOnce];
-        const bool reads = slice.from != kPadding && !is_empty;
-        const std::int64_t place = (slice.from * geometry.axes[kHeight].input + rows.first) * width + columns.first;
-        for (std::int64_t index = 0; reads && index < batch.count; ++index) {
-          planes[index] =
-              is_plain ? reader.plain_plane(sample, batch.first + index) + place : scratch + index * scratch_stride;
+        if (geometry.pad_mode != PadMode::kWrap) {
+          copy(reader, loops, to, slice, rows, columns);
+          continue;
         }
-        const std::int64_t run = columns.count == width ? rows.count : 1;  // Whole rows are one run.
-        for (std::int64_t row = 0; reads && !is_plain && row < rows.count; row += run) {
-          reader.read_planar(sample, batch, {place + row * width, run * columns.count}, scratch + row * columns.count,
-                             scratch_stride);
+        for (const Run& row : rows) {  // Together they could span the whole plane.
+          for (const Run& column : columns) copy(reader, loops, to, slice, {&row, &row}, {&column, &column});
         }
-        copy_slice(loops, slice,
-                   {reads ? planes : nullptr, 0, 0, 0, a + done * stride, stride, staging_.pitch, batch.count, 0, 0},
-                   is_plain ? width : columns.count, pads);
       }
     }
   }
 }
 
-void Staging::Copies::copy_slice(const Loops& loops, const Run& slice, Rectangle rectangle, std::int64_t from_pitch,
-                                 bool pads) const {
-  const auto& [depth, height, width] = staging_.segments_;
-  const float* const* const planes = rectangle.from;
-  float* const to = rectangle.to + slice.segment * depth.stride;
-  for (const Run& rows : runs_[kHeight]) {
-    for (const Run& columns : runs_[kWidth]) {
-      rectangle.from = rows.from == kPadding || columns.from == kPadding ? nullptr : planes;
-      if (rectangle.from == nullptr && !pads) continue;
-      rectangle.at = (rows.from - source[kHeight].first) * from_pitch + columns.from - source[kWidth].first;
-      rectangle.row_step = rows.count > 1 ? rows.step * from_pitch : 0;
-      rectangle.step = columns.step;
-      rectangle.to = to + rows.segment * height.stride + columns.segment * width.stride + rows.first * staging_.pitch +
-                     columns.first;
-      rectangle.rows = rows.count;
-      rectangle.columns = columns.count;
-      loops.copy_rectangle(rectangle);
+// Unless the input is plain, the rectangle that holds all those runs is first normalized into scratch.
+void Staging::Copies::copy(const Reader& reader, const Loops& loops, const Destination& to, const Run& slice, Runs rows,
+                           Runs columns) const {
+  const auto& axes = staging_.geometry_.axes;
+  const std::int64_t width = axes[kWidth].input;
+  const Range down = rows.source();
+  const Range along = columns.source();
+  const bool reads = slice.from != kPadding && down.count * along.count > 0;
+  const std::int64_t place = (slice.from * axes[kHeight].input + down.first) * width + along.first;
+  const float* planes[kChannelsAtOnce];
+  std::int64_t pitch = width;
+  if (reads && reader.plain_plane(to.sample, 0) != nullptr) {
+    for (std::int64_t i = 0; i < to.channels.count; ++i)
+      planes[i] = reader.plain_plane(to.sample, to.channels.first + i) + place;
+  } else if (reads) {
+    pitch = along.count;
+    const std::int64_t stride = staggered(down.count * pitch + staging_.lanes_);
+    float* const scratch = workspace(Workspace::kB, to.channels.count * stride);
+    const std::int64_t run = pitch == width ? down.count : 1;  // Whole rows are one run.
+    for (std::int64_t row = 0; row < down.count; row += run) {
+      reader.read_planar(to.sample, to.channels, {place + row * width, run * pitch}, scratch + row * pitch, stride);
+    }
+    for (std::int64_t i = 0; i < to.channels.count; ++i) planes[i] = scratch + i * stride;
+  }
+  const auto& segments = staging_.segments_;
+  for (const Run& y : rows) {
+    float* const row = to.a + slice.segment * segments[kDepth].stride + y.segment * segments[kHeight].stride +
+                       y.first * staging_.pitch;
+    for (const Run& x : columns) {
+      const bool is_padding = !reads || y.from == kPadding || x.from == kPadding;
+      if (is_padding && !to.pads) continue;
+      loops.copy_rectangle({is_padding ? nullptr : planes, (y.from - down.first) * pitch + x.from - along.first,
+                            y.count > 1 ? y.step * pitch : 0, x.step,
+                            row + x.segment * segments[kWidth].stride + x.first, staging_.channel_stride,
+                            staging_.pitch, to.channels.count, y.count, x.count});
     }
   }
 }

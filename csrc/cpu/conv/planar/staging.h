@@ -33,13 +33,10 @@ class Staging {
   // The copies that stage one box, for any channels.
   class Copies {
    public:
-    Copies(const Staging& staging, const Extent& its_outputs);
+    Copies(const Staging& staging, const Extent& outputs);
 
     // Without `pads`, the zeros of padding are in `a` already.
     void run(const Reader& reader, const Loops& loops, Range samples, Range channels, float* a, bool pads) const;
-
-    Extent outputs;
-    Extent source{};  // what they read
 
    private:
     // `count` elements from `first` on in a segment, which come from `from` on in the input, or are kPadding.
@@ -51,11 +48,29 @@ class Staging {
       std::int64_t step;
     };
 
+    // Consecutive runs along one axis.
+    struct Runs {
+      const Run* first;
+      const Run* last;
+
+      const Run* begin() const { return first; }
+      const Run* end() const { return last + 1; }
+      Range source() const;  // what they read
+    };
+    // Where some channels of one sample go.
+    struct Destination {
+      std::int64_t sample;
+      Range channels;
+      float* a;
+      bool pads;
+    };
+
     void add_runs(int axis);
-    void copy_slice(const Loops& loops, const Run& slice, Rectangle rectangle, std::int64_t from_pitch,
-                    bool pads) const;
+    void copy(const Reader& reader, const Loops& loops, const Destination& to, const Run& slice, Runs rows,
+              Runs columns) const;
 
     const Staging& staging_;
+    const Extent outputs_;
     std::array<std::vector<Run>, 3> runs_;
   };
 

@@ -45,10 +45,14 @@ Partition::Partition(const Tiling& tiling, BoxSize wanted, const gemm::Kernels& 
   }
   choose_shape(best.m);
   if (best.tasks == Tasks::kBoxes) return;
-  const std::int64_t bytes = box(0).position_stride * tiling.input_positions * kernels.interleaved.element_bytes;
-  wave = ceil_div(boxes, ceil_div(boxes * bytes, std::max(kWaveBytes, threads << 20)));
+  wave = wave_of(threads);
   pack_parts = std::min(channel_blocks, ceil_div(4 * threads, wave));
   by_rows = best.tasks == Tasks::kRows;
+}
+
+std::int64_t Partition::wave_of(std::int64_t threads) const {
+  const std::int64_t bytes = box(0).position_stride * tiling_.input_positions * std::int64_t{sizeof(float)};
+  return ceil_div(boxes, ceil_div(boxes * bytes, std::max(kWaveBytes, threads << 20)));
 }
 
 // Times are those of vector multiply-adds.
@@ -61,14 +65,17 @@ Partition::Cut Partition::best_cut(bool has_overhead, std::int64_t panels, std::
   const double write = product_of(m + 4, tiling_.output_positions, filter_blocks, 10);
   const double multiply = product_of(m + (has_overhead ? 6 : 2), tiling_.terms.size(), tiling_.position_rows,
                                      tiling_.position_columns, channel_blocks, lanes_, filter_blocks);
+  const std::int64_t together = wave_of(threads);
+  // With a barrier after each wave.
   const auto stage = [&](double time, std::int64_t parts) {
-    return product_of(ceil_div(boxes * parts, threads), time) / static_cast<double>(parts);
+    return product_of(ceil_div(boxes, together),
+                      product_of(ceil_div(together * parts, threads), time) / static_cast<double>(parts) + kBarrier);
   };
-  const double packing = stage(kSharing * pack, std::min(channel_blocks, ceil_div(4 * threads, boxes))) + kBarrier;
+  const double packing = stage(kSharing * pack, std::min(channel_blocks, ceil_div(4 * threads, together)));
   const Cut cuts[] = {
-      {stage(pack + multiply + write, 1), 0, Tasks::kBoxes},
+      {product_of(ceil_div(boxes, threads), pack + multiply + write) + kBarrier, 0, Tasks::kBoxes},
       {packing + stage(multiply + write, panels), 0, Tasks::kPanels},
-      {packing + stage(multiply, panels * tiling_.position_rows) + stage(kSharing * write, filter_blocks) + kBarrier, 0,
+      {packing + stage(multiply, panels * tiling_.position_rows) + stage(kSharing * write, filter_blocks), 0,
        Tasks::kRows}};
   return *std::min_element(cuts, cuts + (tiling_.position_rows > 1 ? 3 : 2),
                            [](const Cut& a, const Cut& b) { return a.time < b.time; });

@@ -64,6 +64,7 @@ class Partition {
   };
 
   void choose_shape(std::int64_t m);
+  std::int64_t wave_of(std::int64_t threads) const;
   Cut best_cut(bool has_overhead, std::int64_t panels, std::int64_t threads) const;  // of the present boxes
 
   const Tiling& tiling_;

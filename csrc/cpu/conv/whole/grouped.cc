@@ -20,7 +20,9 @@ constexpr std::int64_t kMostPanelBlocks = 4;
 class Grouped {
  public:
   explicit Grouped(const Convolution& convolution) : convolution_(convolution) {
-    const auto& [depth, height, width] = geometry_.axes;
+    const Axis& depth = geometry_.axes[kDepth];
+    const Axis& height = geometry_.axes[kHeight];
+    const Axis& width = geometry_.axes[kWidth];
     const Sources sources(geometry_);
     const std::int64_t tap_floats = geometry_.channels / geometry_.groups * lanes_;  // for one vector of filters
     taps_.resize(static_cast<std::size_t>(live_pairs(geometry_)));

@@ -18,14 +18,14 @@ Chosen = dict[ir.Node, Convolution]
 _QUANTIZED = frozenset(("ConvInteger", "QLinearConv"))
 
 
-def choose_convolutions(rewrite: Rewrite, graph: ir.Graph, is_repeat: bool) -> Chosen:
+def choose_convolutions(rewrite: Rewrite, model: ir.Model, is_repeat: bool) -> Chosen:
     """Changes nothing in the model, and reports those that are left."""
     view, removed = rewrite.view, rewrite.editor.removed
     ops = EVERY_CONVOLUTION | _QUANTIZED
-    scopes = {node: scope for node, scope in walk(graph) if node not in removed and view.op(node) in ops}
+    scopes = {node: scope for node, scope in walk(model.graph) if node not in removed and view.op(node) in ops}
     reasons: dict[ir.Node, str] = {}
     plans: dict[ir.Node, Plan] = {}
-    tied = before_ties(view, graph)
+    tied = before_ties(view, model) if scopes else set()
     for node in scopes:
         if view.op(node) in _QUANTIZED:
             reasons[node] = "it is quantized"
