@@ -136,8 +136,8 @@ const float* Direct::assemble(const TileRows& rows, float* vectors, float* /*scr
   return vectors;
 }
 
-const Algorithm kDirect = {"direct", work, [](const Convolution& convolution) {
-                             Direct(convolution, convolution.geometry, convolution.threads).run_all_boxes();
-                           }};
+constexpr Algorithm kDirect = {"direct", work, [](const Convolution& convolution) {
+                                 Direct(convolution, convolution.geometry, convolution.threads).run_all_boxes();
+                               }};
 
 }  // namespace ortnorm::cpu::conv

@@ -37,7 +37,7 @@ class Scratch {
  private:
   static constexpr std::align_val_t kAlignment{64};
   struct Free {
-    void operator()(T* p) const { ::operator delete(p, kAlignment); }
+    void operator()(T* p) const { ::operator delete(static_cast<void*>(p), kAlignment); }
   };
 
   std::int64_t capacity_ = InlineBytes / sizeof(T);

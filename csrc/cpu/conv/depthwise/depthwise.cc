@@ -187,6 +187,7 @@ std::optional<Work> work(const Problem& problem) {
 
 }  // namespace
 
-const Algorithm kDepthwise = {"depthwise", work, [](const Convolution& convolution) { Depthwise(convolution).run(); }};
+constexpr Algorithm kDepthwise = {"depthwise", work,
+                                  [](const Convolution& convolution) { Depthwise(convolution).run(); }};
 
 }  // namespace ortnorm::cpu::conv

@@ -204,6 +204,6 @@ std::optional<Work> work(const Problem& problem) {
 
 }  // namespace
 
-const Algorithm kPlanar = {"planar", work, [](const Convolution& convolution) { Planar(convolution).run(); }};
+constexpr Algorithm kPlanar = {"planar", work, [](const Convolution& convolution) { Planar(convolution).run(); }};
 
 }  // namespace ortnorm::cpu::conv

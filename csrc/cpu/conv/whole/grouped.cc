@@ -127,6 +127,6 @@ std::optional<Work> work(const Problem& problem) {
 
 }  // namespace
 
-const Algorithm kGrouped = {"grouped", work, [](const Convolution& convolution) { Grouped(convolution).run(); }};
+constexpr Algorithm kGrouped = {"grouped", work, [](const Convolution& convolution) { Grouped(convolution).run(); }};
 
 }  // namespace ortnorm::cpu::conv

@@ -16,8 +16,9 @@ namespace ortnorm::cpu::conv {
 namespace {
 
 constexpr std::int64_t kLargestPlane = 8192;
+constexpr double kLargestBox = 1 << 22;          // floats of A
 constexpr std::int64_t kBoxM = 192;              // A box is as many samples as give about this many rows.
-constexpr std::int64_t kWaveBytes = 256 << 10;   // of A, for each thread
+constexpr std::int64_t kWaveBytes = 512 << 10;   // of A, for each thread
 constexpr std::int64_t kSmallestTask = 1 << 14;  // vector multiply-adds, with a vector of weights counted as several
 
 class Runs {
@@ -33,8 +34,8 @@ class Runs {
     const Pool& pool = convolution_.pool;
     const std::int64_t boxes = ceil_div(geometry_.samples, box_samples_);
     const std::int64_t box_floats = blocks_ * a_block_stride_;
-    const std::int64_t wave = std::clamp<std::int64_t>(kWaveBytes / (box_floats * 4), 1, boxes) * convolution_.threads;
-    float* const a = workspace(Workspace::kA, std::min(wave, boxes) * box_floats);
+    const std::int64_t wave = std::clamp<std::int64_t>(kWaveBytes * convolution_.threads / (box_floats * 4), 1, boxes);
+    float* const a = workspace(Workspace::kA, wave * box_floats);
     const std::int64_t work = static_cast<std::int64_t>(tap_ends_.size()) * (outputs_ * box_samples_ + 3) *
                               geometry_.channels * b_.panel(b_.panels() - 1).end();
     for (std::int64_t first = 0; first < boxes; first += wave) {
@@ -179,6 +180,7 @@ class Runs {
       product.b = b_.matrix(panel, tap_ends_[tap].index) + block * lanes_ * b_.row_stride(panel);
       const std::int64_t vectors = product.k_vectors * lanes_ * product.n_vectors;
       product.m = outputs.count * box_samples_;
+      // The weights that follow in memory are prefetched: the next step's, or a share of the next K block's.
       const std::int64_t share = is_together ? vectors * b_.together() / taps : vectors;
       const float* const next = is_together
                                     ? b_.at(panel, 0, block * lanes_) + (vectors * b_.together() + tap * share) * lanes_
@@ -227,6 +229,9 @@ std::optional<Work> work(const Problem& problem) {
   const std::int64_t outputs = geometry.output_plane();
   if (geometry.groups > 1 || geometry.transposed || std::max(geometry.input_plane() / 4, outputs) > kLargestPlane)
     return std::nullopt;
+  if (product_of(geometry.channels, geometry.input_plane(), std::min(geometry.samples, ceil_div(kBoxM, outputs))) >
+      kLargestBox)
+    return std::nullopt;
   const double blocks = problem.vectors(geometry.channels);
   const double filters = problem.vectors(geometry.filters);
   const double pairs = std::max(live_pairs(geometry), 1.0);
@@ -250,6 +255,6 @@ std::optional<Work> work(const Problem& problem) {
 
 }  // namespace
 
-const Algorithm kRuns = {"runs", work, [](const Convolution& convolution) { Runs(convolution).run(); }};
+constexpr Algorithm kRuns = {"runs", work, [](const Convolution& convolution) { Runs(convolution).run(); }};
 
 }  // namespace ortnorm::cpu::conv

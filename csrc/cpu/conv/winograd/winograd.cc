@@ -228,9 +228,9 @@ std::optional<Work> work(const Problem& problem) {
 
 }  // namespace
 
-const Algorithm kWinograd = {"winograd", work, [](const Convolution& convolution) {
-                               if (const auto& scheme = convolution.weights.scheme)
-                                 Winograd(convolution, *scheme).run();
-                             }};
+constexpr Algorithm kWinograd = {"winograd", work, [](const Convolution& convolution) {
+                                   if (const auto& scheme = convolution.weights.scheme)
+                                     Winograd(convolution, *scheme).run();
+                                 }};
 
 }  // namespace ortnorm::cpu::conv
