@@ -31,6 +31,7 @@ Feeds = dict[str, np.ndarray]
 
 _TOLERANCES = {np.dtype(np.float32): 1e-4, np.dtype(np.float16): 1e-2}
 _LAST_BITS = 4  # A model that magnifies rounding may differ by this many times what its inputs' last bit does.
+_DRAWS = 5  # What the last bit does varies fourfold from one draw to the next.
 _SLOWER = 0.95
 _FEWEST_ARCHITECTURES = 150
 
@@ -69,8 +70,8 @@ def _partly_zero(feeds: Feeds) -> Feeds:
     return padded
 
 
-def _last_bit_changed(feeds: Feeds) -> Feeds:
-    rng = np.random.default_rng(0)
+def _last_bit_changed(feeds: Feeds, seed: int) -> Feeds:
+    rng = np.random.default_rng(seed)
     return {
         name: x * (1 + np.finfo(x.dtype).eps * rng.integers(-1, 2, x.shape)).astype(x.dtype)
         if x.dtype.kind == "f"
@@ -118,7 +119,7 @@ def _references(path: Path) -> Iterator[tuple[Feeds, list[np.ndarray], float]]:
             want = _run(stock, feeds)
         except Exception:  # A trace can fix a size that it declares dynamic.
             continue
-        noise = _error(_run(stock, _last_bit_changed(feeds)), want)
+        noise = np.median([_error(_run(stock, _last_bit_changed(feeds, seed)), want) for seed in range(_DRAWS)])
         yield feeds, want, max(_TOLERANCES[want[0].dtype], _LAST_BITS * noise if np.isfinite(noise) else 0)
 
 

@@ -98,17 +98,14 @@ void Reader::read_planar(std::int64_t sample, Range channels, Range places, floa
                input_.by_place(sample, places.first), to, stride});
 }
 
-const float* Reader::plain_plane(std::int64_t sample, std::int64_t channel, std::int64_t margin) const {
-  if (!input_.is_plain()) return nullptr;
-  const void* const plane = input_.plane(sample, channel);
+const float* Reader::plain_planes(std::int64_t sample, Range channels, std::int64_t margin) const {
+  const std::int64_t beside = margin == 0 ? 0 : ceil_div(margin, geometry_.input_plane());
+  if (!input_.is_plain() || channels.first < beside || channels.end() + beside > geometry_.channels) return nullptr;
   const std::int64_t bytes = geometry_.input_plane() * std::int64_t{sizeof(float)};
-  for (std::int64_t step = 1; (step - 1) * geometry_.input_plane() < margin; ++step) {
-    if (channel < step || channel + step >= geometry_.channels) return nullptr;
-    if (advance(input_.plane(sample, channel - step), step * bytes) != plane ||
-        input_.plane(sample, channel + step) != advance(plane, step * bytes))
-      return nullptr;
+  for (std::int64_t channel = channels.first - beside + 1; channel < channels.end() + beside; ++channel) {
+    if (input_.plane(sample, channel) != advance(input_.plane(sample, channel - 1), bytes)) return nullptr;
   }
-  return static_cast<const float*>(plane);
+  return static_cast<const float*>(input_.plane(sample, channels.first));
 }
 
 void Reader::prefetch(std::int64_t sample, Range channels, const Extent& extent, std::vector<gemm::Span>& spans) const {

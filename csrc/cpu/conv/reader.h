@@ -45,9 +45,9 @@ class Reader {
 
   // Those places of those channels, as rows `stride` apart. A row shorter than a vector is written as a whole one.
   void read_planar(std::int64_t sample, Range channels, Range places, float* to, std::int64_t stride) const;
-  // A whole plane where it lies, or null unless it needs neither converting nor a norm, and `margin` floats on each
-  // side of it can be read too.
-  const float* plain_plane(std::int64_t sample, std::int64_t channel, std::int64_t margin = 0) const;
+  // Whole planes where they lie, or null unless they are consecutive, need neither converting nor a norm, and `margin`
+  // floats on each side of them can be read too.
+  const float* plain_planes(std::int64_t sample, Range channels, std::int64_t margin = 0) const;
 
   // Appends the memory that reading this will need.
   void prefetch(std::int64_t sample, Range channels, const Extent& extent, std::vector<gemm::Span>& spans) const;

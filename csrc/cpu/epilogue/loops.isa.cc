@@ -30,9 +30,24 @@ class Reader {
   Index step_;
 };
 
+// In two passes, since the whole chain is longer than the processor looks ahead. `count` is at least a vector.
+void fill_gelu(const float* x, float* y, Index count) {
+  constexpr Index kRun = 1024;
+  alignas(64) float logits[kRun + kFloats];
+  for (Index done = 0, size = 0; done < count; done += size) {
+    size = count - done < kRun + kFloats ? count - done : kRun;
+    const float* const from = x + done;
+    fill(logits, size, [from](auto place) ORTNORM_LAMBDA { return gelu_logit(place(from)); });
+    fill(y + done, size, [&](auto place) ORTNORM_LAMBDA { return gate(place(from), place(logits)); });
+  }
+}
+
 template <class C>
 void activate(const C* x, Activation activation, double alpha, C* y, Index count) {
   if (count < kLanes<C>) return store_part(y, count, activated<C>(activation, alpha, load_part(x, count)));
+  if constexpr (std::is_same_v<C, float>) {
+    if (activation == Activation::kGelu) return fill_gelu(x, y, count);
+  }
   with_activation<C>(activation, alpha, [&](auto function, auto cheap) ORTNORM_LAMBDA {
     fill<decltype(cheap)::value ? Pace::kPaired : Pace::kStaggered>(
         y, count, x + count, [x](Whole place) ORTNORM_LAMBDA { return place(x); }, function);

@@ -71,15 +71,17 @@ ORTNORM_INLINE Doubles gate(Doubles y, Doubles t) {
 
 // The normal distribution function is taken as sigmoid(y * P(y^2)). P is fitted to keep the result within 7e-8,
 // and grows without bound, so that large inputs saturate.
-ORTNORM_INLINE Floats gelu(Floats y) {
+ORTNORM_INLINE Floats gelu_logit(Floats y) {
   const Floats s = y * y;
   Floats p = mul_add(splat(3.611232341e-09F), s, splat(-2.668927964e-07F));
   p = mul_add(p, s, splat(7.938218558e-06F));
   p = mul_add(p, s, splat(-1.104803142e-04F));
   p = mul_add(p, s, splat(-6.625999757e-05F));
   p = mul_add(p, s, splat(7.266856704e-02F));
-  return gate(y, y * mul_add(p, s, splat(1.595768432F)));
+  return y * mul_add(p, s, splat(1.595768432F));
 }
+
+ORTNORM_INLINE Floats gelu(Floats y) { return gate(y, gelu_logit(y)); }
 
 __attribute__((noinline)) inline Doubles gelu(Doubles y) {
   for (int lane = 0; lane < kLanes<double>; ++lane) y[lane] *= 0.5 * __builtin_erfc(y[lane] * -0.7071067811865476);

@@ -15,6 +15,7 @@ namespace {
 
 constexpr std::int64_t kBoxOutputs = 4096;  // A box is whole rows of one plane, which stay in the first-level cache.
 constexpr std::int64_t kSmallestTask = 1 << 13;  // outputs
+constexpr std::int64_t kMostPlanes = 32;
 constexpr std::int64_t kWidest = 1 << 20;
 
 // How many rows of the filter share their loads.
@@ -98,55 +99,68 @@ class Depthwise {
       box.copied.push_back(at == kPadding ? kPadding
                                           : (std::lower_bound(rows.begin(), rows.end(), at) - rows.begin()) * width);
     }
-    copy_floats_ = std::max(copy_floats_, static_cast<std::int64_t>(rows.size()) * width);
+    // The last run may be written as a whole vector.
+    copy_floats_ = std::max(copy_floats_, static_cast<std::int64_t>(rows.size()) * width + kMaxLanes);
   }
 
-  // An item is one box of one plane.
+  // An item is one box of one plane. Planes that are one box each are summed several at a time.
   void run_items(Range items) const {
     const Axis& width = geometry_.axes[kWidth];
-    const std::int64_t margin = std::max(width.before, width.after) + 2 * kMaxLanes;
-    const std::int64_t zero_floats = width.input + 2 * margin;
-    const std::int64_t c_floats = writer_.has_target() ? 0 : boxes_[0].rows * width.output;
-    float* const c = workspace(Workspace::kTask, c_floats + zero_floats + copy_floats_ + 2 * margin);
-    float* const zeros = std::fill_n(c + c_floats, zero_floats, 0.0F) - zero_floats + margin;
-    float* const copy = zeros + zero_floats;
-    std::vector<const float*> rows(boxes_[0].sources.size());
-    DepthwiseSums sums{rows.data(),  0,           pieces_, nullptr, 0,           width.kernel, width.dilation,
-                       width.before, width.input, {},      0,       width.output};
-    auto box = boxes_.begin() + items.first % static_cast<std::int64_t>(boxes_.size());
-    std::int64_t sample = items.first / static_cast<std::int64_t>(boxes_.size()) / geometry_.channels;
-    std::int64_t channel = items.first / static_cast<std::int64_t>(boxes_.size()) % geometry_.channels;
-    for (std::int64_t item = 0, panel = -1; item < items.count; ++item) {
-      if (channel < panel * panel_width_ || channel >= (panel + 1) * panel_width_) panel = channel / panel_width_;
-      const float* x = reader_.plain_plane(sample, channel, margin);
-      const std::vector<std::int64_t>& sources = x == nullptr ? box->copied : box->sources;
-      if (x == nullptr) {
-        float* to = copy;
-        for (const Range& run : box->reads)
-          reader_.read_planar(sample, {channel, 1}, run, std::exchange(to, to + run.count), 0);
-        x = copy;
-      }
-      std::transform(sources.begin(), sources.end(), rows.begin(),
-                     [&](std::int64_t at) { return at == kPadding ? zeros : x + at; });
-      sums.piece_rows = box->piece_rows;
-      sums.weights = b_.at(panel, 0, 0) + (channel - panel * panel_width_);
-      sums.weights_stride = b_.row_stride(panel);
-      sums.output_height = box->rows;
-      run_box(sample, channel, *box, sums, c);
-      if (++box != boxes_.end()) continue;
-      box = boxes_.begin();
-      if (++channel == geometry_.channels) channel = 0, ++sample;
+    const auto boxes = static_cast<std::int64_t>(boxes_.size());
+    const std::int64_t outputs = boxes_[0].rows * width.output;
+    const std::int64_t most =
+        boxes > 1 ? 1 : std::clamp<std::int64_t>(kBoxOutputs / (outputs + copy_floats_), 1, kMostPlanes);
+    const std::int64_t zero_floats = width.input + 2 * margin_;
+    const std::int64_t c_floats = writer_.has_target() ? 0 : most * outputs;
+    float* const c = workspace(Workspace::kTask, c_floats + zero_floats + most * copy_floats_ + 2 * margin_);
+    float* const zeros = std::fill_n(c + c_floats, zero_floats, 0.0F) - zero_floats + margin_;
+    Scratch<const float*> rows(static_cast<std::int64_t>(boxes_[0].sources.size()));
+    DepthwiseSums sums{};
+    sums.zeros = zeros;
+    sums.rows = rows.data();
+    sums.pieces = pieces_;
+    sums.kernel_width = width.kernel;
+    sums.dilation = width.dilation;
+    sums.before = width.before;
+    sums.input_width = width.input;
+    sums.output_width = width.output;
+    for (std::int64_t item = items.first; item < items.end(); item += sums.planes) {
+      const Box& box = boxes_[item % boxes];
+      const std::int64_t sample = item / boxes / geometry_.channels;
+      const std::int64_t channel = item / boxes % geometry_.channels;
+      const std::int64_t column = channel % panel_width_;
+      sums.planes = std::min({most, items.end() - item, geometry_.channels - channel, panel_width_ - column});
+      sums.weights = b_.at(channel / panel_width_, 0, 0) + column;
+      sums.weights_stride = b_.row_stride(channel / panel_width_);
+      sums.piece_rows = box.piece_rows;
+      sums.output_height = box.rows;
+      read(sample, {channel, sums.planes}, box, sums, zeros + zero_floats);
+      sum(sample, {channel, sums.planes}, box, sums, c);
     }
   }
 
-  void run_box(std::int64_t sample, std::int64_t channel, const Box& box, DepthwiseSums& sums, float* c) const {
-    const float nothing = -0.0F;
-    sums.target = writer_.has_target() ? writer_.target(sample, channel, box.places.first)
-                                       : gemm::Target{c, 0, nullptr, &nothing, Activation::kNone};
-    sums.target.stride = sums.output_width;
+  void read(std::int64_t sample, Range channels, const Box& box, DepthwiseSums& sums, float* copy) const {
+    sums.x = reader_.plain_planes(sample, channels, margin_);
+    sums.x_stride = geometry_.input_plane();
+    sums.sources = box.sources.data();
+    if (sums.x != nullptr) return;
+    sums.x = copy;
+    sums.x_stride = copy_floats_;
+    sums.sources = box.copied.data();
+    for (const Range& run : box.reads)
+      reader_.read_planar(sample, channels, run, std::exchange(copy, copy + run.count), copy_floats_);
+  }
+
+  void sum(std::int64_t sample, Range channels, const Box& box, DepthwiseSums& sums, float* c) const {
+    if (writer_.has_target()) {
+      sums.target = writer_.target(sample, channels.first, box.places.first);
+      sum_(sums);
+      return writer_.complete(sample, channels, box.places, box.rows);
+    }
+    static constexpr float kNothing[kMostPlanes] = {};
+    sums.target = {c, box.rows * sums.output_width, nullptr, kNothing, Activation::kNone};
     sum_(sums);
-    if (writer_.has_target()) return writer_.complete(sample, {channel, 1}, box.places, box.rows);
-    writer_.write_planar(sample, {channel, 1}, box.places, box.rows, c, 0, sums.output_width);
+    writer_.write_planar(sample, channels, box.places, box.rows, c, sums.target.stride, sums.output_width);
   }
 
   const Convolution& convolution_;
@@ -157,6 +171,7 @@ class Depthwise {
   const std::int64_t panel_width_ = loops_for<gemm::Kernels>(convolution_.isa).interleaved.columns;
   const std::int64_t taps_ = piece_taps(geometry_);
   const std::int64_t pieces_ = geometry_.axes[kDepth].kernel * geometry_.axes[kHeight].kernel / taps_;
+  const std::int64_t margin_ = std::max(geometry_.axes[kWidth].before, geometry_.axes[kWidth].after) + 2 * kMaxLanes;
   DepthwiseLoops::Sum sum_;
   std::int64_t copy_floats_ = 0;
   std::vector<Box> boxes_;  // of one plane; the first is the largest

@@ -3,24 +3,31 @@
 
 #include <cstdint>
 
-#include "cpu/gemm/kernels.h"
+#include "cpu/conv/loops.h"
 
 namespace ortnorm::cpu::conv {
 
-// One plane. Its filter is cut into pieces of `taps` rows, and each load serves all the taps in one column of a piece.
+// The same rows of some consecutive planes. A filter is cut into pieces of `taps` rows, and each load serves all the
+// taps in one column of a piece.
 struct DepthwiseSums {
-  // Output row y has, for tap t of piece p, the input row rows[p * piece_rows + y * stride + t]. If a piece has one
-  // tap, that stride is 1. A row is readable wherever the taps of a whole vector of outputs reach.
-  const float* const* rows;
+  std::int64_t planes;
+  const float* x;
+  std::int64_t x_stride;  // from one plane to the next
+  // Output row y has, for tap t of piece p, the input row at x + sources[p * piece_rows + y * stride + t], or `zeros`
+  // for kPadding. If a piece has one tap, that stride is 1. A row is readable wherever the taps of a whole vector of
+  // outputs reach.
+  const std::int64_t* sources;
+  const float* zeros;
+  const float** rows;  // scratch, as long as `sources`
   std::int64_t piece_rows;
   std::int64_t pieces;
-  const float* weights;  // [pieces][taps][kernel_width]
+  const float* weights;  // [pieces][taps][kernel_width] rows, with an element for each plane
   std::int64_t weights_stride;
   std::int64_t kernel_width;
   std::int64_t dilation;  // along the rows, as are the next two
   std::int64_t before;
   std::int64_t input_width;
-  gemm::Target target;  // with one offset for all rows
+  gemm::Target target;  // whose rows are the planes
   std::int64_t output_height;
   std::int64_t output_width;
 };

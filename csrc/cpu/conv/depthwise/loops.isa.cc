@@ -37,7 +37,7 @@ constexpr Words input_columns(std::integer_sequence<int, I...> /*lanes*/) {
 
 // A register tile is one vector of each of its rows. The last along each axis moves back over the one before.
 template <int Taps, int Stride, int Rows>
-void sum_plane(const conv::DepthwiseSums& s) {
+ORTNORM_INLINE void sum_plane(const conv::DepthwiseSums& s, Index plane) {
   constexpr int kDown = Taps == 1 ? 1 : Stride;
   const Index last = s.output_width < kFloats ? 0 : s.output_width - kFloats;
   const Index tap_stride = s.kernel_width * s.weights_stride;
@@ -48,7 +48,7 @@ void sum_plane(const conv::DepthwiseSums& s) {
       Floats sums[Rows][1];
       unrolled<Rows>([&](auto i) ORTNORM_LAMBDA { sums[i][0] = Floats{}; });
       const float* const* rows = s.rows + y * kDown;
-      const float* b = s.weights;
+      const float* b = s.weights + plane;
       Index pieces = s.pieces;
       do {
         Index at = x * Stride - s.before;
@@ -76,10 +76,24 @@ void sum_plane(const conv::DepthwiseSums& s) {
         b += (Taps - 1) * tap_stride;
       } while (--pieces != 0);
       unrolled<Rows>([&](auto i) ORTNORM_LAMBDA { sums[i][0] = in_order<Stride>(sums[i][0], Lanes{}); });
-      const Index pitch = opaque(s.target.stride);
-      const auto offset = [value = splat(*s.target.offsets)](int) ORTNORM_LAMBDA { return value; };
-      finish_tile(sums, s.target, y * pitch + x, pitch, offset, s.output_width < kFloats ? s.output_width : 0);
+      const Index pitch = opaque(s.output_width);
+      const auto offset = [value = splat(s.target.offsets[plane])](int) ORTNORM_LAMBDA { return value; };
+      finish_tile(sums, s.target, plane * s.target.stride + y * pitch + x, pitch, offset,
+                  s.output_width < kFloats ? s.output_width : 0);
     }
+  }
+}
+
+template <int Taps, int Stride, int Rows>
+void sum_planes(const conv::DepthwiseSums& s) {
+  const Index count = s.pieces * s.piece_rows;
+  const Index* const sources = s.sources;
+  const float** const rows = s.rows;
+  const float* const zeros = s.zeros;
+  for (Index plane = 0; plane < s.planes; ++plane) {
+    const float* const x = s.x + plane * s.x_stride;
+    for (Index i = 0; i < count; ++i) rows[i] = sources[i] == conv::kPadding ? zeros : x + sources[i];
+    sum_plane<Taps, Stride, Rows>(s, plane);
   }
 }
 
@@ -89,7 +103,7 @@ conv::DepthwiseLoops::Sum choose(Index taps, Index stride, Index rows) {
     constexpr int kTaps = i % 4 * 2 + 1;
     constexpr int kStride = i / 4 % 2 + 1;
     constexpr int kRows = i / 8 + 1;
-    if (taps == kTaps && stride == kStride && rows == kRows) chosen = sum_plane<kTaps, kStride, kRows>;
+    if (taps == kTaps && stride == kStride && rows == kRows) chosen = sum_planes<kTaps, kStride, kRows>;
   });
   return chosen;
 }

@@ -129,9 +129,9 @@ void Staging::Copies::copy(const Reader& reader, const Loops& loops, const Desti
   const std::int64_t place = (slice.from * axes[kHeight].input + down.first) * width + along.first;
   const float* planes[kChannelsAtOnce];
   std::int64_t pitch = width;
-  if (reads && reader.plain_plane(to.sample, 0) != nullptr) {
+  if (reads && reader.plain_planes(to.sample, {0, 1}) != nullptr) {
     for (std::int64_t i = 0; i < to.channels.count; ++i)
-      planes[i] = reader.plain_plane(to.sample, to.channels.first + i) + place;
+      planes[i] = reader.plain_planes(to.sample, {to.channels.first + i, 1}) + place;
   } else if (reads) {
     pitch = along.count;
     const std::int64_t stride = staggered(down.count * pitch + staging_.lanes_);
