@@ -12,21 +12,25 @@ from collections.abc import Iterable, Sequence
 from ortnorm.fusion.norm_conv.cost._times import Layer, Link, Times
 
 _LEAST_GAIN = 0.03  # Of the time of all convolutions. A smaller estimate is within its own error.
+_THREADS = (1, 2)  # The smaller of the gains counts.
 _MAX_SWEEPS = 8  # Two or three settle it. The bound keeps the time linear.
 
 
 def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
     """The reason for each candidate that is left to onnxruntime. `layers` is in graph order."""
-    model = _Model(layers)
-    candidates = list(model.extra)
-    faster = [layer for layer in candidates if model.extra[layer] < 0]
+    models = [_Model(layers, threads) for threads in _THREADS]
+    candidates = list(models[0].extra)
     # Changing one layer at a time cannot move a whole chain across, so it starts from either side.
-    ours = min((model.improve(start) for start in (faster, candidates)), key=model.time)
-    if model.time(model.fixed) - model.time(ours) < _LEAST_GAIN * model.stock:
-        ours = model.fixed
+    choices = [
+        model.improve(start)
+        for model in models
+        for start in ([layer for layer in candidates if model.extra[layer] < 0], candidates)
+    ]
+    gains = [min(model.gain(choice) for model in models) for choice in choices]
+    ours = choices[gains.index(max(gains))] if max(gains) >= _LEAST_GAIN else models[0].fixed
     return {
         layer: "onnxruntime's kernel is faster for this shape"
-        if model.extra[layer] > model.conversions(layer, ours)
+        if any(model.extra[layer] > model.conversions(layer, ours) for model in models)
         else "leaving onnxruntime's blocked layout for it would cost more than it gains"
         for layer in candidates
         if layer not in ours
@@ -34,10 +38,10 @@ def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
 
 
 class _Model:
-    def __init__(self, layers: Sequence[Layer]) -> None:
-        self._times = {layer: Times(layer) for layer in layers}
+    def __init__(self, layers: Sequence[Layer], threads: int) -> None:
+        self._times = {layer: Times(layer, threads) for layer in layers}
         self.fixed = {layer for layer in layers if layer.state == "ours"}
-        self.stock = sum(times.stock for times in self._times.values())
+        self._stock = sum(times.stock for times in self._times.values())
         self.extra = {layer: times.extra for layer, times in self._times.items() if layer.state == "candidate"}
         """How much longer each candidate takes as ours, conversions apart."""
         self._affected = {layer: {layer: None} for layer in layers}  # Ordered, so that sums round alike in every run.
@@ -45,9 +49,9 @@ class _Model:
             for link in (*layer.producers, *layer.consumers):
                 self._affected[link.layer][layer] = None
 
-    def time(self, ours: set[Layer]) -> float:
-        """Up to a constant."""
-        return self._time_of(self._times, ours)
+    def gain(self, ours: set[Layer]) -> float:
+        """As a share of the time of all convolutions."""
+        return (self._time_of(self._times, self.fixed) - self._time_of(self._times, ours)) / self._stock
 
     def improve(self, start: Iterable[Layer]) -> set[Layer]:
         """Moves one layer after another to the other side, while that saves time."""

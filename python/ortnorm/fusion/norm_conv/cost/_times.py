@@ -2,6 +2,8 @@
 
 `benchmarks/cost.py` fits the rates. They do not depend on the machine that runs the rewriter, since the file may be
 served from another. So a layer is judged for the vectors of both AVX2 and AVX-512, and the worse verdict counts.
+
+On two threads a time is that of both together. Reorders and other passes mostly keep to one, so they count twice.
 """
 
 from __future__ import annotations
@@ -25,6 +27,9 @@ _MARGIN = 1.04  # Our time counts this many times, so that a close layer stays.
 _GUESSES = {1: (1 << 13, 1 << 16, 1 << 19), 2: (1 << 10, 3 << 10, 10 << 10), 3: (1 << 8, 1 << 10, 1 << 11)}
 _GUESSED_WIDTHS = (24, 512)  # Other numbers of channels count as the nearer of these.
 _COLD_START = 1500  # Between other nodes, ours finds less of its code in the cache than in the benchmark.
+# What sharing a layer out to a second thread costs our kernel more than onnxruntime's, in a chain of layers: it plans on
+# one thread, and hands packed operands to the other. A shorter layer stays on one thread.
+_SHARING = 20_000
 _USUAL_CHANNELS = 64
 _LARGEST = 1 << 24  # Sizes past this would overflow, and change no verdict.
 # What follows a convolution at no cost of its own in onnxruntime, or in our next norm.
@@ -80,7 +85,7 @@ class Times:
     """The estimates for one layer. With a dynamic size they are for the usual guess, but `extra` follows from the
     geometric mean of the two sides' ratios at all guesses."""
 
-    def __init__(self, layer: Layer) -> None:
+    def __init__(self, layer: Layer, threads: int) -> None:
         width = min(max(layer.channels or _USUAL_CHANNELS, layer.filters or 0, _GUESSED_WIDTHS[0]), _GUESSED_WIDTHS[1])
         shapes = [_shape(layer, max(guess // width, 1)) for guess in _GUESSES.get(len(layer.kernel), _GUESSES[1])]
         usual = shapes[1]
@@ -88,14 +93,17 @@ class Times:
         """In onnxruntime, without conversions."""
         self.has_own_layout = is_blocked(usual, _LANES[0])
         """Whether onnxruntime's kernel needs its tensors reordered to the blocked layout."""
-        self.convert_output = _pass(usual.outputs)
+        self.convert_output = threads * _pass(usual.outputs)
         reads_plain = usual.groups == 1 and usual.channels < _LANES[0]  # It has a kernel for a few plain channels.
-        self.convert_input = 0 if reads_plain else _pass(usual.inputs)
+        self.convert_input = 0 if reads_plain else threads * _pass(usual.inputs)
         self.extra = 0.0
         """How much longer a candidate takes as ours, with what it absorbs but without conversions."""
         if layer.state == "candidate":
-            ratios = (math.prod(_ours(layer, shape, n) / _theirs(layer, shape, n) for shape in shapes) for n in _LANES)
-            self.extra = (max(ratios) ** (1 / len(shapes)) - 1) * _theirs(layer, usual, _LANES[0])
+            ratios = (
+                math.prod(_ours(layer, shape, n, threads) / _theirs(layer, shape, n, threads) for shape in shapes)
+                for n in _LANES
+            )
+            self.extra = (max(ratios) ** (1 / len(shapes)) - 1) * _theirs(layer, usual, _LANES[0], threads)
 
 
 def _shape(layer: Layer, guess: int) -> Shape:
@@ -145,18 +153,19 @@ def _our_time(shape: Shape, lanes: int, upsample: Ints, is_hand_made: bool) -> f
         return math.inf
 
 
-def _ours(layer: Layer, shape: Shape, lanes: int) -> float:
+def _ours(layer: Layer, shape: Shape, lanes: int, threads: int) -> float:
     time = _MARGIN * _our_time(shape, lanes, layer.upsample, layer.is_hand_made) + _COLD_START
-    return time + layer.strands_activation * _pass(shape.outputs)
+    return time + (threads - 1) * min(time, _SHARING) + layer.strands_activation * threads * _pass(shape.outputs)
 
 
-def _theirs(layer: Layer, shape: Shape, lanes: int) -> float:
+def _theirs(layer: Layer, shape: Shape, lanes: int, threads: int) -> float:
     """With the nodes that ours would absorb."""
     # Our norm node does all that comes before the resampling in one pass.
     resampling = {*layer.before} & {"pad", "upsample"}
     before = len(resampling) + bool({*layer.before} - resampling - _FOLDED)
     after = {*layer.after} - _FOLDED - (_FOLDED_IF_BLOCKED if is_blocked(shape, lanes) else set())
-    time = _stock_time(shape, lanes) + before * _pass(shape.inputs) + len(after) * _pass(shape.outputs)
-    time += ("norm" in layer.before) * 2 * _COLD_START  # That would be a node of ours too.
+    passes = before * _pass(shape.inputs) + len(after) * _pass(shape.outputs)
+    passes += ("norm" in layer.before) * 2 * _COLD_START  # That would be a node of ours too.
+    time = _stock_time(shape, lanes) + threads * passes
     # What an activation's arithmetic takes more in onnxruntime than in our epilogue, on vectors of 8.
     return time + sum(_RATES[name][0] for name in after & _RATES.keys()) * shape.outputs * _LANES[0] / lanes
