@@ -26,6 +26,7 @@ LAYERS = {
     "3 taps, one channel": ((1, 1, 3000), (3,), {}),
     "5 taps": ((1, 9, 400), (5,), {"pad_mode": "reflect"}),
     "7 taps": ((2, 7, 500), (7,), {}),
+    "3x3, dilated": ((2, 9, 37, 45), (3, 3), {"dilations": [2, 3], "pads": [2, 3] * 2}),
     "11 taps, dilated": ((1, 10, 1500), (11,), {"dilations": [5], "pads": [25, 25]}),
     "3 taps, dilated and upsampled": ((2, 4, 300), (3,), {"dilations": [3], "upsample": [2], "pad_mode": "wrap"}),
     "strided": ((1, 5, 21, 22), (3, 3), {"strides": [2, 2]}),

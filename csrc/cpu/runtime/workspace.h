@@ -7,9 +7,10 @@
 namespace ortnorm::cpu {
 
 enum class Workspace : std::uint8_t {
-  kB,     // a product's right operand, prepared once for all threads of a call
-  kA,     // its packed left operand: one task's, or that of several for all threads
-  kTask,  // whatever else one step of a task needs
+  kPhases,  // a dilated convolution's tensors, rearranged for all threads of a call
+  kB,       // a product's right operand, prepared once for all threads of a call
+  kA,       // its packed left operand: one task's, or that of several for all threads
+  kTask,    // whatever else one step of a task needs
 };
 
 // The calling thread's: uninitialized, aligned to a cache line, and valid until it asks for the same one again.

@@ -5,6 +5,7 @@ namespace {
 
 constexpr std::int64_t kFewestStridedChannels = 16;  // With fewer, the transforms cost more than they save.
 constexpr std::int64_t kWidestDilation = 32;         // A tile is this many times as long, and the last is partly empty.
+constexpr std::int64_t kWidestSquareDilation = 18;   // With more, a phase of a usual plane is smaller than a tile.
 
 // Eight positions give 9 - taps outputs.
 Scheme row_scheme(std::int64_t taps) {
@@ -37,17 +38,17 @@ std::optional<Scheme> choose_scheme(const Geometry& geometry) {
   }
   if (width.stride != 1) return std::nullopt;
   if (geometry.spatial_axes == 1) return scheme_for_1d(width);
-  if (width.dilation != 1) return std::nullopt;
-  if (height.kernel == 3 && width.kernel == 3 && height.stride == 1 && height.dilation == 1) {
+  const std::int64_t dilation = std::max(height.dilation, width.dilation);
+  if (height.kernel == 3 && width.kernel == 3 && height.stride == 1 && dilation <= kWidestSquareDilation) {
     // Where a window's elements come in equal pairs, from the second on, one position is always zero.
     const auto is_doubled = [](const Axis& axis) { return axis.upsample % 2 == 0 && axis.before % 2 == 1; };
-    if (is_doubled(height) && is_doubled(width) && geometry.pad_mode == PadMode::kConstant) {
+    if (dilation == 1 && is_doubled(height) && is_doubled(width) && geometry.pad_mode == PadMode::kConstant) {
       return Scheme{Transform::k3x3Doubled, {4, 3, 5}, {4, 3, 5}};
     }
     return Scheme{Transform::k3x3, {4, 3, 6}, {4, 3, 6}};
   }
   const bool has_one_other_axis = height.kernel == 1 || geometry.spatial_axes == 2;
-  if (has_one_other_axis && (width.kernel == 3 || width.kernel == 5 || width.kernel == 7))
+  if (has_one_other_axis && width.dilation == 1 && (width.kernel == 3 || width.kernel == 5 || width.kernel == 7))
     return row_scheme(width.kernel);
   return std::nullopt;
 }

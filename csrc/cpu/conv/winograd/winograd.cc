@@ -8,6 +8,7 @@
 
 #include "cpu/conv/direct.h"
 #include "cpu/conv/tiled/windows.h"
+#include "cpu/conv/winograd/dilated.h"
 #include "cpu/conv/winograd/screen.h"
 #include "cpu/gemm/prefetch.h"
 #include "cpu/runtime/dispatch.h"
@@ -207,8 +208,9 @@ class Winograd final : public TiledGemm {
 
 std::optional<Work> work(const Problem& problem) {
   if (!problem.scheme) return std::nullopt;
-  const Geometry& geometry = problem.geometry;
   const Scheme& scheme = *problem.scheme;
+  const bool is_dilated = has_phases(problem.geometry, scheme);
+  const Geometry geometry = is_dilated ? phases_of(problem.geometry) : problem.geometry;
   const auto& [depth, height, width] = geometry.axes;
   const double rows = product_of(geometry.samples, depth.output, ceil_div(height.output, scheme.down.outputs));
   const double tiles = product_of(rows, ceil_div(width.output, scheme.along.outputs * scheme.phases), scheme.phases);
@@ -218,19 +220,27 @@ std::optional<Work> work(const Problem& problem) {
   const double filters = problem.vectors(geometry.filters);
   const double weights = product_of(matrices, blocks, problem.lanes, filters);
   const bool is_shared = product_of(weights, problem.lanes, sizeof(float)) <= kSharedBytes;
+  // Copying a row of a phase, in the time that transforming a vector takes.
+  const double copies = is_dilated ? product_of(geometry.samples, depth.output, height.input, width.input + 8,
+                                                geometry.channels + geometry.filters, 0.25)
+                                   : 0;
   return Work{tiles * weights,
               product_of(tiles, matrices, std::ceil(blocks / 16), filters),
-              product_of(tiles, positions, scheme.pieces, blocks),
+              product_of(tiles, positions, scheme.pieces, blocks) + copies,
               product_of(tiles, positions, filters),
               weights * (is_shared ? 1 : std::ceil(tiles / kBoxM)),
               rows * (blocks + filters)};
 }
 
+void run(const Convolution& convolution) {
+  const auto& scheme = convolution.weights.scheme;
+  if (!scheme) return;
+  if (has_phases(convolution.geometry, *scheme)) return run_by_phases(convolution, run);
+  Winograd(convolution, *scheme).run();
+}
+
 }  // namespace
 
-constexpr Algorithm kWinograd = {"winograd", work, [](const Convolution& convolution) {
-                                   if (const auto& scheme = convolution.weights.scheme)
-                                     Winograd(convolution, *scheme).run();
-                                 }};
+constexpr Algorithm kWinograd = {"winograd", work, run};
 
 }  // namespace ortnorm::cpu::conv

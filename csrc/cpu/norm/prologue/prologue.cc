@@ -96,10 +96,10 @@ Prologue::Prologue(const NormPlan& plan, void* sum, const Context& context)
 
   channels_.reserve(plan.channels());
   if (reads_sum) {
-    add_channels(sum, plan.channels());
+    add_channels(sum, plan.channels(), plan.spatial());
   } else {
-    add_channels(plan.in.x.data, plan.in.x.shape[1]);
-    for (const Tensor& part : plan.in.more) add_channels(part.data, part.shape[1]);
+    add_channels(plan.in.x.data, plan.in.x.shape[1], plan.spatial());
+    for (const Tensor& part : plan.in.more) add_channels(part.data, part.shape[1], plan.spatial());
   }
   if (kind == Kind::kPlace) {
     const std::int64_t count = plan.outer * plan.spatial();
@@ -110,6 +110,11 @@ Prologue::Prologue(const NormPlan& plan, void* sum, const Context& context)
   if (kind == Kind::kNone && plan.config.activation == Activation::kNone && !plan.in.mod_scale) return;
   set_maps(context.isa, sets);
   if (type() == DType::kFloat32) rescue(source, sets, context.isa);
+}
+
+Prologue::Prologue(const Prologue& norm, const float* planes, std::int64_t plane)
+    : plan_(norm.plan_), loops_(norm.loops_), type_(DType::kFloat32) {
+  add_channels(planes, plan_.channels(), plane);
 }
 
 ChannelMap Prologue::by_channel(std::int64_t sample, std::int64_t channel) const {
@@ -133,8 +138,8 @@ void Prologue::read(std::int64_t sample, std::int64_t channel, std::int64_t plac
   if (count < kMaxLanes) std::copy_n(whole, count, to);
 }
 
-void Prologue::add_channels(const void* data, std::int64_t channels) {
-  const std::int64_t bytes = plan_.spatial() * size_of(type());
+void Prologue::add_channels(const void* data, std::int64_t channels, std::int64_t plane) {
+  const std::int64_t bytes = plane * size_of(type());
   channels_.resize(channels_.size() + channels);
   Channel* const added = channels_.data() + channels_.size() - channels;
   for (std::int64_t channel = 0; channel < channels; ++channel) {
@@ -203,7 +208,7 @@ void Prologue::rescue(const Source& source, const std::vector<Moments>& sets, co
   outputs[Out::kY] = y;
   rescue.write(outputs, DType::kFloat32, nullptr, isa);
   channels_.clear();
-  add_channels(y, plan_.channels());
+  add_channels(y, plan_.channels(), plan_.spatial());
   maps_.clear();
   places_ = {};
 }

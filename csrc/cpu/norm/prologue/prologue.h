@@ -19,7 +19,10 @@ class Prologue {
   // For float32 or float16, channels first. Writes Sum to `sum`, unless that is null.
   Prologue(const NormPlan& plan, void* sum, const Context& context);
 
-  DType type() const { return plan_.in.x.type; }
+  // Some of `norm`'s result, which the caller has written out as dense planes of that size.
+  Prologue(const Prologue& norm, const float* planes, std::int64_t plane);
+
+  DType type() const { return type_; }
   // What the maps apply to. Joined inputs are read where they are, so each channel has its own address.
   const void* plane(std::int64_t sample, std::int64_t channel) const {
     return channels_[channel].data + sample * channels_[channel].sample_bytes;
@@ -44,13 +47,14 @@ class Prologue {
     std::int64_t sample_bytes;
   };
 
-  void add_channels(const void* data, std::int64_t channels);
+  void add_channels(const void* data, std::int64_t channels, std::int64_t plane);
   double inverse_deviation_of(const Moments& set) const;
   void set_maps(const Isa& isa, const std::vector<Moments>& sets);
   void rescue(const Source& source, const std::vector<Moments>& sets, const Isa& isa);
 
   const NormPlan& plan_;
   const PrologueLoops& loops_;
+  DType type_ = plan_.in.x.type;
   std::vector<Channel> channels_;
   std::vector<float> maps_;       // [center, gain, offset][one sample, or each][channels], or empty for no map
   std::int64_t sample_step_ = 0;  // in those
