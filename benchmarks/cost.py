@@ -243,7 +243,7 @@ def fit() -> None:
     OUR_RATES.write_text(
         "// Nanoseconds for each of an algorithm's counts, as benchmarks/cost.py fits them.\n#pragma once\n\n"
         "namespace ortnorm::cpu::conv {\n\n// clang-format off\n"
-        f"inline constexpr double kRates[][11] = {{\n{lines}}};\n"
+        f"inline constexpr double kRates[][13] = {{\n{lines}}};\n"
         "// clang-format on\n\n}  // namespace ortnorm::cpu::conv\n"
     )
     STOCK_RATES.write_text("{\n" + ",\n".join(f'  "{name}": {row}' for name, row in rates.items()) + "\n}\n")

@@ -27,7 +27,7 @@ bool needs_direct_sums(const py::object& weights) {
       tensor.shape.count() == 0) {
     fail(kName, "weights must be [filters, channels, kernel...] in float32 or float16, and not empty");
   }
-  return cpu::conv::FilterSurvey(tensor, cpu::select_isa()).needs_direct_sums;
+  return cpu::conv::FilterSurvey(tensor, cpu::select_isa(), {}).needs_direct_sums;
 }
 
 py::dict conv_estimates(const Integers& x, const Integers& w, const Attributes& attributes, std::int64_t lanes,

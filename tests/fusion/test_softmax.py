@@ -28,6 +28,23 @@ def test_only_along_an_inner_axis(model, is_taken):
     assert not ortnorm.optimize(model, convolutions=False).report.changed
 
 
+@pytest.mark.parametrize("opset", [9, 12, 17])
+@pytest.mark.parametrize(
+    ("there", "axis", "back", "outputs", "ours"),
+    [
+        ("0,3,2,1", 3, "0,3,2,1", "", ["Softmax"]),
+        ("0,3,1,2", -1, "0,3,2,1", "", ["Transpose", "Softmax"]),
+        ("0,3,1,2", 3, "1,0,2,3", "", None),
+        ("0,3,2,1", 3, "0,3,2,1", ", float[] s", None),
+        ("0,3,2,1", 3, "0,3,2,1", ", float[] t", None),
+    ],
+)
+def test_between_transposes(there, axis, back, outputs, ours, opset):
+    body = f"t = Transpose<perm=[{there}]>(x)  s = Softmax<axis={axis}>(t)  y = Transpose<perm=[{back}]>(s)"
+    result = check(parse(f"(float[B,4,5,30] x) => (float[] y{outputs}) {{ {body} }}", opset))
+    assert result.ops == (ours or ["Transpose", "Softmax", "Transpose"])
+
+
 @pytest.mark.parametrize("opset", [9, 12, 13])
 def test_lowered_in_any_opset(opset):
     original = softmax("2,5,4,6", 1)

@@ -41,7 +41,7 @@ struct Problem {
 };
 
 // Counts of what takes an algorithm's time: first its vector multiply-adds, then whatever else is particular to it.
-using Work = std::array<double, 6>;
+using Work = std::array<double, 8>;
 
 // A multiply-add waits for the last one into the same sum, so a register tile of fewer than 8 sums takes as long as 8.
 inline double stalled(double sums) { return std::max(1.0, 8 / sums); }
@@ -61,7 +61,7 @@ extern const Algorithm kGrouped;
 
 struct Estimate {
   const Algorithm* algorithm;
-  std::array<double, 11> counts;  // its Work, and what all algorithms have
+  std::array<double, 13> counts;  // its Work, and what all algorithms have
   double nanoseconds;
 };
 

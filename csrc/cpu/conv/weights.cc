@@ -8,11 +8,11 @@
 namespace ortnorm::cpu::conv {
 namespace {
 
-std::optional<Scheme> scheme_for(const Geometry& geometry, const Tensor& tensor, const Isa& isa,
+std::optional<Scheme> scheme_for(const Geometry& geometry, const Tensor& tensor, const Isa& isa, const Pool& pool,
                                  std::vector<float>& importance) {
   const std::optional<Scheme> scheme = choose_scheme(geometry);
   if (!scheme) return std::nullopt;
-  FilterSurvey survey(tensor, isa);
+  FilterSurvey survey(tensor, isa, pool);
   importance = std::move(survey.importance);
   return survey.needs_direct_sums ? std::nullopt : scheme;
 }
@@ -27,9 +27,9 @@ gemm::Matrices matrices_of(const Geometry& geometry, const Tensor& tensor) {
 
 }  // namespace
 
-Weights::Weights(const Geometry& geometry, const Tensor& tensor, const Isa& isa)
-    : scheme(scheme_for(geometry, tensor, isa, importance)),
+Weights::Weights(const Geometry& geometry, const Tensor& tensor, const Isa& isa, const Pool& pool)
+    : scheme(scheme_for(geometry, tensor, isa, pool, importance)),
       packed(loops_for<gemm::Kernels>(isa), matrices_of(geometry, tensor), scheme ? scheme->taps() : 1,
-             geometry.groups == 1) {}
+             geometry.groups == 1, pool) {}
 
 }  // namespace ortnorm::cpu::conv

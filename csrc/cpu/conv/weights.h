@@ -1,4 +1,4 @@
-// A convolution's weights, packed once for all its algorithms.
+// A convolution's weights, packed in one way for all its algorithms.
 #pragma once
 
 #include <optional>
@@ -10,7 +10,7 @@
 namespace ortnorm::cpu::conv {
 
 struct Weights {
-  Weights(const Geometry& geometry, const Tensor& tensor, const Isa& isa);
+  Weights(const Geometry& geometry, const Tensor& tensor, const Isa& isa, const Pool& pool);
 
   std::vector<float> importance;  // Of each channel, for winograd/screen.h. The initializer of `scheme` fills it.
   std::optional<Scheme> scheme;   // if Winograd's algorithm suits both the geometry and the values

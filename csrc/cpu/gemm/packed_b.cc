@@ -15,7 +15,8 @@ constexpr std::int64_t kBatch = 128;
 
 }  // namespace
 
-PackedB::PackedB(const Kernels& kernels, const Matrices& matrices, std::int64_t together, bool fills_k)
+PackedB::PackedB(const Kernels& kernels, const Matrices& matrices, std::int64_t together, bool fills_k,
+                 const Pool& pool)
     : lanes_(kernels.lanes),
       panel_vectors_(kernels.interleaved.columns / lanes_),
       n_vectors_(ceil_div(matrices.n, lanes_)),
@@ -26,30 +27,36 @@ PackedB::PackedB(const Kernels& kernels, const Matrices& matrices, std::int64_t 
   k_ = fills_k ? ceil_div(matrices.k, kernel.k_interleave) * kernel.k_interleave : matrices.k;
   k_block_vectors_ = ceil_div(ceil_div(k_, lanes_), ceil_div(k_, longest));
 
-  const std::int64_t count = matrices.count;
   const std::int64_t size = n_vectors_ * sets_ * k_ * together * lanes_;
   prefer_huge_pages(values_.reserve(size), size * kernel.element_bytes);
-  if (k_ != matrices.k || count % together != 0) std::fill_n(values_.data(), size, 0.0F);
+  pool.for_ranges(panels(), panel_bytes(0), [&](std::int64_t first, std::int64_t count) {
+    for (std::int64_t index = first; index < first + count; ++index) pack_panel(kernels, matrices, index);
+  });
+}
+
+void PackedB::pack_panel(const Kernels& kernels, const Matrices& matrices, std::int64_t index) {
+  const std::int64_t count = matrices.count;
+  if (k_ != matrices.k || count % together_ != 0) {
+    std::fill_n(values_.data() + offset(index, 0, 0), sets_ * k_ * row_stride(index), 0.0F);
+  }
 
   // Several k are read at once where their elements are consecutive.
   const std::int64_t batch = matrices.k_stride == count ? ceil_div(kBatch, count) : 1;
   Scratch<float> vectors((batch * count + lanes_) * lanes_);
-  for (std::int64_t index = 0; index < panels(); ++index) {
-    for (std::int64_t first = 0; first < matrices.k; first += batch) {
-      const std::int64_t rows = std::min(batch, matrices.k - first);
-      for (std::int64_t vector = 0; vector < panel(index).count; ++vector) {
-        const void* columns[kMaxLanes];
-        for (std::int64_t lane = 0; lane < lanes_; ++lane) {
-          const std::int64_t n = std::min((panel(index).first + vector) * lanes_ + lane, matrices.n - 1);
-          columns[lane] = static_cast<const char*>(matrices.data) + n * matrices.n_stride * size_of(matrices.type);
-        }
-        interleave_for(kernels, matrices.type)(columns, first * matrices.k_stride, rows * count, vectors.data());
-        for (std::int64_t set = 0; set < sets_; ++set) {
-          float* to = values_.data() + offset(index, set, first) + vector * together * lanes_;
-          for (std::int64_t k = 0; k < rows; ++k, to += row_stride(index)) {
-            const float* from = vectors.data() + (k * count + set * together) * lanes_;
-            std::copy_n(from, std::min(together, count - set * together) * lanes_, to);
-          }
+  for (std::int64_t first = 0; first < matrices.k; first += batch) {
+    const std::int64_t rows = std::min(batch, matrices.k - first);
+    for (std::int64_t vector = 0; vector < panel(index).count; ++vector) {
+      const void* columns[kMaxLanes];
+      for (std::int64_t lane = 0; lane < lanes_; ++lane) {
+        const std::int64_t n = std::min((panel(index).first + vector) * lanes_ + lane, matrices.n - 1);
+        columns[lane] = static_cast<const char*>(matrices.data) + n * matrices.n_stride * size_of(matrices.type);
+      }
+      interleave_for(kernels, matrices.type)(columns, first * matrices.k_stride, rows * count, vectors.data());
+      for (std::int64_t set = 0; set < sets_; ++set) {
+        float* to = values_.data() + offset(index, set, first) + vector * together_ * lanes_;
+        for (std::int64_t k = 0; k < rows; ++k, to += row_stride(index)) {
+          const float* from = vectors.data() + (k * count + set * together_) * lanes_;
+          std::copy_n(from, std::min(together_, count - set * together_) * lanes_, to);
         }
       }
     }

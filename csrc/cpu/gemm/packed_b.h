@@ -5,6 +5,7 @@
 
 #include "core/types.h"
 #include "cpu/gemm/kernels.h"
+#include "cpu/runtime/pool.h"
 #include "cpu/runtime/range.h"
 #include "cpu/runtime/scratch.h"
 
@@ -32,7 +33,7 @@ inline Interleave interleave_for(const Kernels& kernels, DType type) {
 class PackedB {
  public:
   // The interleaved microkernel needs `fills_k`.
-  PackedB(const Kernels& kernels, const Matrices& matrices, std::int64_t together, bool fills_k);
+  PackedB(const Kernels& kernels, const Matrices& matrices, std::int64_t together, bool fills_k, const Pool& pool);
 
   std::int64_t together() const { return together_; }
   std::int64_t panels() const { return ceil_div(n_vectors_, panel_vectors_); }
@@ -58,6 +59,7 @@ class PackedB {
   }
 
  private:
+  void pack_panel(const Kernels& kernels, const Matrices& matrices, std::int64_t index);
   std::int64_t offset(std::int64_t index, std::int64_t set, std::int64_t k) const {
     return index * sets_ * k_ * row_stride(0) + (set * k_ + k) * row_stride(index);
   }

@@ -100,6 +100,26 @@ def test_weights_behind_casts_and_constant_nodes(layers):
     assert [fused.absorbed for fused in result.report.fused] == [("scale",), ()]
 
 
+@pytest.mark.parametrize(
+    ("body", "ops"),
+    [
+        ("c = Conv(x, given)  y = Mul(c, k)", ["Conv", "Mul"]),
+        ("c = Conv(x, given, b)  y = Add(c, k)", ["Conv"]),
+        ("v = ReduceMean<axes=[1,2,3], keepdims=0>(given)  c = Conv(x, w, v)  y = Add(c, k)", ["ReduceMean", "Conv"]),
+        ("d = DequantizeLinear(bytes, step)  c = Conv(x, d)  y = Mul(c, k)", ["DequantizeLinear", "Conv", "Mul"]),
+        ("m = Conv<pads=[1,1,1,1]>(given, w)  r = Relu(m)  y = Conv(x, r)", ["Conv", "Conv"]),
+        ("m = InstanceNormalization(given, s, b)  y = ConvTranspose(x, m)", ["InstanceNorm", "Conv"]),
+        ("y = Conv(w, given)", ["Conv"]),
+        ("r = Relu(given)  y = Conv(r, r)", ["Relu", "Conv"]),
+    ],
+)
+def test_weights_that_are_computed_on_each_run(body, ops, layers):
+    constants = {"bytes": (weights(4, 4, 3, 3) * 200).astype(np.int8), "step": 0.01, "k": (4, 1, 1)}
+    result = check(model(body, "float[B,4,H,W] x, float[4,4,3,3] given", opset=17, **constants))
+    assert (result.ops, result.report.skipped_convolutions) == (ops, [])
+    assert not layers[0][-1].is_fixed
+
+
 def test_an_empty_batch_and_data_of_unknown_rank(layers):
     original = model("n = InstanceNormalization(x, s, b)  y = Conv(n, w)", "float[] x")
     assert check(original, x=(2, 4, 5, 5)).ops == ["InstanceNormConv"]
@@ -110,9 +130,12 @@ def test_an_empty_batch_and_data_of_unknown_rank(layers):
     ("body", "reason"),
     [
         ("y = ConvTranspose<group=2>(x, halves)", "transposed and has groups"),
-        ("y = Conv(x, given)", "not constant"),
-        ("bias = ReduceMean<axes=[1,2,3], keepdims=0>(given)  y = Conv(x, w, bias)", "not constant"),
-        ("d = DequantizeLinear(bytes, step)  y = Conv(x, d)", "quantized region"),
+        ("y = Conv(x, given)", "of static sizes"),
+        ("q = Cast<to=3>(x)  d = DequantizeLinear(q, step)  y = Conv(d, w)", "quantized region"),
+        (
+            "d = DequantizeLinear(bytes, step)  c = Conv(x, d)  r = Relu(c)  q = QuantizeLinear(r, step)  y = Cast<to=1>(q)",
+            "quantized region",
+        ),
         ("c = Conv(x, w)  q = QuantizeLinear(c, step)  y = DequantizeLinear(q, step)", "quantized region"),
         ('y = Conv<auto_pad="SAME_UPPER", strides=[2,2]>(x, w)', "dynamic size"),
         ("y = ConvTranspose<dilations=[2,2]>(x, w)", "dilation"),
@@ -122,7 +145,9 @@ def test_an_empty_batch_and_data_of_unknown_rank(layers):
 )
 def test_a_convolution_that_stays_gives_its_reason_apart_from_the_norms(body, reason, layers):
     constants = {"halves": weights(4, 2, 3, 3), "bytes": np.ones((4, 4, 3, 3), np.int8), "step": 0.1}
-    report = check(model(body, "float[B,4,H,W] x, float[4,4,3,3] given", opset=17, **constants)).report
+    report = check(
+        model(body, "float[B,4,H,W] x, float[4,4,K,K] given", opset=17, **constants), given=(4, 4, 3, 3)
+    ).report
     assert (report.changed, report.skipped) == (False, [])
     assert [reason in entry.reason for entry in report.skipped_convolutions] == [True]
 

@@ -25,7 +25,7 @@ def chain(*layers, blocked=True):
 
 @pytest.mark.parametrize("rank", [1, 2, 3])
 @pytest.mark.parametrize("channels", [32, 128, None])
-@pytest.mark.parametrize("size", [96, None])
+@pytest.mark.parametrize("size", [256, None])
 def test_a_layer_between_norms_is_taken(rank, channels, size):
     layers = [layer(channels, channels, 3, size, rank=rank, before=("norm", "silu")) for _ in range(3)]
     assert choose(chain(*layers, blocked=False)) == {}
@@ -42,6 +42,18 @@ def test_the_chain_of_a_mobile_net_stays_whole():
 
     layers = chain(layer(3, 24, 3, 56, stride=2), *inverted_residual(), *inverted_residual())
     assert choose(layers).keys() == {*layers}
+
+
+@pytest.mark.parametrize(("size", "is_taken"), [(4, False), (64, True)])
+def test_weights_that_change_are_packed_only_for_many_outputs(size, is_taken):
+    assert (choose(chain(layer(256, 256, 3, size, is_fixed=False))) == {}) == is_taken
+
+
+def test_a_gain_that_a_second_thread_would_undo_is_left(monkeypatch):
+    layers = chain(layer(32, 32, 1, 20, state="theirs"), layer(32, 32, 3, 20), layer(32, 32, 1, 20, state="theirs"))
+    assert choose(layers)
+    monkeypatch.setattr("ortnorm.fusion.norm_conv.cost._choice._THREADS", (1,))
+    assert choose(layers) == {}
 
 
 def test_a_pointwise_layer_follows_its_neighbours():

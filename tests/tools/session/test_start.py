@@ -101,4 +101,4 @@ def test_a_session_logs_why_nothing_is_fused(caplog, tmp_path):
         onnxruntime.InferenceSession(path := save(parse(text), tmp_path / "m.onnx"))
     (line,) = caplog.messages
     assert line.startswith(f"{path}: ")
-    assert "its weights or bias are not constant" in line
+    assert "kernel is faster for this shape" in line

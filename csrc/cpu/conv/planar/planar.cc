@@ -194,12 +194,11 @@ std::optional<Work> work(const Problem& problem) {
   // A last column on its own, and a tap that is not aligned, each wait for loads.
   const double loads =
       products * (static_cast<double>(filters % 2) / static_cast<double>(filters) + (taps > 1 ? 0.1 : 0));
-  return Work{products,
-              product_of(sums, ceil_div(channels * taps, kLongestBlock)) + product_of(sums, taps) / 8,
-              staged / static_cast<double>(problem.lanes),
-              runs,
-              loads,
-              product_of(boxes.count, geometry.groups + 8)};
+  return Work{products, product_of(sums, ceil_div(channels * taps, kLongestBlock)) + product_of(sums, taps) / 8,
+              staged / static_cast<double>(problem.lanes), runs, loads, product_of(boxes.count, geometry.groups + 8),
+              // Weights that are packed for Winograd's algorithm lie apart, and a short row is written piecemeal.
+              problem.scheme ? product_of(boxes.count, geometry.filters, channels, taps) : 0,
+              columns < problem.lanes ? product_of(count, geometry.filters, samples, rows) : 0};
 }
 
 }  // namespace

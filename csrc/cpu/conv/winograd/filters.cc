@@ -16,6 +16,7 @@ constexpr float kLargestWeight = 0x1p30F;  // times the largest element that a t
 // Training leaves some filters this much smaller than the rest, and rounding gives those any pattern of zeros.
 constexpr float kDead = 0x1p-12F;
 constexpr float kShortRange = 256;
+constexpr std::int64_t kColumns = 512;  // A task reads at least this many weights of each filter.
 
 Magnitude magnitude_of(float x) {
   Magnitude bits = 0;
@@ -86,27 +87,32 @@ struct FilterWeights {
 
 }  // namespace
 
-FilterSurvey::FilterSurvey(const Tensor& weights, const Isa& isa) {
+FilterSurvey::FilterSurvey(const Tensor& weights, const Isa& isa, const Pool& pool) {
   const std::int64_t channels = weights.shape[1];
   const std::int64_t taps = weights.shape.count(2, weights.shape.rank());
   const std::int64_t size = channels * taps;
-  Scratch<float> widened;
-  const auto filter_at = [&](std::int64_t index) {
-    const void* stored = advance(weights.data, index * size * size_of(weights.type));
-    if (weights.type == DType::kFloat32) return FilterWeights{static_cast<const float*>(stored), channels, taps};
-    read_as(isa, stored, weights.type, widened.reserve(size), size);
-    return FilterWeights{widened.data(), channels, taps};
+  const auto read = [&](std::int64_t first, std::int64_t count, Scratch<float>& widened) {
+    const void* stored = advance(weights.data, first * size_of(weights.type));
+    if (weights.type == DType::kFloat32) return static_cast<const float*>(stored);
+    read_as(isa, stored, weights.type, widened.reserve(count), count);
+    return static_cast<const float*>(widened.data());
   };
 
   std::vector<Magnitude> over_filters(size);
-  for (std::int64_t index = 0; index < weights.shape[0]; ++index) {
-    const float* w = filter_at(index).begin;
-    for (std::int64_t at = 0; at < size; ++at) over_filters[at] = std::max(over_filters[at], magnitude_of(w[at]));
-  }
+  pool.for_ranges(ceil_div(size, kColumns), kColumns * weights.shape[0], [&](std::int64_t first, std::int64_t count) {
+    Magnitude* const most = &over_filters[first * kColumns];
+    const std::int64_t width = std::min(count * kColumns, size - first * kColumns);
+    Scratch<float> widened;
+    for (std::int64_t index = 0; index < weights.shape[0]; ++index) {
+      const float* w = read(index * size + first * kColumns, width, widened);
+      for (std::int64_t at = 0; at < width; ++at) most[at] = std::max(most[at], magnitude_of(w[at]));
+    }
+  });
+  Scratch<float> widened;
   const float largest = value_of(*std::max_element(over_filters.begin(), over_filters.end()));
   needs_direct_sums = !(largest <= kLargestWeight);
   for (std::int64_t index = 0; index < weights.shape[0] && !needs_direct_sums; ++index) {
-    const FilterWeights filter = filter_at(index);
+    const FilterWeights filter{read(index * size, size, widened), channels, taps};
     const auto exceeds = [&](float least) {
       return std::any_of(filter.begin, filter.end(), [least](float w) { return std::fabs(w) > least; });
     };

@@ -5,12 +5,13 @@
 
 #include "core/tensor.h"
 #include "cpu/runtime/isa.h"
+#include "cpu/runtime/pool.h"
 
 namespace ortnorm::cpu::conv {
 
 struct FilterSurvey {
   // `weights` are [filters, channels, kernel...], in float32 or float16, and not empty.
-  FilterSurvey(const Tensor& weights, const Isa& isa);
+  FilterSurvey(const Tensor& weights, const Isa& isa, const Pool& pool);
 
   // Whether the whole layer must avoid Winograd's algorithm: if a weight is huge or not finite, or a filter looks made
   // by hand. A model may rely on such a filter's exact integer sums, on its never reading a tap or half of the

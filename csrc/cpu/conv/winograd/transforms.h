@@ -298,7 +298,7 @@ struct Nested {
     }
   }
 
-  static constexpr conv::Transforms kTransforms = {input, weights, multiply, kMost > 3 ? 16 : 3, output};
+  static constexpr conv::Transforms kTransforms = {input, weights, multiply, kMost > 3 ? 16 : 2, output};
 };
 
 }  // namespace ortnorm::cpu::ORTNORM_ISA

@@ -228,7 +228,7 @@ std::optional<Work> work(const Problem& problem) {
               product_of(tiles, matrices, std::ceil(blocks / 16), filters),
               product_of(tiles, positions, scheme.pieces, blocks) + copies,
               product_of(tiles, positions, filters),
-              weights * (is_shared ? 1 : std::ceil(tiles / kBoxM)),
+              product_of(weights, scheme.down.taps, is_shared ? std::min(0.6 * tiles, 1.0) : std::ceil(tiles / kBoxM)),
               rows * (blocks + filters)};
 }
 

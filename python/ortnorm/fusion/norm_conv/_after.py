@@ -24,7 +24,7 @@ from ortnorm.fusion.common import (
     unchanged_operand,
     use_count,
 )
-from ortnorm.fusion.norm_conv._read import Convolution, is_hand_made
+from ortnorm.fusion.norm_conv._read import Convolution, is_fixed, is_hand_made
 
 Vector = npt.NDArray[Any]
 IsReady = Callable[[ir.Value], bool]
@@ -147,7 +147,7 @@ def _affine(
         return None
     total_scale, total_shift = found.scale, found.shift
     if scale is not None:
-        if found.addends:
+        if found.addends or not is_fixed(view, conv.weights):
             return None
         total_scale = scale if total_scale is None else total_scale * scale
         total_shift = None if total_shift is None else total_shift * scale

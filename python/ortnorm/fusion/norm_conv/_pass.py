@@ -26,6 +26,7 @@ def choose_convolutions(rewrite: Rewrite, model: ir.Model, is_repeat: bool) -> C
     reasons: dict[ir.Node, str] = {}
     plans: dict[ir.Node, Plan] = {}
     tied = before_ties(view, model) if scopes else set()
+    has_quantizers = bool(scopes) and any(node.op_type.endswith("QuantizeLinear") for node, _ in walk(model.graph))
     for node in scopes:
         if view.op(node) in _QUANTIZED:
             reasons[node] = "it is quantized"
@@ -33,7 +34,7 @@ def choose_convolutions(rewrite: Rewrite, model: ir.Model, is_repeat: bool) -> C
             reasons[node] = "its rounding could move a maximum whose place the model reads"
         elif view.op(node) in CONVOLUTIONS:
             try:
-                plans[node] = make_plan(rewrite, read_convolution(view, node), scopes)
+                plans[node] = make_plan(rewrite, read_convolution(view, node, has_quantizers), scopes)
             except RefusalError as refusal:
                 reasons[node] = str(refusal)
     if plans:

@@ -24,8 +24,6 @@ class Convolution:
     """A node that our kernel can compute. `pads` is in ONNX's order: every axis's start, then every end."""
 
     node: ir.Node
-    weights: ir.Value
-    bias: ir.Value | None
     dtype: ir.DataType
     channels: int
     filters: int
@@ -37,6 +35,15 @@ class Convolution:
     output_padding: Ints
 
     @property
+    def weights(self) -> ir.Value:
+        """Read anew each time, since the node that computes them may be replaced."""
+        return operand(self.node, 1)
+
+    @property
+    def bias(self) -> ir.Value | None:
+        return optional_operand(self.node, 2)
+
+    @property
     def transposed(self) -> bool:
         return self.node.op_type == "ConvTranspose"
 
@@ -45,24 +52,22 @@ class Convolution:
         return len(self.kernel) + 2
 
 
-def read_convolution(view: View, node: ir.Node) -> Convolution:
+def read_convolution(view: View, node: ir.Node, has_quantizers: bool) -> Convolution:
     """Raises RefusalError for one that is not ours to take at any price."""
-    weights, bias = operand(node, 1), optional_operand(node, 2)
-    if _is_quantized(view, node):
+    weights = operand(node, 1)
+    if _is_quantized(view, node, has_quantizers):
         raise RefusalError("it lies in a quantized region")
     dtype = view.dtype(weights)
     if dtype is None or dtype not in (ir.DataType.FLOAT, ir.DataType.FLOAT16):
         raise RefusalError("it is not known to be in float32 or float16")
     if any(view.dtype(value) not in (dtype, None) for value in node.inputs if value is not None):
         raise RefusalError("its inputs differ in type")
-    if not all(_is_fixed(view, value) for value in (weights, bias) if value is not None):
-        raise RefusalError("its weights or bias are not constant")
-    if view.is_constant(operand(node)):
+    if view.is_constant(operand(node)) and view.is_constant(weights):
         raise RefusalError("its data is constant, so onnxruntime computes it once, on loading")
     dims = view.strict.shape(weights) or ()
     shape = tuple(size for size in dims if isinstance(size, int) and size > 0)
     if shape != dims or not 3 <= len(shape) <= 5:
-        raise RefusalError("its weights are not known to have one to three spatial axes, and no empty one")
+        raise RefusalError("its weights are not known to have one to three spatial axes, of static sizes above 0")
     if len(view.shape(operand(node)) or shape) != len(shape):
         raise RefusalError("its data and weights differ in rank")
 
@@ -78,9 +83,7 @@ def read_convolution(view: View, node: ir.Node) -> Convolution:
     if groups < 1 or filters % groups or (transposed and groups > 1):
         raise RefusalError("it is transposed and has groups, or its groups do not divide its filters")
     pads = _pads(view, node, kernel, strides, dilations, extra)
-    return Convolution(
-        node, weights, bias, dtype, channels * groups, filters, groups, kernel, strides, dilations, pads, extra
-    )
+    return Convolution(node, dtype, channels * groups, filters, groups, kernel, strides, dilations, pads, extra)
 
 
 def read_weights(view: View, conv: Convolution) -> npt.NDArray[Any] | None:
@@ -97,20 +100,33 @@ def is_hand_made(view: View, conv: Convolution) -> bool:
     return view.hand_made[key]
 
 
-def _is_quantized(view: View, node: ir.Node) -> bool:
-    if any(value is not None and view.made_by(view.origin(value), "DequantizeLinear") for value in node.inputs):
+def _is_quantized(view: View, node: ir.Node, has_quantizers: bool) -> bool:
+    """In a model without quantizers, weights may be stored as integers, but the arithmetic is not."""
+    values = node.inputs if has_quantizers else node.inputs[:1]
+    if any(value is not None and view.made_by(view.origin(value), "DequantizeLinear") for value in values):
         return True
     y = node.outputs[0]
     return use_count(y) <= MAX_STEPS and any(view.op(reader) == "QuantizeLinear" for reader in view.readers(y))
 
 
-def _is_fixed(view: View, value: ir.Value) -> bool:
-    """Whether the kernel will see a constant. onnxruntime folds little float16 arithmetic, for lack of kernels."""
+def is_fixed(view: View, value: ir.Value) -> bool:
+    """Whether a kernel will see a constant. onnxruntime folds no DequantizeLinear, and little float16 arithmetic."""
     if view.dtype(value) == ir.DataType.FLOAT:
-        return view.is_constant(value)
+        return view.is_constant(value) and not _is_dequantized(view, value)
     if (transpose := view.made_by(value, "Transpose")) is not None:
         value = operand(transpose)
     return view.strict.stored_tensor(view.upstream(value, rounding=True)[-1]) is not None
+
+
+def _is_dequantized(view: View, value: ir.Value) -> bool:
+    for _ in range(MAX_STEPS):
+        node = view.origin(value).producer()
+        if node is None or (source := optional_operand(node, 0)) is None:
+            break
+        if node.op_type == "DequantizeLinear":
+            return True
+        value = source
+    return False
 
 
 def _per_axis(node: ir.Node, name: str, count: int, least: int) -> Ints:

@@ -83,4 +83,8 @@ class _Model:
         return enters * times.convert_input + exits * times.convert_output
 
     def _time_of(self, layers: Iterable[Layer], ours: set[Layer]) -> float:
-        return sum(self.extra.get(layer, 0) if layer in ours else self.conversions(layer, ours) for layer in layers)
+        return sum(self._as_ours(layer, ours) if layer in ours else self.conversions(layer, ours) for layer in layers)
+
+    def _as_ours(self, layer: Layer, ours: set[Layer]) -> float:
+        follows_theirs = any(link.layer not in ours for link in layer.producers)
+        return self.extra.get(layer, 0) + follows_theirs * self._times[layer].handover

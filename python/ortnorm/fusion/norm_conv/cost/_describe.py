@@ -23,7 +23,7 @@ from ortnorm.fusion.common import (
 )
 from ortnorm.fusion.norm_conv._before import NORMS
 from ortnorm.fusion.norm_conv._plan import Plan
-from ortnorm.fusion.norm_conv._read import CONVOLUTIONS, is_hand_made
+from ortnorm.fusion.norm_conv._read import CONVOLUTIONS, is_fixed, is_hand_made
 from ortnorm.fusion.norm_conv.cost._times import Layer, Link
 
 EVERY_CONVOLUTION = frozenset((*CONVOLUTIONS, "com.microsoft.FusedConv", *(f"{DOMAIN}.{op}" for op in CONVOLUTION_OPS)))
@@ -107,6 +107,7 @@ def _layer(view: View, node: ir.Node) -> Layer:
         batch=result[0] if len(result) > 1 else None,
         sizes=result[2:],
         pads=_integers(node, "pads", ()),
+        is_fixed=all(is_fixed(view, value) for value in node.inputs[1:3] if value and not is_ours),
     )
 
 

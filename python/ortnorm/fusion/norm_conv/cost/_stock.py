@@ -29,9 +29,9 @@ def conversion_counts(elements: int) -> list[float]:
     return [1, elements, max(2 * elements - _CACHED, 0)]
 
 
-def stock_counts(shape: Shape, lanes: int) -> tuple[str, list[float]]:
-    """The name of its kernel, and that kernel's counts."""
-    name, own = _blocked(shape, lanes) if is_blocked(shape, lanes) else _unfolded(shape, lanes)
+def stock_counts(shape: Shape, lanes: int, is_fixed: bool = True) -> tuple[str, list[float]]:
+    """The name of its kernel, and that kernel's counts. Only constant weights are reordered for the blocked layout."""
+    name, own = _blocked(shape, lanes) if is_fixed and is_blocked(shape, lanes) else _unfolded(shape, lanes)
     weights = shape.batch * math.prod(shape.weights) * 8 / (8 + math.prod(shape.result))
     return name, [*own, 1, shape.inputs, shape.outputs, max(shape.inputs + shape.outputs - _CACHED, 0), weights]
 

@@ -21,15 +21,16 @@ from ortnorm.fusion.norm_conv.cost._stock import conversion_counts, is_blocked, 
 
 _RATES: dict[str, list[float]] = json.loads(resources.files(__package__).joinpath("rates.json").read_text())
 _LANES = (8, 16)
-_MARGIN = 1.04  # Our time counts this many times, so that a close layer stays.
+_MARGIN = 1.01  # Our time counts this many times, so that a close layer stays.
 # Networks narrow their planes as they widen their channels. So a dynamic size is guessed from what it multiplies to
 # with the channels in a small, a usual and a large input, by the number of spatial axes.
 _GUESSES = {1: (1 << 13, 1 << 16, 1 << 19), 2: (1 << 10, 3 << 10, 10 << 10), 3: (1 << 8, 1 << 10, 1 << 11)}
 _GUESSED_WIDTHS = (24, 512)  # Other numbers of channels count as the nearer of these.
-_COLD_START = 1500  # Between other nodes, ours finds less of its code in the cache than in the benchmark.
-# What sharing a layer out to a second thread costs our kernel more than onnxruntime's, in a chain of layers: it plans on
-# one thread, and hands packed operands to the other. A shorter layer stays on one thread.
-_SHARING = 20_000
+# Single layers do not show the next three. Of 36 settings, these gave the sweep's models the most speed and few losses.
+_COLD_START = 2500  # Between other nodes, ours finds less of its code in the cache.
+_HANDOVER = 8000  # After onnxruntime's kernel it finds still less, and its input in the cache of another core.
+_SHARING = 8000  # It plans on one thread, and hands packed operands to the other. A shorter layer stays on one.
+_PACKING = (3000, 1.3)  # for a call, and for each weight
 _USUAL_CHANNELS = 64
 _LARGEST = 1 << 24  # Sizes past this would overflow, and change no verdict.
 # What follows a convolution at no cost of its own in onnxruntime, or in our next norm.
@@ -62,6 +63,8 @@ class Layer:
     """And on its output side: batch_norm, scale, bias, embedding, residual, skip, an activation's name."""
     strands_activation: bool = False
     """Whether an activation follows that onnxruntime would fuse, and that would be a node of its own after ours."""
+    is_fixed: bool = True
+    """Whether its weights and bias are constant. If not, ours packs them on each call, and onnxruntime unfolds."""
     is_hand_made: bool = False
     """Whether its weights keep our kernel from Winograd's algorithm."""
     producers: list[Link] = field(default_factory=list)
@@ -89,13 +92,15 @@ class Times:
         width = min(max(layer.channels or _USUAL_CHANNELS, layer.filters or 0, _GUESSED_WIDTHS[0]), _GUESSED_WIDTHS[1])
         shapes = [_shape(layer, max(guess // width, 1)) for guess in _GUESSES.get(len(layer.kernel), _GUESSES[1])]
         usual = shapes[1]
-        self.stock = _stock_time(usual, _LANES[0])
+        self.stock = _stock_time(usual, _LANES[0], layer.is_fixed)
         """In onnxruntime, without conversions."""
-        self.has_own_layout = is_blocked(usual, _LANES[0])
+        self.has_own_layout = layer.is_fixed and is_blocked(usual, _LANES[0])
         """Whether onnxruntime's kernel needs its tensors reordered to the blocked layout."""
         self.convert_output = threads * _pass(usual.outputs)
         reads_plain = usual.groups == 1 and usual.channels < _LANES[0]  # It has a kernel for a few plain channels.
         self.convert_input = 0 if reads_plain else threads * _pass(usual.inputs)
+        self.handover = threads * _HANDOVER
+        """What it takes more as ours, after one of onnxruntime's."""
         self.extra = 0.0
         """How much longer a candidate takes as ours, with what it absorbs but without conversions."""
         if layer.state == "candidate":
@@ -141,8 +146,8 @@ def _pass(elements: int) -> float:
 
 
 @functools.lru_cache(4096)
-def _stock_time(shape: Shape, lanes: int) -> float:
-    return _time(*stock_counts(shape, lanes))
+def _stock_time(shape: Shape, lanes: int, is_fixed: bool) -> float:
+    return _time(*stock_counts(shape, lanes, is_fixed))
 
 
 @functools.lru_cache(4096)
@@ -155,6 +160,8 @@ def _our_time(shape: Shape, lanes: int, upsample: Ints, is_hand_made: bool) -> f
 
 def _ours(layer: Layer, shape: Shape, lanes: int, threads: int) -> float:
     time = _MARGIN * _our_time(shape, lanes, layer.upsample, layer.is_hand_made) + _COLD_START
+    if not layer.is_fixed:
+        time += _PACKING[0] + _PACKING[1] * math.prod(shape.weights)
     return time + (threads - 1) * min(time, _SHARING) + layer.strands_activation * threads * _pass(shape.outputs)
 
 
@@ -163,9 +170,9 @@ def _theirs(layer: Layer, shape: Shape, lanes: int, threads: int) -> float:
     # Our norm node does all that comes before the resampling in one pass.
     resampling = {*layer.before} & {"pad", "upsample"}
     before = len(resampling) + bool({*layer.before} - resampling - _FOLDED)
-    after = {*layer.after} - _FOLDED - (_FOLDED_IF_BLOCKED if is_blocked(shape, lanes) else set())
+    after = {*layer.after} - _FOLDED - (_FOLDED_IF_BLOCKED if layer.is_fixed and is_blocked(shape, lanes) else set())
     passes = before * _pass(shape.inputs) + len(after) * _pass(shape.outputs)
-    passes += ("norm" in layer.before) * 2 * _COLD_START  # That would be a node of ours too.
-    time = _stock_time(shape, lanes) + threads * passes
+    passes += ("norm" in layer.before) * _COLD_START  # That would be a node of ours too.
+    time = _stock_time(shape, lanes, layer.is_fixed) + threads * passes
     # What an activation's arithmetic takes more in onnxruntime than in our epilogue, on vectors of 8.
     return time + sum(_RATES[name][0] for name in after & _RATES.keys()) * shape.outputs * _LANES[0] / lanes
