@@ -133,7 +133,8 @@ def test_an_empty_batch_and_data_of_unknown_rank(layers):
         ("y = Conv(x, given)", "of static sizes"),
         ("q = Cast<to=3>(x)  d = DequantizeLinear(q, step)  y = Conv(d, w)", "quantized region"),
         (
-            "d = DequantizeLinear(bytes, step)  c = Conv(x, d)  r = Relu(c)  q = QuantizeLinear(r, step)  y = Cast<to=1>(q)",
+            "d = DequantizeLinear(bytes, step)  c = Conv(x, d)  r = Relu(c)"
+            "  q = QuantizeLinear(r, step)  y = Cast<to=1>(q)",
             "quantized region",
         ),
         ("c = Conv(x, w)  q = QuantizeLinear(c, step)  y = DequantizeLinear(q, step)", "quantized region"),
