@@ -208,7 +208,7 @@ def solve(relative: np.ndarray) -> list[float]:
     found = least_squares(
         lambda x: np.log(relative / scale @ x), first, bounds=(0, np.inf), loss="soft_l1", f_scale=0.2
     )
-    return [float(f"{rate:.3g}") for rate in found.x * (found.x > 2e-3) / scale]
+    return [float(f"{rate:.3g}") for rate in found.x * (found.x > 2e-3) * relative.any(0) / scale]
 
 
 def fit() -> None:

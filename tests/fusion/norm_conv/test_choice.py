@@ -109,6 +109,7 @@ def test_weights_behind_casts_and_constant_nodes(layers):
         ("d = DequantizeLinear(bytes, step)  c = Conv(x, d)  y = Mul(c, k)", ["DequantizeLinear", "Conv", "Mul"]),
         ("m = Conv<pads=[1,1,1,1]>(given, w)  r = Relu(m)  y = Conv(x, r)", ["Conv", "Conv"]),
         ("m = InstanceNormalization(given, s, b)  y = ConvTranspose(x, m)", ["InstanceNorm", "Conv"]),
+        ("c = Conv(x, given)  v = Exp(s)  y = BatchNormalization(c, s, b, b, v)", ["Conv", "Exp", "BatchNorm"]),
         ("y = Conv(w, given)", ["Conv"]),
         ("r = Relu(given)  y = Conv(r, r)", ["Relu", "Conv"]),
     ],

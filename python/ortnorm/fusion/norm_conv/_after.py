@@ -60,7 +60,8 @@ def find_after(view: View, conv: Convolution, is_ready: IsReady) -> After:
             break
         found = longer
     reader = view.sole_reader(found.y)
-    if view.op(reader) == "BatchNormalization" and not found.addends and found.activation is None:
+    is_foldable = is_fixed(view, conv.weights) and not found.addends and found.activation is None
+    if view.op(reader) == "BatchNormalization" and is_foldable:
         raise RefusalError("onnxruntime may fold the BatchNormalization after it, and we cannot")
     return found
 
