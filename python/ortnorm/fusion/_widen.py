@@ -8,10 +8,12 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from ortnorm._graph import subgraphs, walk
-from ortnorm.fusion.common import Rewrite, read_slots
+from ortnorm.fusion.common import RESHAPES, Rewrite, View, read_slots
 
 # onnxruntime removes a Cast to float16 and one back only if the first has a name like those that it inserts itself.
 _REMOVABLE = "InsertedPrecisionFreeCast_"
+# It has float16 kernels for these, and beside our Casts it would round for them.
+_COPYING = frozenset((*RESHAPES, "Transpose", "Concat", "Split", "Slice", "Gather", "Expand", "Tile"))
 
 
 def widen(rewrite: Rewrite, graph: ir.Graph) -> None:
@@ -19,11 +21,9 @@ def widen(rewrite: Rewrite, graph: ir.Graph) -> None:
     nodes = [node for node, _ in walk(graph) if node not in editor.removed]
     prefix = "" if any(map(subgraphs, nodes)) else _REMOVABLE  # It would forget a subgraph that reads such a Cast.
     wide: dict[tuple[ir.Value, object], ir.Value] = {}
+    narrowed: set[ir.Value] = set()
     for node in nodes:
-        slots = read_slots(view, node) if node in rewrite.fused else None
-        if slots is None or slots.outputs.keys() - {"Y", "Sum"}:
-            continue
-        if any(view.dtype(value) != ir.DataType.FLOAT16 for value in (*slots.data, *slots.outputs.values())):
+        if not (_is_ours_in_float16(rewrite, node) or _copies(rewrite.view, node, narrowed)):
             continue
         for index, value in enumerate(node.inputs):
             if value is not None and view.dtype(value) == ir.DataType.FLOAT16:
@@ -32,4 +32,20 @@ def widen(rewrite: Rewrite, graph: ir.Graph) -> None:
                 editor.replace_input(node, index, wide[value, node.graph])
         for value in node.outputs:
             if value.name:
-                wide[editor.widen_output(value, prefix), node.graph] = value
+                narrowed.add(narrow := editor.widen_output(value, prefix))
+                wide[narrow, node.graph] = value
+
+
+def _is_ours_in_float16(rewrite: Rewrite, node: ir.Node) -> bool:
+    slots = read_slots(rewrite.view, node) if node in rewrite.fused else None
+    if slots is None or slots.outputs.keys() - {"Y", "Sum"}:
+        return False
+    return all(rewrite.view.dtype(value) == ir.DataType.FLOAT16 for value in (*slots.data, *slots.outputs.values()))
+
+
+def _copies(view: View, node: ir.Node, narrowed: set[ir.Value]) -> bool:
+    """Whether it only rearranges those values, and others that are known to be in float16."""
+    if view.op(node) not in _COPYING or narrowed.isdisjoint(node.inputs):
+        return False
+    data = node.inputs if node.op_type == "Concat" else node.inputs[:1]
+    return all(value and view.dtype(value) == ir.DataType.FLOAT16 for value in (*data, *node.outputs))

@@ -40,9 +40,19 @@ def test_float16(layers):
     assert [op for op in result.ops if op != "Cast"] == ["InstanceNormConv"]
 
 
-def test_float16_is_not_rounded_between_nodes(layers):
+@pytest.mark.parametrize(
+    "between",
+    [
+        "p = Identity(a)",
+        "sizes = Shape(x)  p = Reshape(a, sizes)",
+        "t = Transpose(a)  p = Transpose(t)",
+        "u, v = Split<axis=1, num_outputs=2>(a)  m = Abs(v)  p = Concat<axis=1>(u, m)",
+        "j = Concat<axis=0>(x, a)  unused, p = Split<axis=0, num_outputs=2>(j)",
+    ],
+)
+def test_float16_is_not_rounded_between_nodes(between, layers):
     """The second layer takes away what the first has added, which float16 could not hold beside the data."""
-    body = "a = Conv(x, w, far)  p = Neg(a)  c = Conv(p, w)  y = Conv(c, w, far)"
+    body = f"a = Conv(x, w, far)  {between}  q = Neg(p)  c = Conv(q, w)  y = Conv(c, w, far)"
     constants = {"w": np.eye(4, dtype="e").reshape(4, 4, 1, 1), "far": np.full(4, 1000, "e")}
     original = model(body, "float16[B,4,H,W] x", "float16[] y", **constants)
     feeds, ours = random_feeds(original), ortnorm.InferenceSession(original)
