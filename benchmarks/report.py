@@ -119,8 +119,8 @@ def main() -> None:
         "machine": machine(),
         "starting": starting(folder),
         "files": files(folder),
-        "models": models(folder),
         "threads": threads(folder),
+        "models": models(folder),
         "kernels": kernels(),
     }
     marked = r"(<!-- (\w+) -->\n).*?(<!-- /\2 -->)"

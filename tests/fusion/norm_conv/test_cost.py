@@ -24,7 +24,7 @@ def chain(*layers, blocked=True):
 
 
 @pytest.mark.parametrize("rank", [1, 2, 3])
-@pytest.mark.parametrize("channels", [32, 128, None])
+@pytest.mark.parametrize("channels", [32, 128, 512, 1280, None])
 @pytest.mark.parametrize("size", [256, None])
 def test_a_layer_between_norms_is_taken(rank, channels, size):
     layers = [layer(channels, channels, 3, size, rank=rank, before=("norm", "silu")) for _ in range(3)]

@@ -7,6 +7,7 @@ reaches the padding go one at a time. Elsewhere it unfolds the windows into a ma
 from __future__ import annotations
 
 import math
+import statistics
 
 from ortnorm.fusion.norm_conv.cost._shape import Shape
 
@@ -31,16 +32,21 @@ def conversion_counts(elements: int) -> list[float]:
 
 def stock_counts(shape: Shape, lanes: int, is_fixed: bool = True) -> tuple[str, list[float]]:
     """The name of its kernel, and that kernel's counts. Only constant weights are reordered for the blocked layout."""
-    name, own = _blocked(shape, lanes) if is_fixed and is_blocked(shape, lanes) else _unfolded(shape, lanes)
     weights = shape.batch * math.prod(shape.weights) * 8 / (8 + math.prod(shape.result))
+    if is_fixed and is_blocked(shape, lanes):
+        name, own = _blocked(shape, lanes)
+        # It does not read the weights of taps that meet only padding.
+        weights *= math.prod(statistics.fmean(map(bool, _live_outputs(shape, axis))) for axis in (0, 1))
+    else:
+        name, own = _unfolded(shape, lanes)
     return name, [*own, 1, shape.inputs, shape.outputs, max(shape.inputs + shape.outputs - _CACHED, 0), weights]
 
 
-def _live_pairs(shape: Shape, axis: int) -> int:
-    """The pairs of an output and a tap that read no padding."""
+def _live_outputs(shape: Shape, axis: int) -> list[int]:
+    """For each tap, at how many outputs it reads no padding."""
     size, stride, outputs = shape.sizes[axis], shape.strides[axis], shape.result[axis]
     starts = (shape.pads[axis] - tap * shape.dilations[axis] for tap in range(min(shape.kernel[axis], 1 << 12)))
-    return sum(len(range(max(-(-at // stride), 0), min(-(-(at + size) // stride), outputs))) for at in starts)
+    return [len(range(max(-(-at // stride), 0), min(-(-(at + size) // stride), outputs))) for at in starts]
 
 
 def _blocked(shape: Shape, lanes: int) -> tuple[str, list[float]]:
@@ -55,8 +61,8 @@ def _blocked(shape: Shape, lanes: int) -> tuple[str, list[float]]:
             height, width = (1, height * width) if shape.strides == (1, 1) else (height, width)
     vectors = math.ceil(shape.filters / lanes)
     sets = vectors if is_depthwise else shape.groups * math.ceil(vectors / shape.groups / 4)
-    pairs = height * width if name == "pointwise" else _live_pairs(shape, 0) * _live_pairs(shape, 1)
-    rows = height if name == "pointwise" else _live_pairs(shape, 0)
+    rows, columns = (height, width) if name == "pointwise" else (sum(_live_outputs(shape, axis)) for axis in (0, 1))
+    pairs = rows * columns
     edges = min(sum(-(-pad // shape.strides[1]) for pad in shape.pads[1::2]), width)
     alone = edges + (width - edges) % 3 / 2
     passes = math.ceil(channels / {"pointwise": 128, "blocked": lanes}.get(name, 1))

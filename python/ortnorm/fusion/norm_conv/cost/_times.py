@@ -26,6 +26,7 @@ _MARGIN = 1.01  # Our time counts this many times, so that a close layer stays.
 # with the channels in a small, a usual and a large input, by the number of spatial axes.
 _GUESSES = {1: (1 << 13, 1 << 16, 1 << 19), 2: (1 << 10, 3 << 10, 10 << 10), 3: (1 << 8, 1 << 10, 1 << 11)}
 _GUESSED_WIDTHS = (24, 512)  # Other numbers of channels count as the nearer of these.
+_SMALLEST_GUESS = 4  # On less, reading the weights takes all the time, and neither estimate is good.
 # Single layers do not show the next three. Of 36 settings, these gave the sweep's models the most speed and few losses.
 _COLD_START = 2500  # Between other nodes, ours finds less of its code in the cache.
 _HANDOVER = 8000  # After onnxruntime's kernel it finds still less, and its input in the cache of another core.
@@ -90,7 +91,8 @@ class Times:
 
     def __init__(self, layer: Layer, threads: int) -> None:
         width = min(max(layer.channels or _USUAL_CHANNELS, layer.filters or 0, _GUESSED_WIDTHS[0]), _GUESSED_WIDTHS[1])
-        shapes = [_shape(layer, max(guess // width, 1)) for guess in _GUESSES.get(len(layer.kernel), _GUESSES[1])]
+        guesses = _GUESSES.get(len(layer.kernel), _GUESSES[1])
+        shapes = [_shape(layer, max(guess // width, _SMALLEST_GUESS)) for guess in guesses]
         usual = shapes[1]
         self.stock = _stock_time(usual, _LANES[0], layer.is_fixed)
         """In onnxruntime, without conversions."""
