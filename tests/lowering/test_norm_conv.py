@@ -52,7 +52,8 @@ def test_stablehlo_gives_what_the_kernel_gives(seed):
     assert_close(function(*feeds.values()), session(original, plugin=True).run(None, feeds), 1e-5)
 
 
-def test_stablehlo_with_a_dynamic_batch():
+def test_stablehlo_with_a_dynamic_batch(monkeypatch):
+    monkeypatch.setattr("ortnorm.fusion.norm_conv._pass.choose", lambda layers: {})  # It would leave so small a layer.
     original = model(
         "n = InstanceNormalization(x, s, b)  y = Conv<pads=[1,1,1,1]>(n, w, b)", "float[B,4,6,5] x", "float[B,4,6,5] y"
     )
