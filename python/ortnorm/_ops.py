@@ -45,12 +45,16 @@ OPS: Mapping[str, Op] = {
     if schema["domain"] == DOMAIN
 }
 CONVOLUTION_OPS = frozenset(name for name, op in OPS.items() if op.family == "norm_conv")
-CPU_OPS = CONVOLUTION_OPS | {"Softmax"}
+ATTENTION_OPS = frozenset(name for name, op in OPS.items() if op.family == "attention")
+PRODUCT_OPS = frozenset(name for name, op in OPS.items() if op.family == "matmul")
+MATMUL_OPS = PRODUCT_OPS | ATTENTION_OPS
+"""Those that the option `matmuls` governs."""
+CPU_OPS = CONVOLUTION_OPS | MATMUL_OPS | {"Softmax"}
 """Those that have no CUDA kernel."""
 NORM_OPS = frozenset(name for name, op in OPS.items() if op.family in ("norm", "general_norm"))
-"""Those that are a norm and its elementwise neighbours, with no convolution."""
+"""Those that are a norm and its elementwise neighbours, with no convolution or matrix product."""
 ACTIVATIONS = tuple(_core.activations())
 
 
 def holds_norm(op: str) -> bool:
-    return op in NORM_OPS or (op in CONVOLUTION_OPS and "epsilon" in OPS[op].attributes)
+    return op in NORM_OPS or (op in CONVOLUTION_OPS | PRODUCT_OPS and "epsilon" in OPS[op].attributes)

@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from ortnorm._ops import CONVOLUTION_OPS, holds_norm
+from ortnorm._ops import ATTENTION_OPS, CONVOLUTION_OPS, PRODUCT_OPS, holds_norm
 
 __all__ = ["Fused", "Repaired", "Report", "Skipped", "count"]
 
@@ -35,17 +35,26 @@ class Fused:
 
     @property
     def is_norm(self) -> bool:
-        """Whether the node holds a norm, alone or with a convolution."""
+        """Whether the node holds a norm, alone or with a convolution or a matrix product."""
         return holds_norm(self.op)
 
     @property
     def is_convolution(self) -> bool:
         return self.op in CONVOLUTION_OPS
 
+    @property
+    def is_matmul(self) -> bool:
+        """Whether the node multiplies by constant weights. An attention does not."""
+        return self.op in PRODUCT_OPS
+
+    @property
+    def is_attention(self) -> bool:
+        return self.op in ATTENTION_OPS
+
 
 @dataclass(frozen=True)
 class Skipped:
-    """A norm, something like one, or a convolution, that stays as it was."""
+    """A norm, something like one, a convolution, a matrix product or an attention, that stays as it was."""
 
     op: str
     """The op type of the node at which it was found."""
@@ -79,6 +88,8 @@ class Report:
     skipped_convolutions: list[Skipped] = field(default_factory=list)
     """The convolutions that are left to onnxruntime. Empty if convolutions were turned off."""
     repaired: list[Repaired] = field(default_factory=list)
+    skipped_matmuls: list[Skipped] = field(default_factory=list)
+    """The matrix products and attentions that are left to onnxruntime. Empty if matmuls were turned off."""
 
     @property
     def changed(self) -> bool:
@@ -87,19 +98,25 @@ class Report:
     def summary(self) -> str:
         norms = sum(fused.is_norm for fused in self.fused)
         parts = [f"{count(norms, 'norm')} fused"]
-        if others := sum(not (fused.is_norm or fused.is_convolution) for fused in self.fused):
+        if others := sum(not (f.is_norm or f.is_convolution or f.is_matmul or f.is_attention) for f in self.fused):
             parts.append(f"{count(others, 'other op')} replaced")
         if self.repaired:
             parts.append(f"{count(len(self.repaired), 'node')} repaired")
         if self.folded_shapes:
             parts.append(f"{count(self.folded_shapes, 'shape')} folded")
-        text = f"{', '.join(parts)}, {len(self.skipped):,} skipped."
+        sentences = [f"{', '.join(parts)}, {len(self.skipped):,} skipped."]
         taken, left = sum(fused.is_convolution for fused in self.fused), len(self.skipped_convolutions)
-        return f"{text} {count(taken, 'convolution')} taken, {left:,} left." if taken or left else text
+        if taken or left:
+            sentences.append(f"{count(taken, 'convolution')} taken, {left:,} left.")
+        products, attentions = sum(f.is_matmul for f in self.fused), sum(f.is_attention for f in self.fused)
+        if products or attentions or self.skipped_matmuls:
+            also = f" and {count(attentions, 'attention')}" if attentions else ""
+            sentences.append(f"{count(products, 'matrix product')}{also} taken, {len(self.skipped_matmuls):,} left.")
+        return " ".join(sentences)
 
     def explain(self) -> str:
         """The summary, and if nothing changed, the commonest reason."""
-        reasons = Counter(entry.reason for entry in (*self.skipped, *self.skipped_convolutions))
+        reasons = Counter(entry.reason for entry in (*self.skipped, *self.skipped_convolutions, *self.skipped_matmuls))
         if self.changed:
             return self.summary()
         return (
