@@ -24,7 +24,14 @@ from ortnorm._graph import (
     standard_opset,
     subgraphs,
 )
-from ortnorm.dims import _layout_rules, _math_rules, _own_rules, _schemas, _window_rules  # noqa: F401 (importing registers the rules)
+from ortnorm.dims import (  # noqa: F401 (importing registers the rules)
+    _layout_rules,
+    _math_rules,
+    _own_rules,
+    _product_rules,
+    _schemas,
+    _window_rules,
+)
 from ortnorm.dims._facts import RULES, UNKNOWN, Call, Fact, NotKnownError, normalize_axis, tensor_fact
 from ortnorm.dims._sizes import Size, Symbols
 from ortnorm.dims._tables import Tables
