@@ -20,7 +20,7 @@ from ortnorm import _files
 from ortnorm._cli._compare import difference, outputs_of, start_as_written, start_with_kernels
 from ortnorm._cli._inputs import Feeds
 from ortnorm._cli._terminal import Terminal
-from ortnorm._graph import subgraphs
+from ortnorm._graph import is_standard, subgraphs
 from ortnorm._ops import DOMAIN
 from ortnorm._report import count
 
@@ -69,7 +69,8 @@ def compare_nodes(original: _files.Source, optimized: _files.Loaded, feeds: Feed
     everywhere = sum(node.domain == DOMAIN for node in optimized.model.graph.all_nodes())
     slices = {}
     for node in optimized.model.graph:
-        if node.domain == DOMAIN and node.outputs[0].name in known and (found := _needs(node, known)) is not None:
+        is_comparable = node.domain == DOMAIN and any(value.name in known for value in node.outputs)
+        if is_comparable and (found := _needs(node, known)) is not None:
             slices[node] = found
 
     results: list[NodeResult] = []
@@ -89,8 +90,11 @@ def compare_nodes(original: _files.Source, optimized: _files.Loaded, feeds: Feed
                 got = outputs_of(start_with_kernels(alone), inputs)
                 error = max(_error(got[name], tensors[name]) for name in got)
                 results.append(NodeResult(node.op_type, node.outputs[0].name or "", error))
-    # A node whose result the original does not have is checked as a part of the next.
-    checked = {node for needed, _ in slices.values() for node in needed if node.domain == DOMAIN}
+    # A result that the original does not have is checked as a part of the next node.
+    ran = {node for needed, _ in slices.values() for node in needed}
+    compared = {value for node in slices for value in node.outputs if value.name in known}
+    compared.update(value for node in ran for value in node.inputs if value is not None)
+    checked = [node for node in ran if node.domain == DOMAIN and all(v in compared for v in node.outputs if v.uses())]
     return ByNode(sorted(results, key=lambda result: -result.error), everywhere - len(checked), tolerance)
 
 
@@ -102,13 +106,16 @@ def _needs(node: ir.Node, known: Collection[str | None]) -> tuple[list[ir.Node],
             return None
         for value in filter(None, each.inputs):
             producer = value.producer()
-            if value.name in known and not value.is_initializer():
+            # A weight stays a constant, so that the kernel packs it as it does in the whole model.
+            is_weight = value.is_initializer() or (producer is not None and is_standard(producer, "Constant"))
+            if value.name in known and not is_weight:
                 given.append(value)
             elif producer is not None and producer not in nodes:
                 nodes.append(producer)
             elif producer is None and not value.is_initializer():
                 return None
-    return nodes, given
+    # A node with several results may be needed for one, and then makes the others too.
+    return nodes, [value for value in given if value.producer() not in nodes]
 
 
 def _typed(array: Any, value: ir.Value) -> Any:
