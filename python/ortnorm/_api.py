@@ -14,9 +14,10 @@ from typing import Any, Literal, NamedTuple
 import onnx_ir as ir
 
 from ortnorm import _files, _stamp, fusion, lowering
+from ortnorm._choices import Choices
 from ortnorm._errors import about
 from ortnorm._graph import collector_paused
-from ortnorm._ops import CPU_OPS, DOMAIN
+from ortnorm._ops import CPU_OPS, DOMAIN, PRODUCT_OPS
 from ortnorm._report import Report
 from ortnorm._version import __version__
 
@@ -60,9 +61,10 @@ def optimize(
     output: str | os.PathLike[str] | None = None,
     *,
     convolutions: bool | None = None,
+    matmuls: bool | None = None,
     progress: Progress | None = None,
 ) -> Optimized:
-    """Replaces a model's norms and convolutions by `ai.ortnorm` nodes. The result runs with or without the plugin.
+    """Replaces norms, convolutions and matrix products by `ai.ortnorm` nodes. The result also runs without the plugin.
 
     Args:
         model: A path, the bytes of a file, an `onnx.ModelProto` or an `onnx_ir.Model`. It is never modified,
@@ -70,6 +72,8 @@ def optimize(
         output: Where to write the result, atomically. External weights are copied to OUTPUT.data.
         convolutions: Whether to take convolutions too, into nodes that only the CPU runs. By default they are taken
             unless the installed onnxruntime has a GPU provider.
+        matmuls: The same for matrix products and attention. By default they are taken if convolutions are. True for
+            either means that the file is for the CPU.
         progress: Called now and then with a stage's name, how much of it is done, and how much there is.
 
     Raises:
@@ -80,27 +84,28 @@ def optimize(
     progress("reading", 0, 1)
     source = _files.load(model)
     with about(source.label):
-        report = rewrite_for_file(source, convolutions, progress)
+        report = rewrite_for_file(source, Choices(convolutions, matmuls), progress)
         lowering.attach_functions(source.model)
     for warning in report.warnings:
         warnings.warn(warning, stacklevel=3)
     return Optimized(_deliver(source, target, isinstance(model, ir.Model), progress), report)
 
 
-def rewrite_for_file(source: _files.Loaded, convolutions: bool | None, progress: Progress) -> Report:
-    """A file is taken to be for the installed onnxruntime, unless it is to have convolutions, which need the CPU."""
-    for_gpu = not convolutions and _has_gpu_provider()
-    convolutions = not for_gpu if convolutions is None else bool(convolutions)
-    model, stamp = source.model, _stamp.Stamp(__version__, convolutions, for_gpu)
+def rewrite_for_file(source: _files.Loaded, choices: Choices, progress: Progress) -> Report:
+    """A file is taken to be for the installed onnxruntime, unless it is to have nodes that need the CPU."""
+    settings = choices.settle(for_gpu=not choices.need_the_cpu and _has_gpu_provider())
+    model, stamp = source.model, _stamp.Stamp.of(__version__, settings)
     report = fusion.fuse(
         model,
-        convolutions=convolutions,
-        for_gpu=for_gpu,
+        convolutions=settings.convolutions,
+        matmuls=settings.matmuls,
+        for_gpu=settings.for_gpu,
         is_repeat=source.stamp == stamp,
         progress=functools.partial(progress, "fusing"),
     )
-    # A session on a GPU has work left if the model came with fused convolutions.
-    if not (for_gpu and any(node.domain == DOMAIN and node.op_type in CPU_OPS for node in model.graph.all_nodes())):
+    # A session with these settings has work left if the model came with nodes that it may have to split.
+    to_split = CPU_OPS if settings.for_gpu else frozenset() if settings.matmuls else PRODUCT_OPS
+    if not any(node.domain == DOMAIN and node.op_type in to_split for node in model.graph.all_nodes()):
         model.metadata_props[_stamp.KEY] = stamp.entry()
     return report
 
@@ -158,7 +163,7 @@ def _to_stablehlo(
     source: _files.Loaded, target: Path | None, strict: bool, shapes: Mapping[str, Sequence[int]] | None
 ) -> Lowered:
     with about(source.label):
-        fuse_norms = functools.partial(fusion.fuse, convolutions=False)
+        fuse_norms = functools.partial(fusion.fuse, convolutions=False, matmuls=False)
         fuse_norms(source.model)  # So that every spelling of a norm reaches the writer as one node.
         lowered = _count_norms(source.model, standard=False)
         text, custom_calls = lowering.to_stablehlo(source.model, strict=strict, shapes=shapes, prepare=fuse_norms)

@@ -8,6 +8,7 @@ import sys
 import weakref
 from typing import TYPE_CHECKING
 
+from ortnorm._choices import Choices
 from ortnorm._probe import has_op
 
 if TYPE_CHECKING:
@@ -15,9 +16,9 @@ if TYPE_CHECKING:
 
 _LIBRARY = {"win32": "ortnorm.dll", "darwin": "libortnorm.dylib"}.get(sys.platform, "libortnorm.so")
 OPTIMIZE_KEY = "ortnorm.optimize"
-CONVOLUTIONS_KEY = "ortnorm.convolutions"
 STANDARD_KEY = "ortnorm.moves_standard_nodes"
 _STANDARD_OPS_KEY = "ortnorm.standard_ops"
+_CHOICE_KEYS = ("ortnorm.convolutions", "ortnorm.matmuls")  # In the order of the fields of Choices.
 
 _registered: weakref.WeakSet[onnxruntime.SessionOptions] = weakref.WeakSet()
 
@@ -59,6 +60,23 @@ def _load_library(session_options: onnxruntime.SessionOptions) -> None:
         set_flag(session_options, next(key for key in keys if config_entry(session_options, key) is None), True)
     session_options.register_custom_ops_library(get_library_path())
     _registered.add(session_options)
+
+
+def store_choices(session_options: onnxruntime.SessionOptions, choices: Choices) -> None:
+    """An open choice leaves its entry as it is."""
+    for key, choice in zip(_CHOICE_KEYS, choices, strict=True):
+        if choice is not None:
+            set_flag(session_options, key, choice)
+
+
+def stored_choices(session_options: onnxruntime.SessionOptions) -> Choices:
+    entries = (config_entry(session_options, key) for key in _CHOICE_KEYS)
+    return Choices(*(None if entry is None else entry == "1" for entry in entries))
+
+
+def prepacks(session_options: onnxruntime.SessionOptions) -> bool:
+    """Whether onnxruntime's own kernels keep a packed copy of their weights."""
+    return config_entry(session_options, "session.disable_prepacking") != "1"
 
 
 def set_flag(session_options: onnxruntime.SessionOptions, key: str, value: bool) -> None:

@@ -9,6 +9,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from ortnorm._choices import Choices
+
 __all__ = ["Patch", "patch"]
 
 _RUNTIME = "onnxruntime"
@@ -17,8 +19,8 @@ _RUNTIME = "onnxruntime"
 class Patch:
     """A patch that is in force. It ends with its `with` block, or else lasts as long as the process."""
 
-    def __init__(self, convolutions: bool | None) -> None:
-        self._convolutions = convolutions
+    def __init__(self, choices: Choices) -> None:
+        self._choices = choices
         self._is_wanted = False
         self.__enter__()
 
@@ -35,12 +37,12 @@ class Patch:
         from ortnorm._session._hook import hold_patch, release_patch
 
         if self._is_wanted:
-            hold_patch(self, self._convolutions)
+            hold_patch(self, self._choices)
         else:
             release_patch(self)
 
 
-def patch(*, convolutions: bool | None = None) -> Patch:
+def patch(*, convolutions: bool | None = None, matmuls: bool | None = None) -> Patch:
     """Makes every `onnxruntime.InferenceSession` from now on, in any thread, optimize its model first.
 
     As `with ortnorm.patch():` it lasts for the block. Patches nest, and the latest one decides. Each session behaves
@@ -48,8 +50,9 @@ def patch(*, convolutions: bool | None = None) -> Patch:
 
     Args:
         convolutions: False leaves the convolutions to onnxruntime.
+        matmuls: The same for matrix products and attention. The default is as for `register`.
     """
-    return Patch(convolutions)
+    return Patch(Choices(convolutions, matmuls))
 
 
 class _AfterImport:

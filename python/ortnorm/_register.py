@@ -4,14 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from ortnorm._choices import Choices
 from ortnorm._options import (
-    CONVOLUTIONS_KEY,
     OPTIMIZE_KEY,
     STANDARD_KEY,
     check_type,
     config_entry,
     load_kernels,
     set_flag,
+    store_choices,
 )
 from ortnorm._probe import has_op
 
@@ -24,6 +25,7 @@ def register(
     *,
     optimize: bool = False,
     convolutions: bool | None = None,
+    matmuls: bool | None = None,
     standard_ops: bool = False,
     extensions: bool = False,
 ) -> onnxruntime.SessionOptions:
@@ -36,6 +38,8 @@ def register(
         optimize: Sessions made from these options rewrite their model first, as `InferenceSession` does, and have its
             `report`. Without it, only the `ai.ortnorm` nodes that a model already has use the kernels.
         convolutions: False makes that rewrite leave the convolutions to onnxruntime.
+        matmuls: The same for matrix products and attention. By default they follow `convolutions`, and are left if
+            the options have `session.disable_prepacking`.
         standard_ops: Also serve the standard and `com.microsoft` norm nodes, and Pow, in place of onnxruntime's own
             kernels, except those that it folds or fuses away. Nothing is fused. Meant for CPU sessions.
         extensions: Also load onnxruntime-extensions.
@@ -44,8 +48,7 @@ def register(
     if extensions and not has_op(session_options, "ai.onnx.contrib", "NegPos"):
         session_options.register_custom_ops_library(_extensions_path())
     load_kernels(session_options, standard_ops=standard_ops)
-    if convolutions is not None:
-        set_flag(session_options, CONVOLUTIONS_KEY, convolutions)
+    store_choices(session_options, Choices(convolutions, matmuls))
     if optimize or config_entry(session_options, STANDARD_KEY) == "1":
         from ortnorm._session import keep_installed
 

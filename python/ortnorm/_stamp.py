@@ -19,6 +19,8 @@ from ortnorm import _wire
 if TYPE_CHECKING:
     import onnx
 
+    from ortnorm._choices import Settings
+
 __all__ = ["KEY", "Stamp", "initializer_names", "read", "seal", "take"]
 
 KEY = "ortnorm.optimized"
@@ -36,6 +38,12 @@ class Stamp(NamedTuple):
     version: str
     convolutions: bool
     for_gpu: bool
+    matmuls: bool = False
+    """A file that was written before there was a choice lacks the field."""
+
+    @classmethod
+    def of(cls, version: str, settings: Settings) -> Stamp:
+        return cls(version, **settings._asdict())
 
     def entry(self) -> str:
         return json.dumps(self._asdict())
@@ -82,7 +90,7 @@ def initializer_names(model: str | bytes) -> list[str]:
 
 def _parse(entry: str | bytes) -> Stamp:
     values = json.loads(entry)
-    return Stamp(*(values[name] for name in Stamp._fields))
+    return Stamp(**{name: values[name] for name in Stamp._fields if name in values})
 
 
 def _key(heads: Iterable[bytes]) -> str:

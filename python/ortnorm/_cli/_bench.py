@@ -18,6 +18,7 @@ from ortnorm import _core, _files, _timing, fusion
 from ortnorm._cli import _block
 from ortnorm._cli._compare import CPU, FATAL_ONLY, caller
 from ortnorm._cli._inputs import Feeds
+from ortnorm._cli._parser import choices_of
 from ortnorm._cli._terminal import Terminal
 from ortnorm._cli._trial import Model, Trial
 from ortnorm._report import count
@@ -44,7 +45,7 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
         return made
 
     def start_ours(model: Model, profile: str | None = None) -> InferenceSession:
-        return InferenceSession(model, options(profile), CPU, convolutions=arguments.convolutions)
+        return InferenceSession(model, options(profile), CPU, **choices_of(arguments)._asdict())
 
     def start_stock(model: Model, profile: str | None = None) -> onnxruntime.InferenceSession:
         return onnxruntime.InferenceSession(model, options(profile), CPU, disabled_optimizers=disabled)
@@ -58,7 +59,7 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
         progress("checking", 1, 6)
         trial.compare(start_ours, start_stock)
         if not trial.outputs_match:
-            trial.compare_nodes(arguments.convolutions, terminal)
+            trial.compare_nodes(terminal)
         ours, stock = start_ours(model), start_stock(model)
         report = ours.report
 

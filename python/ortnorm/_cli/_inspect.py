@@ -9,11 +9,12 @@ import onnx_ir as ir
 
 from ortnorm import _files, dims
 from ortnorm._api import rewrite_for_file
+from ortnorm._cli._parser import choices_of
 from ortnorm._cli._tables import rows_of, show_tables
 from ortnorm._cli._terminal import Terminal
 from ortnorm._errors import about
 from ortnorm._graph import scopes, walk
-from ortnorm._ops import CONVOLUTION_OPS, DOMAIN, holds_norm
+from ortnorm._ops import ATTENTION_OPS, CONVOLUTION_OPS, DOMAIN, PRODUCT_OPS, holds_norm
 from ortnorm._report import count
 
 _CLASSES_SHOWN = 20
@@ -29,7 +30,7 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
             progress("analyzing", 0, 1)
             found = dims.analyze(source.model).classes()
             ours = [(node.op_type, node.outputs[0].name or "", scope) for node, scope in _our_nodes(source.model)]
-            report = rewrite_for_file(source, arguments.convolutions, progress)
+            report = rewrite_for_file(source, choices_of(arguments), progress)
     for warning in report.warnings:
         terminal.warn(warning)
 
@@ -40,14 +41,16 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
     terminal.data({"model": str(arguments.model), **report.to_dict(), **known})
 
     if ours:
-        norms, convolutions = sum(holds_norm(op) for op, _, _ in ours), sum(op in CONVOLUTION_OPS for op, _, _ in ours)
         terminal.line(
-            f"Already optimized: {count(len(ours), 'ortnorm node')}, "
-            f"with {count(norms, 'norm')} and {count(convolutions, 'convolution')}."
+            f"Already optimized: {count(len(ours), 'ortnorm node')}, with {_tally([op for op, _, _ in ours])}."
         )
     if stamp is not None:
-        target, taken = "a GPU" if stamp.for_gpu else "the CPU", "with" if stamp.convolutions else "without"
-        terminal.line(f"Written by ortnorm {stamp.version} for {target}, {taken} convolutions.")
+        target = "a GPU" if stamp.for_gpu else "the CPU"
+        convolutions, matmuls = ("with" if is_on else "without" for is_on in (stamp.convolutions, stamp.matmuls))
+        terminal.line(
+            f"Written by ortnorm {stamp.version} for {target}, "
+            f"{convolutions} convolutions and {matmuls} matrix products."
+        )
     if report.changed or not ours:
         terminal.line(f"{'Optimizing again' if ours else 'Optimizing'} would give: {report.summary()}")
     terminal.line()
@@ -57,6 +60,14 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
     if arguments.dimensions or arguments.all:
         _show_dimensions(classes, terminal, every_class=arguments.all)
     return 0
+
+
+def _tally(ops: Sequence[str]) -> str:
+    parts = [count(sum(map(holds_norm, ops)), "norm"), count(sum(op in CONVOLUTION_OPS for op in ops), "convolution")]
+    for noun, members in (("matrix product", PRODUCT_OPS), ("attention", ATTENTION_OPS)):
+        if number := sum(op in members for op in ops):
+            parts.append(count(number, noun))
+    return f"{', '.join(parts[:-1])} and {parts[-1]}"
 
 
 def _our_nodes(model: ir.Model) -> Iterator[tuple[ir.Node, str]]:

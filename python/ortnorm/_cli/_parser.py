@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import ortnorm
+from ortnorm._choices import Choices
 from ortnorm._cli._run import shebang
 
 _Number = TypeVar("_Number", int, float)
@@ -34,7 +35,7 @@ def make_parser() -> argparse.ArgumentParser:
         sub.add_argument("--json", action="store_true", help="print the result as one JSON object")
         return sub
 
-    optimize = command("optimize", "fuse a model's norms and convolutions, and write the result")
+    optimize = command("optimize", "fuse a model's norms, convolutions and matrix products, and write the result")
     _add_model_and_output(optimize, "MODEL's name, ending in .opt.onnx")
 
     inspect = command("inspect", "show what is fused already, and what would be")
@@ -59,6 +60,8 @@ def make_parser() -> argparse.ArgumentParser:
         default = "on, unless onnxruntime has a GPU provider" if sub in (optimize, inspect) else "on"
         summary = f"take convolutions too, which then run on the CPU alone (default: {default})"
         sub.add_argument("--convolutions", action=argparse.BooleanOptionalAction, help=summary)
+        summary = "take matrix products and attention too, which then run on the CPU alone (default: as convolutions)"
+        sub.add_argument("--matmuls", action=argparse.BooleanOptionalAction, help=summary)
 
     lower = command("lower", "turn ortnorm's ops back into standard ONNX, or the model into StableHLO")
     _add_model_and_output(lower, "MODEL's name, ending in .lowered.onnx or .mlir")
@@ -70,11 +73,11 @@ def make_parser() -> argparse.ArgumentParser:
     command("info", "show versions, the instruction set, CUDA and the library's path")
 
     summary = "run a Python program unchanged, with every onnxruntime session in it and its workers optimized"
-    usage = "%(prog)s [--no-convolutions] [--verbose] (SCRIPT | COMMAND | -m MODULE) [ARGUMENT ...]"
+    usage = "%(prog)s [--no-convolutions] [--no-matmuls] [--verbose] (SCRIPT | COMMAND | -m MODULE) [ARGUMENT ...]"
     run = commands.add_parser("run", help=summary, description=f"R{summary[1:]}.", usage=usage)
-    run.add_argument(
-        "--no-convolutions", dest="convolutions", action="store_false", help="leave convolutions to onnxruntime"
-    )
+    for name, what in (("convolutions", "convolutions, matrix products"), ("matmuls", "matrix products")):
+        summary = f"leave {what} and attention to onnxruntime"
+        run.add_argument(f"--no-{name}", dest=name, action="store_false", default=None, help=summary)
     run.add_argument("-v", "--verbose", action="store_true", help="print what was fused in each session, or why not")
     run.add_argument("-m", dest="module", action="store_true", help="the program is a module, as for python -m")
     run.add_argument("program", nargs=argparse.REMAINDER, action=_Program, help="the script and its arguments")
@@ -110,6 +113,10 @@ def _add_model_and_output(parser: argparse.ArgumentParser, default: str) -> None
     parser.add_argument("model", type=Path, metavar="MODEL")
     parser.add_argument("target", type=Path, nargs="?", metavar="OUTPUT", help=f"default: {default}")
     parser.add_argument("-o", "--output", type=Path, help="another way to give OUTPUT")
+
+
+def choices_of(arguments: argparse.Namespace) -> Choices:
+    return Choices(arguments.convolutions, arguments.matmuls)
 
 
 def output_path(arguments: argparse.Namespace, default_suffix: str) -> Path:

@@ -9,7 +9,8 @@ import runpy
 import sys
 from typing import TYPE_CHECKING
 
-from ortnorm._patch import patch
+from ortnorm._choices import Choices
+from ortnorm._patch import Patch
 
 if TYPE_CHECKING:
     import argparse
@@ -21,7 +22,8 @@ _FLAGS = "ORTNORM_RUN"
 def run(arguments: argparse.Namespace) -> None:
     """Runs the program as `python` or the shell would."""
     program, *sys.argv[1:] = arguments.program
-    os.environ[_FLAGS] = " ".join(flag for flag in ("convolutions", "verbose") if getattr(arguments, flag))
+    flags = [f"no-{name}" for name in Choices._fields if getattr(arguments, name) is False]
+    os.environ[_FLAGS] = " ".join(flags + ["verbose"] * arguments.verbose)
     site = os.path.join(os.path.dirname(__file__), "_site")
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (site, os.environ.get("PYTHONPATH"))))
     if arguments.executable is not None:
@@ -37,8 +39,8 @@ def run(arguments: argparse.Namespace) -> None:
 
 def patch_as_asked() -> None:
     """The patch stays, since a program's threads may outlive its main code."""
-    flags = os.environ.get(_FLAGS, "convolutions").split()
-    patch(convolutions="convolutions" in flags)
+    flags = os.environ.get(_FLAGS, "").split()
+    Patch(Choices(*(False if f"no-{name}" in flags else None for name in Choices._fields)))
     if "verbose" in flags:
         import logging
 

@@ -22,6 +22,9 @@ def show_tables(report: Report, terminal: Terminal, *, every_node: bool) -> None
     terminal.table("Skipped", (">count", "op", "reason", "at"), rows_of(skipped, every_node))
     left = (((s.op, s.reason), _place(s)) for s in report.skipped_convolutions)
     terminal.table("Convolutions left to onnxruntime", (">count", "op", "reason", "at"), rows_of(left, every_node))
+    left = (((s.op, s.reason), _place(s)) for s in report.skipped_matmuls)
+    title = "Matrix products and attention left to onnxruntime"
+    terminal.table(title, (">count", "op", "reason", "at"), rows_of(left, every_node))
 
 
 def group(entries: Iterable[tuple[tuple[str, ...], str]]) -> list[tuple[object, ...]]:

@@ -18,6 +18,7 @@ from ortnorm._cli._by_node import ByNode, compare_nodes
 from ortnorm._cli._compare import Comparison, Outputs, failing_as, outputs_of
 from ortnorm._cli._info import describe_system
 from ortnorm._cli._inputs import Feeds, make_feeds, partly_zero, read_interface
+from ortnorm._cli._parser import choices_of
 from ortnorm._cli._terminal import Terminal
 from ortnorm._errors import FaultError, ModelError
 from ortnorm._report import count
@@ -35,6 +36,7 @@ class Trial(contextlib.ExitStack):
     def __init__(self, model: Model, title: str, arguments: argparse.Namespace, optimized: Path | None = None) -> None:
         super().__init__()
         self._title, self._optimized_title = title, optimized
+        self._settings = choices_of(arguments).settle()
         interfaces = [read_interface(each, arguments.tolerance) for each in (model, optimized) if each is not None]
         self.tolerance = max(interface.tolerance for interface in interfaces)
         self._random_nodes = interfaces[0].random_nodes
@@ -65,12 +67,14 @@ class Trial(contextlib.ExitStack):
             nudge = functools.partial(self._nudged_outputs, start_stock, feeds)
             self._comparisons.append(Comparison(got, want, self.tolerance, nudge, name, self._is_quantized))
 
-    def compare_nodes(self, convolutions: bool | None, terminal: Terminal) -> None:
+    def compare_nodes(self, terminal: Terminal) -> None:
         try:
             with failing_as("the nodes cannot be compared one by one"):
                 optimized = _files.load(self.ours)
                 if self._optimized_title is None:
-                    fusion.fuse(optimized.model, convolutions=convolutions is not False)
+                    fusion.fuse(
+                        optimized.model, convolutions=self._settings.convolutions, matmuls=self._settings.matmuls
+                    )
                 self._by_node = compare_nodes(self.original, optimized, self.feeds, self._by_node.tolerance)
         except ModelError as error:  # The outputs have been compared all the same.
             terminal.warn(str(error))

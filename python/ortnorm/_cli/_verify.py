@@ -7,6 +7,7 @@ import argparse
 import onnxruntime
 
 from ortnorm._cli._compare import CPU, quiet_options, start_as_written, start_with_kernels
+from ortnorm._cli._parser import choices_of
 from ortnorm._cli._terminal import Terminal
 from ortnorm._cli._trial import Model, Trial
 from ortnorm._report import Report
@@ -17,7 +18,7 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
     reports: list[Report] = []
 
     def start_rewritten(model: Model) -> onnxruntime.InferenceSession:
-        session = InferenceSession(model, quiet_options(), CPU, convolutions=arguments.convolutions)
+        session = InferenceSession(model, quiet_options(), CPU, **choices_of(arguments)._asdict())
         reports.append(session.report)
         return session
 
@@ -26,7 +27,7 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
         progress("comparing outputs", 1, 3)
         trial.compare(start_with_kernels if optimized else start_rewritten, start_as_written)
         progress("comparing node by node", 2, 3)
-        trial.compare_nodes(arguments.convolutions, terminal)
+        trial.compare_nodes(terminal)
     terminal.data(trial.to_dict())
     if reports:
         terminal.line(reports[0].summary())

@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING
 import onnxruntime
 
 from ortnorm import _stamp, _wire
+from ortnorm._choices import Choices, Settings
 from ortnorm._errors import ModelError, one_line
-from ortnorm._options import CONVOLUTIONS_KEY, STANDARD_KEY, config_entry, load_kernels
+from ortnorm._options import STANDARD_KEY, config_entry, load_kernels, prepacks, stored_choices
 from ortnorm._report import Report
 from ortnorm._session import _stock
 from ortnorm._session._providers import Device, ProviderOptions, Providers, cuda_obstacle, device_of, expected_device
@@ -31,19 +32,18 @@ _warn_once = functools.cache(_stock.warn)
 class Request:
     """What a session was asked for. It holds for each time that onnxruntime makes the native session anew."""
 
-    convolutions: bool | None
-    """None leaves the choice to the session's options, and then to `default_convolutions`."""
+    choices: Choices
+    """An open one is left to the session's options, and then to `defaults`."""
     disabled_optimizers: frozenset[str]
     in_memory: onnx.ModelProto | ir.Model | None = None
     """The model, if it is an object, which onnxruntime cannot load by itself."""
-    default_convolutions: bool | None = None
+    defaults: Choices = dataclasses.field(default_factory=Choices)
     fuses: bool = True
     """False if the options ask for `standard_ops` alone."""
 
-    def wants_convolutions(self, options: onnxruntime.SessionOptions) -> bool:
-        entry = config_entry(options, CONVOLUTIONS_KEY)
-        choices = (self.convolutions, None if entry is None else entry == "1", self.default_convolutions)
-        return next((bool(choice) for choice in choices if choice is not None), True)
+    def settings(self, options: onnxruntime.SessionOptions, device: Device) -> Settings:
+        choices = self.choices.over(stored_choices(options)).over(self.defaults)
+        return choices.settle(for_gpu=device is not Device.CPU, prepacks=prepacks(options))
 
 
 def create(
@@ -122,11 +122,11 @@ class _Creation:
     def _start_rewritten(self, device: Device) -> bool:
         """False if the original is as good."""
         load_kernels(self.options)
-        request, convolutions = self._request, self._request.wants_convolutions(self.options)
+        request, settings = self._request, self._request.settings(self.options, device)
         if _wire.is_ort_format(self._original):
             self.outcome = "nothing is fused in a model in .ort format."
             return False
-        if self._is_optimized(device, convolutions):
+        if self._is_optimized(device, settings):
             self.outcome = f"ortnorm {__version__} has optimized it already."
             return False
 
@@ -138,7 +138,7 @@ class _Creation:
             self.options,
             device,
             fuses=request.fuses,
-            convolutions=convolutions,
+            settings=settings,
             standard_nodes="all" if self._serves_everything else "most" if serves else "none",
         ) as (model, self.report):
             is_other = device is Device.OTHER
@@ -148,12 +148,11 @@ class _Creation:
             self._start(model)
         return True
 
-    def _is_optimized(self, device: Device, convolutions: bool) -> bool:
+    def _is_optimized(self, device: Device, settings: Settings) -> bool:
         """Whether `optimize` has made the very rewrite that this session would."""
         if device is Device.OTHER or self._serves_standard:
             return False
-        on_cpu = device is Device.CPU
-        if _stamp.read(self._original) != _stamp.Stamp(__version__, convolutions and on_cpu, for_gpu=not on_cpu):
+        if _stamp.read(self._original) != _stamp.Stamp.of(__version__, settings):
             return False
         return not any(map(Supplied(self.options).has_initializer, _stamp.initializer_names(self._original)))
 

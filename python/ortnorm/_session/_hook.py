@@ -10,6 +10,7 @@ from typing import Any
 
 import onnxruntime
 
+from ortnorm._choices import Choices
 from ortnorm._options import OPTIMIZE_KEY, STANDARD_KEY, config_entry
 from ortnorm._session import _stock
 from ortnorm._session._create import Request, create, log
@@ -24,8 +25,8 @@ class _Hook:
 
     def __init__(self) -> None:
         self.holders: tuple[object, ...] = ()  # Replaced whole, so that it can be read without the lock.
-        self.patches: dict[object, bool | None] = {}
-        """Those holders that are patches, each with its choice of convolutions."""
+        self.patches: dict[object, Choices] = {}
+        """Those holders that are patches, each with its choices."""
         self._lock = threading.RLock()
         self._wrapper: Any = None
 
@@ -52,8 +53,8 @@ class _Hook:
 _hook = _Hook()
 
 
-def hold_patch(patch: object, convolutions: bool | None) -> None:
-    _hook.patches[patch] = convolutions
+def hold_patch(patch: object, choices: Choices) -> None:
+    _hook.patches[patch] = choices
     _hook.hold(patch)
 
 
@@ -99,11 +100,10 @@ def _request_of(session: onnxruntime.InferenceSession, disabled_optimizers: Any)
             log(session, "nothing is fused in a session that saves its model.")
         if not patches and not asked:
             return None
-        default = patches[-1] if patches else None
         state[_REQUEST] = Request(
-            None,
+            Choices(),
             frozenset(disabled_optimizers or ()),
-            default_convolutions=default,
+            defaults=patches[-1] if patches else Choices(),
             fuses=bool(patches) or OPTIMIZE_KEY in asked,
         )
         # The reference is weak so that dropping the session still frees its weights at once.

@@ -10,10 +10,11 @@ from typing import Literal
 import onnxruntime
 
 from ortnorm import _files, fusion, lowering
+from ortnorm._choices import Settings
 from ortnorm._errors import about
-from ortnorm._graph import collector_paused
-from ortnorm._ops import DOMAIN
-from ortnorm._options import config_entry
+from ortnorm._graph import collector_paused, scopes
+from ortnorm._ops import DOMAIN, PRODUCT_OPS
+from ortnorm._options import config_entry, prepacks
 from ortnorm._report import Report
 from ortnorm._session import _replaced, _standard, _stock
 from ortnorm._session._providers import Device
@@ -30,7 +31,7 @@ def rewritten(
     device: Device,
     *,
     fuses: bool,
-    convolutions: bool,
+    settings: Settings,
     standard_nodes: Literal["none", "most", "all"],
 ) -> Iterator[tuple[str | bytes, Report]]:
     """The model to start a session on, within the block. It is `original` itself if that is as good."""
@@ -40,7 +41,7 @@ def rewritten(
             source = stage.load(original, supplied.has_data)
             changed = device is not Device.OTHER and _replaced.make_inputs(source, supplied)
             if fuses:
-                report, has_fused = rewrite(source, device, convolutions)
+                report, has_fused = rewrite(source, device, settings, settings.matmuls or prepacks(options))
                 changed |= has_fused
             if standard_nodes != "none":
                 with about(source.label):
@@ -65,8 +66,11 @@ def _data_folder(original: _files.Source, options: onnxruntime.SessionOptions) -
     return Path(folder) if folder and not is_ignored else None
 
 
-def rewrite(source: _files.Loaded, device: Device, convolutions: bool) -> tuple[Report, bool]:
-    """Fuses, or else clears the model of our nodes, which would run on the CPU. Also says whether it changed."""
+def rewrite(source: _files.Loaded, device: Device, settings: Settings, may_pack: bool) -> tuple[Report, bool]:
+    """Fuses, or else clears the model of our nodes, which would run on the CPU. Also says whether it changed.
+
+    Without `may_pack`, the matrix products that the model has fused already go back to onnxruntime.
+    """
     model = source.model
     with about(source.label):
         if device is Device.OTHER:
@@ -74,9 +78,12 @@ def rewrite(source: _files.Loaded, device: Device, convolutions: bool) -> tuple[
             if has_our_nodes:
                 lowering.to_onnx(model)
             return fusion.scan(model), has_our_nodes
-        on_cpu = device is Device.CPU
-        is_split = not on_cpu and lowering.split_convolutions(model)
-        report = fusion.fuse(model, convolutions=convolutions and on_cpu, for_gpu=not on_cpu)
+        ours = (node.op_type for scope in scopes(model) for node in scope.all_nodes() if node.domain == DOMAIN)
+        must_split = settings.for_gpu or not (may_pack or PRODUCT_OPS.isdisjoint(ours))
+        is_split = must_split and lowering.split_convolutions(model)
+        report = fusion.fuse(
+            model, convolutions=settings.convolutions, matmuls=settings.matmuls, for_gpu=settings.for_gpu
+        )
         # onnxruntime cannot infer types through a function that holds one of our nodes; attaching inlines it.
         nodes = (node for function in model.functions.values() for node in function.all_nodes())
         changed = is_split or report.changed or any(node.domain == DOMAIN for node in nodes)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import onnxruntime
 
+from ortnorm._choices import Choices
 from ortnorm._options import load_kernels
 from ortnorm._report import Report
 from ortnorm._session import _stock
@@ -22,7 +23,8 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
 
     It takes onnxruntime's arguments, and an `onnx.ModelProto` or an `onnx_ir.Model` too. Whatever onnxruntime loads
     loads here: a model that cannot be rewritten runs as it is, with a RuntimeWarning. On an accelerator for which
-    there are no kernels, nothing is fused. `convolutions=False` leaves the convolutions to onnxruntime.
+    there are no kernels, nothing is fused. `convolutions=False` leaves the convolutions to onnxruntime, and
+    `matmuls=False` the matrix products and attention. Their defaults are as for `register`.
     """
 
     report: Report
@@ -37,6 +39,7 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
         *,
         path_or_bytes: Source | None = None,
         convolutions: bool | None = None,
+        matmuls: bool | None = None,
         **kwargs: Any,
     ) -> None:
         source = path_or_bytes if model is None else model
@@ -55,7 +58,8 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
 
                 source = load(in_memory).to_proto().SerializeToString()
         else:
-            self._request = Request(convolutions, frozenset(kwargs.get("disabled_optimizers") or ()), in_memory)
+            disabled = frozenset(kwargs.get("disabled_optimizers") or ())
+            self._request = Request(Choices(convolutions, matmuls), disabled, in_memory)
             if in_memory is not None:
                 source = b""
         super().__init__(source, options, providers, provider_options, **kwargs)
