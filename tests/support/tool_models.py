@@ -13,6 +13,7 @@ WIDTH = 160
 """A square float32 matrix this wide is too large to be read in from external data."""
 
 X = np.random.default_rng(1).standard_normal((3, WIDTH), dtype=np.float32)
+TOKENS = np.random.default_rng(1).standard_normal((2, 32, 128), dtype=np.float32)
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX's links, pipes or limits")
 
@@ -51,6 +52,36 @@ def norm_model(seed: int = 0, *, opset: int = 17, ir_version: int = 8) -> onnx.M
         weights = model.graph.initializer
         model.graph.input.extend(onnx.helper.make_tensor_value_info(w.name, w.data_type, w.dims) for w in weights)
     return model
+
+
+def transformer_block(**replaced: np.ndarray) -> onnx.ModelProto:
+    """Attention and a feed-forward layer, each with a norm before it and a residual around it. It takes TOKENS."""
+    rng = np.random.default_rng(0)
+    shapes = {**dict.fromkeys("qkvo", (128, 128)), "up": (128, 512), "down": (512, 128)}
+    weights = {f"w_{name}": rng.standard_normal(shape) / shape[0] ** 0.5 for name, shape in shapes.items()}
+    weights |= {f"b_{name}": rng.standard_normal(shape[1]) / 10 for name, shape in shapes.items()}
+    weights |= {name: rng.uniform(0.5, 1.5, 128) for name in ("scale1", "shift1", "scale2", "shift2")}
+    heads = "\n".join(
+        f"""{name}0 = MatMul(n1, w_{name})  {name}1 = Add({name}0, b_{name})
+            {name}2 = Reshape({name}1, split)  {name} = Transpose <perm = {order}> ({name}2)"""
+        for name, order in {"q": [0, 2, 1, 3], "k": [0, 2, 3, 1], "v": [0, 2, 1, 3]}.items()
+    )
+    return parse(
+        f"""g (float[2, 32, 128] x) => (float[2, 32, 128] y) {{
+            n1 = LayerNormalization(x, scale1, shift1)
+            {heads}
+            scores = MatMul(q, k)  scaled = Mul(scores, factor)  shares = Softmax <axis = -1> (scaled)
+            mixed = MatMul(shares, v)  turned = Transpose <perm = [0, 2, 1, 3]> (mixed)  joined = Reshape(turned, join)
+            o0 = MatMul(joined, w_o)  o1 = Add(o0, b_o)  h = Add(o1, x)
+            n2 = LayerNormalization(h, scale2, shift2)
+            up0 = MatMul(n2, w_up)  up1 = Add(up0, b_up)  active = Relu(up1)
+            down0 = MatMul(active, w_down)  down1 = Add(down0, b_down)  y = Add(down1, h)
+        }}""",
+        **({name: array.astype(np.float32) for name, array in weights.items()} | replaced),
+        factor=np.array(32**-0.5, np.float32),
+        split=np.array([2, 32, 4, 32], np.int64),
+        join=np.array([2, 32, 128], np.int64),
+    )
 
 
 def save(model: onnx.ModelProto, path: Path, data: str | None = None) -> Path:

@@ -10,8 +10,20 @@ import pytest
 
 import ortnorm
 from ortnorm._cli import main
+from ortnorm._report import Report, Skipped
 from support import convolutions
-from support.tool_models import CASES, X, assert_is_norm_model, contents, norm_model, our_ops, parse, run_stock, save
+from support.tool_models import (
+    CASES,
+    X,
+    assert_is_norm_model,
+    contents,
+    norm_model,
+    our_ops,
+    parse,
+    run_stock,
+    save,
+    transformer_block,
+)
 
 
 @pytest.fixture
@@ -57,6 +69,37 @@ def test_convolutions_are_counted_apart_from_norms_and_can_be_turned_off(cli, tm
     assert "it is transposed and has groups" in cli("inspect", path, "--convolutions")
 
 
+@pytest.mark.parametrize("command", ["optimize", "inspect", "verify"])
+def test_matmuls_are_counted_apart_and_can_be_turned_off(command, cli, tmp_path):
+    path = save(transformer_block(), tmp_path / "model.onnx")
+    for flags in (["--convolutions"], ["--no-convolutions", "--matmuls"]):
+        assert " and 1 attention taken, 0 left." in cli(command, path, *flags)
+    for flag in ("--no-matmuls", "--no-convolutions"):
+        assert " taken" not in cli(command, path, flag)
+
+
+def test_inspect_counts_the_matmuls_that_are_already_ours(cli, tmp_path):
+    ortnorm.optimize(transformer_block(), path := tmp_path / "o.onnx", matmuls=True)
+    assert "matrix products and 1 attention." in cli("inspect", path).splitlines()[0]
+
+
+def test_a_matmul_that_is_left_has_its_row(cli, model, monkeypatch):
+    report = Report(skipped_matmuls=[Skipped("MatMul", "h", "it is small")])
+    monkeypatch.setattr("ortnorm.fusion.fuse", lambda *_, **__: report)
+    out = cli("inspect", model)
+    for expected in ("0 matrix products taken, 1 left.", "Matrix products and attention left", "it is small"):
+        assert expected in " ".join(out.split())
+    assert [left["name"] for left in cli("optimize", model, "--json")["skipped_matmuls"]] == ["h"]
+    assert report.explain().endswith("Nothing is fused, mostly as it is small.")
+
+
+def test_inspect_reads_the_files_of_earlier_releases(cli):
+    released = CASES.parent / "released"
+    assert cli("inspect", released / "0.3/mvn_a.onnx").startswith("Already optimized")
+    out = cli("inspect", released / "0.4/groups_gains_softmax.onnx")
+    assert "for the CPU, with convolutions and without matrix products." in " ".join(out.split())
+
+
 def test_output_names(cli, model, tmp_path):
     cli("optimize", model.rename(tmp_path / "m.ONNX"))
     assert ".ort format" in cli("optimize", tmp_path / "m.ONNX", tmp_path / "m.ORT", status=2)
@@ -69,7 +112,7 @@ def test_inspect_lists_what_is_already_ours(cli, model, tmp_path):
     assert out.startswith("Already optimized: 1 ortnorm node, with 1 norm and 0 convolutions.")
     assert "LayerNorm" in out
     assert "0 norms" not in out
-    assert f"Written by ortnorm {ortnorm.__version__} for the CPU, with convolutions." in out
+    assert f"Written by ortnorm {ortnorm.__version__} for the CPU, with convolutions and with matrix products." in out
     assert [node["op"] for node in cli("inspect", optimized, "--json")["already_fused"]] == ["LayerNorm"]
 
 

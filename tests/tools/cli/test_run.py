@@ -72,8 +72,34 @@ def test_workers_are_reached_and_keep_their_own_sitecustomize(method, tmp_path):
     (tmp_path / "serve.py").write_text(WORKERS)
     (tmp_path / "site").mkdir()
     (tmp_path / "site/sitecustomize.py").write_text("import sys; sys.is_customized = True")
-    result = ortnorm_run(tmp_path, "--verbose", "serve.py", method, PYTHONPATH=tmp_path / "site")
+    result = ortnorm_run(tmp_path, "--verbose", "--no-matmuls", "serve.py", method, PYTHONPATH=tmp_path / "site")
     assert (result.stdout, result.stderr) == ("1 True\n", "ortnorm: m.onnx: 1 norm fused, 0 skipped.\n")
+
+
+SETTINGS = """
+import onnxruntime
+from ortnorm._session import _rewrite
+
+rewrite = _rewrite.rewrite
+_rewrite.rewrite = lambda *arguments: print(arguments[2].convolutions, arguments[2].matmuls) or rewrite(*arguments)
+onnxruntime.InferenceSession("m.onnx")
+options = onnxruntime.SessionOptions()
+options.add_session_config_entry("session.disable_prepacking", "1")
+onnxruntime.InferenceSession("m.onnx", options)
+"""
+
+
+@pytest.mark.parametrize(
+    ("flags", "want"),
+    [
+        ([], ["True True", "True False"]),
+        (["--no-matmuls"], ["True False"] * 2),
+        (["--no-convolutions"], ["False False"] * 2),
+    ],
+)
+def test_a_flag_turns_a_choice_off_and_its_absence_leaves_it_open(flags, want, tmp_path):
+    (tmp_path / "show.py").write_text(SETTINGS)
+    assert ortnorm_run(tmp_path, *flags, "show.py").stdout.splitlines() == want
 
 
 @posix_only

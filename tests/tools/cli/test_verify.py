@@ -10,7 +10,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 import ortnorm
 from ortnorm._cli import main
 from support.fusion import parse
-from support.tool_models import CASES, norm_model, save
+from support.tool_models import CASES, norm_model, our_ops, save, transformer_block
 
 # The remainder of a million times the norm: any change in its last bit gives another number.
 MAGNIFYING = """(float[4,64] x) => (float[4,64] y) {
@@ -38,6 +38,42 @@ def test_every_fused_node_is_compared(name, capfd):
     result = verify(capfd, path)
     assert result["nodes"]
     assert result["unchecked_nodes"] == 0
+    assert all(node["ok"] for node in result["nodes"])
+
+
+@pytest.mark.parametrize("weights", ["initializers", "Constant nodes"])
+def test_every_matmul_and_attention_is_compared(weights, capfd, tmp_path):
+    model = transformer_block()
+    while weights == "Constant nodes" and model.graph.initializer:
+        tensor = model.graph.initializer.pop()
+        model.graph.node.insert(0, onnx.helper.make_node("Constant", [], [tensor.name], value=tensor))
+    result = verify(capfd, save(model, tmp_path / "m.onnx"))
+    assert {"LayerNormMatMul", "MatMul", "Attention"} <= {node["op"] for node in result["nodes"]}
+    assert (result["ok"], result["unchecked_nodes"]) == (True, 0)
+    assert all(node["ok"] for node in result["nodes"])
+
+
+@pytest.mark.parametrize("name", ["w_q", "w_k", "w_v"])
+def test_each_product_of_a_node_is_compared(name, capfd, tmp_path):
+    wrong = transformer_block(**{name: np.eye(128, dtype=np.float32)})
+    ortnorm.optimize(wrong, optimized := tmp_path / "o.onnx", matmuls=True)
+    result = verify(capfd, save(transformer_block(), tmp_path / "m.onnx"), optimized)
+    assert "LayerNormMatMul" in [node["op"] for node in result["nodes"] if not node["ok"]]
+
+
+@pytest.mark.parametrize(("reader", "compared", "unchecked"), [("Add", 2, 0), ("Max", 2, 1)])
+def test_a_node_of_which_the_original_has_one_result_by_name(reader, compared, unchecked, capfd, tmp_path):
+    """The other is compared as a part of the next node, if that is ours."""
+
+    def model(name):
+        body = f"""sum = Add(x, z)  {name} = LayerNormalization(sum, s)
+            both = {reader}({name}, sum)  y = LayerNormalization(both, t)"""
+        return parse(f"(float[4,64] x, float[4,64] z) => (float[4,64] y) {{ {body} }}", s=(64,), t=(64,))
+
+    ortnorm.optimize(model("renamed"), optimized := tmp_path / "o.onnx")
+    assert len(our_ops(optimized)) == 2
+    result = verify(capfd, save(model("n"), tmp_path / "m.onnx"), optimized)
+    assert (len(result["nodes"]), result["unchecked_nodes"]) == (compared, unchecked)
     assert all(node["ok"] for node in result["nodes"])
 
 

@@ -111,7 +111,9 @@ def test_a_session_stays_optimized_after_its_block_and_is_freed_at_once():
 
 def test_the_nearest_choice_of_convolutions_decides(monkeypatch):
     asked, rewrite = [], _rewrite.rewrite
-    monkeypatch.setattr(_rewrite, "rewrite", lambda *arguments: asked.append(arguments[2]) or rewrite(*arguments))
+    monkeypatch.setattr(
+        _rewrite, "rewrite", lambda *arguments: asked.append(arguments[2].convolutions) or rewrite(*arguments)
+    )
     InferenceSession(MODEL, optimizing(convolutions=False))
     with ortnorm.patch():
         with ortnorm.patch(convolutions=False):
@@ -121,6 +123,29 @@ def test_the_nearest_choice_of_convolutions_decides(monkeypatch):
         InferenceSession(MODEL)
         ortnorm.InferenceSession(MODEL, optimizing(convolutions=True), convolutions=False)
     assert asked == [False, False, True, True, True, False]  # One rewrite for each session, ours too.
+
+
+def test_the_nearest_choice_of_matmuls_decides_and_else_that_of_convolutions(monkeypatch):
+    asked, rewrite = [], _rewrite.rewrite
+    monkeypatch.setattr(_rewrite, "rewrite", lambda *arguments: asked.append(arguments[2]) or rewrite(*arguments))
+
+    def choice(session) -> tuple[bool, bool]:
+        return asked[-1].convolutions, asked[-1].matmuls
+
+    assert choice(InferenceSession(MODEL, optimizing())) == (True, True)
+    assert choice(InferenceSession(MODEL, optimizing(convolutions=False))) == (False, False)
+    assert choice(InferenceSession(MODEL, ortnorm.register(optimizing(matmuls=False)))) == (True, False)
+    with ortnorm.patch(matmuls=False):
+        assert choice(InferenceSession(MODEL)) == (True, False)
+        assert choice(InferenceSession(MODEL, optimizing(convolutions=True))) == (True, False)
+        assert choice(InferenceSession(MODEL, optimizing(matmuls=True))) == (True, True)
+    with ortnorm.patch(matmuls=True):
+        assert choice(InferenceSession(MODEL, optimizing(convolutions=False))) == (False, True)
+    assert choice(ortnorm.InferenceSession(MODEL, optimizing(matmuls=True), matmuls=False)) == (True, False)
+
+    options = optimizing()
+    options.add_session_config_entry("ortnorm.matmuls", "0")
+    assert choice(InferenceSession(MODEL, options)) == (True, False)
 
 
 def test_subclasses():
@@ -217,7 +242,7 @@ import sys, ortnorm
 assert "onnxruntime" not in sys.modules
 import onnxruntime
 before = onnxruntime.InferenceSession.{METHOD}
-ortnorm.register(onnxruntime.SessionOptions(), convolutions=False)
+ortnorm.register(onnxruntime.SessionOptions(), convolutions=False, matmuls=True)
 assert "onnx" not in sys.modules and onnxruntime.InferenceSession.{METHOD} is before
 """
     subprocess.run([sys.executable, "-c", script], check=True, timeout=120)

@@ -1,5 +1,6 @@
 """What a process imports before a model needs rewriting, and which optimized files need none."""
 
+import json
 import logging
 import subprocess
 import sys
@@ -70,14 +71,23 @@ def test_a_stamp_counts_only_for_the_same_version_settings_and_nodes(outcome, mo
     model = ortnorm.optimize(norm_model(), convolutions=True).model
     assert outcome(model) == f"ortnorm {ortnorm.__version__} has optimized it already."
     assert outcome(model, convolutions=False) == "there is nothing to fuse."
+    assert outcome(model, matmuls=False) == "there is nothing to fuse."
 
     undone = norm_model()  # As a tool leaves it that inlines the functions and keeps the metadata.
     undone.metadata_props.extend(model.metadata_props)
-    assert outcome(undone) == "1 norm fused, 0 skipped."
+    assert outcome(undone).startswith("1 norm fused, 0 skipped.")
     assert not ortnorm.lower(model).model.metadata_props
 
     monkeypatch.setattr("ortnorm._session._create.__version__", "99")
-    assert outcome(model) == "there is nothing to fuse."
+    assert "already" not in outcome(model)
+
+
+def test_a_stamp_that_does_not_mention_matmuls_is_one_without_them(outcome):
+    entry = json.dumps({"version": ortnorm.__version__, "convolutions": True, "for_gpu": False})
+    onnx.helper.set_model_props(model := norm_model(), {_stamp.KEY: entry})
+    _stamp.seal(model)
+    assert "already" in outcome(model, matmuls=False)
+    assert "already" not in outcome(model)
 
 
 def test_a_replaced_weight_needs_the_rewriter(outcome):
@@ -91,7 +101,7 @@ def test_a_replaced_weight_needs_the_rewriter(outcome):
 def test_a_damaged_stamp_is_none(value, outcome):
     onnx.helper.set_model_props(model := norm_model(), {_stamp.KEY: value})
     _stamp.seal(model)
-    assert outcome(model) == "1 norm fused, 0 skipped."
+    assert outcome(model).startswith("1 norm fused, 0 skipped.")
     assert _stamp.read(ortnorm.optimize(model).model.SerializeToString()).version == ortnorm.__version__
 
 
