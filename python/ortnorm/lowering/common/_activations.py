@@ -21,6 +21,14 @@ def activate(w: Writer[T], x: T, activation: str, alpha: float) -> T:
     return _FORMULAS[activation](w, x, alpha)  # type: ignore[no-any-return]
 
 
+def activate_natively(w: Writer[T], x: T, activation: str, alpha: float) -> T:
+    """In x's type, and by the target's own op where it has one, which a runtime can merge into the product before."""
+    if activation == "none":
+        return x
+    native = w.native_activation(x, activation, alpha)
+    return native or w.cast(activate(w, w.cast(x, ir.DataType.FLOAT), activation, alpha), w.dtype(x))
+
+
 def _leaky_relu(w: Writer[T], x: T, alpha: float) -> T:
     """onnxruntime has no float64 LeakyRelu."""
     return w.op("Sub", w.op("Relu", x), _times(w, w.op("Relu", w.op("Neg", x)), alpha))

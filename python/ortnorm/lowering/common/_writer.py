@@ -98,8 +98,8 @@ class Writer(Protocol[T]):
     def native_activation(self, x: T, activation: str, alpha: float) -> T | None:
         """By the target's own op, which a runtime can merge into a convolution, or None where it has none."""
 
-    def native_softmax(self, x: T, axis: int) -> T | None:
-        """By the target's own op, or None where it has none for one axis."""
+    def native_softmax(self, x: T, axis: int, is_last: bool) -> T | None:
+        """By the target's own op, or None where it has none for that one axis."""
 
     def own_node(self, call: Call, inputs: Sequence[T | None]) -> dict[str, T] | None:
         """The wanted outputs of a node of ours within a larger one, or None if it is to be decomposed."""
@@ -111,3 +111,16 @@ class Writer(Protocol[T]):
         """As Pad on the spatial axes, in mode reflect, edge or wrap."""
 
     def convolve(self, x: T, weights: T, bias: T | None, window: Window) -> T: ...
+
+    def transpose(self, x: T, order: Sequence[int]) -> T: ...
+
+    def slice_axis(self, x: T, axis: int, start: int, end: int) -> T: ...
+
+    def repeat_matrices(self, x: T, rank: int, count: int) -> T:
+        """Each index of axis -3 so many times in a row."""
+
+    def linear(self, x: T, rank: int | None, weights: T, bias: T | None, transposed: bool) -> T:
+        """x W + bias, for W of shape [K, N], or [N, K] if `transposed`."""
+
+    def matmul(self, a: T, b: T) -> T:
+        """As MatMul, for operands of one rank, which is at least 2."""

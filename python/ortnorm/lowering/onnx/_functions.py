@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import onnx_ir as ir
 
 from ortnorm._graph import Names, Scope, default_opset, drop_our_functions, inline, raise_ir_version, scopes
-from ortnorm._ops import CONVOLUTION_OPS, DOMAIN, OPS, VERSION
+from ortnorm._ops import DOMAIN, OPS, VERSION
 from ortnorm.lowering.common import Call
 from ortnorm.lowering.onnx._find import find_calls
 from ortnorm.lowering.onnx._standard import StandardWriter
@@ -18,6 +18,7 @@ from ortnorm.lowering.ops import decompose
 
 _IR_WITH_OVERLOADS = 10
 _OPSET_WITH_CAST_LIKE = 15
+_PRODUCT_FAMILIES = ("norm_conv", "matmul", "attention")
 
 
 def attach_functions(model: ir.Model) -> None:
@@ -45,7 +46,8 @@ def attach_functions(model: ir.Model) -> None:
             functions[call] = _function(call, overload, opset, prefix)
         node.overload = functions[call].overload
         scope.opset_imports[DOMAIN] = VERSION
-        if call.origin is not None and call.op == "LayerNorm":  # Its SkipLayerNormalization is slower on the CPU.
+        # Its SkipLayerNormalization is slower on the CPU.
+        if call.origin is not None and call.op in ("LayerNorm", "LayerNormMatMul"):
             forget_size_names(node)
     guards = [_guard(op, [call for call in functions if call.op == op], opset) for op in counts if counts[op] > 1]
     model.functions.update((function.identifier(), function) for function in (*functions.values(), *guards))
@@ -87,13 +89,13 @@ def _find_calls(model: ir.Model) -> tuple[list[tuple[Scope, ir.Node, Call]], set
 def _function(call: Call, overload: str, opset: int, prefix: str) -> ir.Function:
     inputs = [ir.Value(name=name) for name in call.input_names]
     present = {value: dtype for value, dtype in zip(inputs, call.dtypes, strict=True) if dtype is not None}
-    w = (StandardWriter if call.origin or call.op in CONVOLUTION_OPS else OnnxWriter)(opset, present)
+    w = (StandardWriter if call.origin or OPS[call.op].family in _PRODUCT_FAMILIES else OnnxWriter)(opset, present)
     # A conversion to float16 retypes the nodes of a graph but not these. With casts at both ends the body fits either.
-    is_float = set(present.values()) == {ir.DataType.FLOAT}
+    is_float = set(present.values()) - {ir.DataType.BOOL} == {ir.DataType.FLOAT}
     adapts = (
         opset >= _OPSET_WITH_CAST_LIKE
         and is_float
-        and (call.origin is not None or call.op in ("Conv", "ScaledConv", "Softmax", "Pow"))
+        and (call.origin is not None or call.op in ("Conv", "ScaledConv", "MatMul", "Attention", "Softmax", "Pow"))
     )
     given = {value: w.cast_anyway(value) if adapts else value for value in present}
     results = decompose(w, call, [given.get(value) for value in inputs])

@@ -43,7 +43,7 @@ def to_onnx(model: ir.Model, *, expand: bool = False) -> None:
 
 
 def split_convolutions(model: ir.Model) -> bool:
-    """Replaces each node that only the CPU runs, such as a convolution, by our norm node and standard nodes.
+    """Replaces each node that only the CPU runs, such as a product, by our norm node and standard nodes.
 
     Says whether there was any. If so, the model's function bodies are renewed.
     """

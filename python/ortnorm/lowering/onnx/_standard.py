@@ -55,6 +55,8 @@ class StandardWriter(OnnxWriter):
 
     def _exact_enough(self, call: Call, x: ir.Value, inputs: Inputs) -> ir.Value | None:
         """For a node of unknown origin. onnxruntime's other norms lose their digits on flat or offset data."""
+        if not self.sees_the_model:  # A function's input may come from an Add.
+            return None
         if not self._has_layer_node(call) or "scale" not in inputs or (call.op == "RMSNorm" and "bias" in inputs):
             return None
         rounded_twice = call["activation"] != "none" or "mod_scale" in inputs or "mod_bias" in inputs

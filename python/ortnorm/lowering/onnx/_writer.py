@@ -12,7 +12,7 @@ from ortnorm._ops import DOMAIN
 from ortnorm.lowering.common import Call, Window
 
 _END = np.iinfo(np.int64).max
-_PREDICATES = ("Less", "And", "Not")
+_PREDICATES = ("Less", "And", "Not", "IsNaN")
 
 
 class OnnxWriter:
@@ -66,6 +66,8 @@ class OnnxWriter:
         return self._node("Cast", [x], to=int(self.dtype(x)))
 
     def op(self, name: str, *operands: ir.Value) -> ir.Value:
+        if name == "Where":
+            return self._node(name, operands, self.dtype(operands[1]))
         return self._node(name, operands, ir.DataType.BOOL if name in _PREDICATES else None)
 
     def at_least(self, x: ir.Value, floor: float) -> ir.Value:
@@ -87,9 +89,14 @@ class OnnxWriter:
 
     def end(self, x: ir.Value, axes: Sequence[int], last: bool) -> ir.Value:
         start, end = (-1, _END) if last else (0, 1)
-        starts, ends = [start] * len(axes), [end] * len(axes)
-        if self._opset != 10 or not axes:
-            return self._slice(x, starts, ends, axes) if axes else x
+        return self._slice_data(x, [start] * len(axes), [end] * len(axes), axes) if axes else x
+
+    def slice_axis(self, x: ir.Value, axis: int, start: int, end: int) -> ir.Value:
+        return self._slice_data(x, [start], [end], [axis])
+
+    def _slice_data(self, x: ir.Value, starts: Sequence[int], ends: Sequence[int], axes: Sequence[int]) -> ir.Value:
+        if self._opset != 10:
+            return self._slice(x, starts, ends, axes)
         # Slice-10's shape inference leaves a sliced axis its name, and onnxruntime shares buffers by those names.
         # It infers nothing from bounds that are computed, so they are made to depend on x.
         size = self._node("Size", [x], ir.DataType.INT64)
@@ -178,8 +185,9 @@ class OnnxWriter:
             return self.op("Mul", x, self._node("HardSigmoid", [x], alpha=1 / 6))
         return self.op(activation.title(), x) if activation in ("relu", "sigmoid") else None
 
-    def native_softmax(self, x: ir.Value, axis: int) -> ir.Value | None:
-        return self._node("Softmax", [x], axis=axis) if self._opset >= 13 else None
+    def native_softmax(self, x: ir.Value, axis: int, is_last: bool) -> ir.Value | None:
+        """Before opset 13, Softmax takes all the axes from `axis` on."""
+        return self._node("Softmax", [x], axis=axis) if self._opset >= 13 or is_last else None
 
     def own_node(self, call: Call, inputs: Sequence[ir.Value | None]) -> dict[str, ir.Value] | None:
         if not self._keep_ours:
@@ -232,6 +240,26 @@ class OnnxWriter:
         attributes: dict[str, Any] = {name: list(values) for name, values in lists.items() if values}
         attributes["group"] = window.groups if window.groups > 1 else None
         return self._node("ConvTranspose" if window.transposed else "Conv", operands, **attributes)
+
+    def transpose(self, x: ir.Value, order: Sequence[int]) -> ir.Value:
+        return self._node("Transpose", [x], perm=list(order))
+
+    def repeat_matrices(self, x: ir.Value, rank: int, count: int) -> ir.Value:
+        """[..., H, R, C] is tiled to [..., H, count * R, C], which has the order of [..., H * count, R, C]."""
+        tiles, factors = ([count if axis == rank - back else 1 for axis in range(rank)] for back in (2, 3))
+        sizes = self.op("Mul", self.shape(x), self.constant(factors))
+        return self.op("Reshape", self.op("Tile", x, self.constant(tiles)), sizes)
+
+    def linear(
+        self, x: ir.Value, rank: int | None, weights: ir.Value, bias: ir.Value | None, transposed: bool
+    ) -> ir.Value:
+        if transposed and rank == 2 and (bias is not None or self._opset >= 11):  # This spares a copy of the weights.
+            return self._node("Gemm", [x, weights] if bias is None else [x, weights, bias], transB=1)
+        y = self.matmul(x, self.transpose(weights, [1, 0]) if transposed else weights)
+        return y if bias is None else self.op("Add", y, bias)
+
+    def matmul(self, a: ir.Value, b: ir.Value) -> ir.Value:
+        return self.op("MatMul", a, b)
 
     def _pad(self, x: ir.Value, pads: list[int], mode: str | None = None) -> ir.Value:
         if self._opset < 11:

@@ -8,9 +8,19 @@ import onnx_ir as ir
 
 from ortnorm._ops import DOMAIN
 from ortnorm.lowering.common import Call, T, Typing, Writer, refuse
-from ortnorm.lowering.ops import epilogue, general_norm, norm, norm_conv, pow, shape, softmax
+from ortnorm.lowering.ops import attention, epilogue, general_norm, matmul, norm, norm_conv, pow, shape, softmax
 
-_ALL = (norm.FAMILY, general_norm.FAMILY, epilogue.FAMILY, norm_conv.FAMILY, pow.FAMILY, shape.FAMILY, softmax.FAMILY)
+_ALL = (
+    norm.FAMILY,
+    general_norm.FAMILY,
+    epilogue.FAMILY,
+    norm_conv.FAMILY,
+    matmul.FAMILY,
+    attention.FAMILY,
+    pow.FAMILY,
+    shape.FAMILY,
+    softmax.FAMILY,
+)
 _FAMILIES = {op: family for family in _ALL for op in family.ops}
 
 STANDARD = {standard: op for family in _ALL for standard, op in family.standard.items()}

@@ -10,10 +10,10 @@ import numpy as np
 from ortnorm.lowering.common import Window
 from ortnorm.lowering.stablehlo import _mlir
 from ortnorm.lowering.stablehlo._function import Dynamic, Size, Tensor, UnsupportedError, static
-from ortnorm.lowering.stablehlo._writer import TensorWriter
+from ortnorm.lowering.stablehlo._products import ProductWriter
 
 
-class HloWriter(TensorWriter):
+class HloWriter(ProductWriter):
     """The whole `Writer`."""
 
     def repeat(self, x: Tensor, factors: Sequence[int]) -> Tensor:

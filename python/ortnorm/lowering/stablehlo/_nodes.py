@@ -164,7 +164,7 @@ def _transpose(s: Site) -> Tensor:
     order = list(s.attribute("perm") or reversed(range(rank)))
     if sorted(order) != list(range(rank)):
         raise UnsupportedError(f"perm is {order}, which does not order {rank} axes")
-    return s.w.emit("transpose", [s.x], s.x.dtype, [s.x.shape[i] for i in order], permutation=_mlir.integers(order))
+    return s.w.transpose(s.x, order)
 
 
 @_rule("Unsqueeze")

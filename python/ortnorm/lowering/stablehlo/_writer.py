@@ -72,7 +72,7 @@ def _kind(dtype: ir.DataType) -> str:
 
 
 class TensorWriter(Function):
-    """All of a `Writer` but convolutions, for tensors of known rank. What needs more raises UnsupportedError."""
+    """A `Writer` but for products and convolutions, on tensors of known rank. Anything more is an UnsupportedError."""
 
     def dtype(self, x: Tensor) -> ir.DataType:
         return x.dtype
@@ -89,6 +89,8 @@ class TensorWriter(Function):
         if name == "PRelu":
             x, slope = operands
             return self.op("Where", self.op("Less", x, self.scalar(0, x)), self.op("Mul", x, slope), x)
+        if name == "IsNaN":
+            return self.op("Not", self.op("Equal", operands[0], operands[0]))
         if name == "Reciprocal":
             return self.op("Div", self.scalar(1, operands[0]), operands[0])
         if len({x.dtype for x in (operands[1:] if name == "Where" else operands)}) > 1:
@@ -190,7 +192,7 @@ class TensorWriter(Function):
         picks = {axis: range(static(x.shape[axis]))[cut] for axis, cut in cuts.items()}
         if not is_static(x.shape):  # `slice` takes no dynamic size, and `real_dynamic_slice` is to be removed.
             for axis, picked in picks.items():
-                x = self._take(x, axis, picked)
+                x = self.take(x, axis, picked)
             return x
         ranges = [picks.get(axis, range(static(size))) for axis, size in enumerate(x.shape)]
         start, limit, stride = map(
@@ -200,7 +202,7 @@ class TensorWriter(Function):
             "slice", [x], x.dtype, [*map(len, ranges)], start_indices=start, limit_indices=limit, strides=stride
         )
 
-    def _take(self, x: Tensor, axis: int, picked: range) -> Tensor:
+    def take(self, x: Tensor, axis: int, picked: Sequence[int]) -> Tensor:
         """A gather whose batch is all the other axes. IREE lowers neither `dynamic_gather` nor a negative `pad`."""
         if len(picked) == x.shape[axis]:
             return x
@@ -350,7 +352,7 @@ class TensorWriter(Function):
     def native_activation(self, x: Tensor, activation: str, alpha: float) -> Tensor | None:
         return None
 
-    def native_softmax(self, x: Tensor, axis: int) -> Tensor | None:
+    def native_softmax(self, x: Tensor, axis: int, is_last: bool) -> Tensor | None:
         return None
 
     def own_node(self, call: Call, inputs: Sequence[Tensor | None]) -> dict[str, Tensor] | None:

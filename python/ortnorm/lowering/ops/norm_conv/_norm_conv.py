@@ -4,10 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-import onnx_ir as ir
-
 from ortnorm._ops import OPS
-from ortnorm.lowering.common import Call, T, Window, Writer, activate
+from ortnorm.lowering.common import Call, T, Window, Writer, activate_natively
 from ortnorm.lowering.ops.general_norm import general_norm
 from ortnorm.lowering.ops.norm import norm
 
@@ -19,7 +17,7 @@ def norm_conv(w: Writer[T], call: Call, inputs: Mapping[str, T]) -> dict[str, T]
         x = _joined(w, parts)
         if "mod_scale" in inputs:
             x = w.op("Mul", x, w.cast(inputs["mod_scale"], w.dtype(x)))
-        x = _activated(w, x, call["activation"], call["alpha"])
+        x = activate_natively(w, x, call["activation"], call["alpha"])
     else:
         results = _normalized(w, call, inputs, parts)
         x = results["Y"]
@@ -41,18 +39,11 @@ def norm_conv(w: Writer[T], call: Call, inputs: Mapping[str, T]) -> dict[str, T]
     for name in ("embedding", "residual"):
         if name in inputs:
             y = w.op("Add", y, inputs[name])
-    return {**results, "Y": _activated(w, y, call["output_activation"], call["output_alpha"])}
+    return {**results, "Y": activate_natively(w, y, call["output_activation"], call["output_alpha"])}
 
 
 def _joined(w: Writer[T], parts: list[T]) -> T:
     return parts[0] if len(parts) == 1 else w.concat(parts, 1)
-
-
-def _activated(w: Writer[T], x: T, activation: str, alpha: float) -> T:
-    if activation == "none":
-        return x
-    native = w.native_activation(x, activation, alpha)
-    return native or w.cast(activate(w, w.cast(x, ir.DataType.FLOAT), activation, alpha), w.dtype(x))
 
 
 def _normalized(w: Writer[T], call: Call, inputs: Mapping[str, T], parts: list[T]) -> dict[str, T]:

@@ -1,8 +1,8 @@
 """Softmax, decomposed."""
 
 from ortnorm.lowering.common import Family
-from ortnorm.lowering.ops.softmax._softmax import describe, softmax
+from ortnorm.lowering.ops.softmax._softmax import describe, softmax, softmax_along
 
 FAMILY = Family(("Softmax",), describe, softmax, {})
 
-__all__ = ["FAMILY"]
+__all__ = ["FAMILY", "softmax_along"]

@@ -22,9 +22,12 @@ def describe(node: ir.Node, op: str, opset: int, typing: Typing) -> Call:
 
 
 def softmax(w: Writer[T], call: Call, inputs: Mapping[str, T]) -> dict[str, T]:
-    x, axes = inputs["X"], [call["axis"]]
-    if (native := w.native_softmax(x, call["axis"])) is not None:
-        return {"Y": native}
-    wide = w.cast(x, ir.DataType.FLOAT)
+    return {"Y": softmax_along(w, inputs["X"], call["axis"], is_last=call["axis"] + 1 == call.rank)}
+
+
+def softmax_along(w: Writer[T], x: T, axis: int, *, is_last: bool) -> T:
+    if (native := w.native_softmax(x, axis, is_last)) is not None:
+        return native
+    wide, axes = w.cast(x, ir.DataType.FLOAT), [axis]
     powers = w.op("Exp", w.op("Sub", wide, w.largest(wide, axes)))
-    return {"Y": w.cast(w.op("Div", powers, w.sum(powers, axes)), w.dtype(x))}
+    return w.cast(w.op("Div", powers, w.sum(powers, axes)), w.dtype(x))
