@@ -3,9 +3,11 @@
 #include <utility>
 
 #include "core/error.h"
+#include "cpu/attention/run.h"
 #include "cpu/conv/run.h"
 #include "cpu/epilogue/run.h"
 #include "cpu/general_norm/run.h"
+#include "cpu/matmul/run.h"
 #include "cpu/norm/run.h"
 #include "cpu/pow/run.h"
 #include "cpu/shape/run.h"
@@ -65,6 +67,8 @@ std::vector<Operator> make_operators() {
   add<kGeneralNormFamily, Entry<cpu::run_general_norm>, Entry<cuda::run_general_norm>>("general_norm", all);
   add<kEpilogueFamily, Entry<cpu::run_epilogue>, Entry<cuda::run_epilogue>>("epilogue", all);
   add<kNormConvFamily, Entry<cpu::run_norm_conv, cpu::ConvState>>("norm_conv", all);
+  add<kMatMulFamily, Entry<cpu::run_matmul, cpu::MatMulState>>("matmul", all);
+  add<kAttentionFamily, Entry<cpu::run_attention, cpu::AttentionState>>("attention", all);
   add<kSoftmaxFamily, Entry<cpu::run_softmax>>("softmax", all);
   add<kPowFamily, Entry<cpu::run_pow>, Entry<cuda::run_pow>>("pow", all);
   add<kShapeFamily, Entry<cpu::run_shape>, Entry<cuda::run_shape>>("shape", all);

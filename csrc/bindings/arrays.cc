@@ -19,6 +19,7 @@ DType type_of(const py::dtype& dtype) {
   };
   if (dtype.kind() == 'i') return by_size(DType::kInt8, DType::kInt16, DType::kInt32, DType::kInt64);
   if (dtype.kind() == 'u') return by_size(DType::kUInt8, DType::kUInt16, DType::kUInt32, DType::kUInt64);
+  if (dtype.kind() == 'b') return DType::kBool;
   const char code = dtype.char_();
   if (code == 'e' || code == 'f' || code == 'd') return by_size({}, DType::kFloat16, DType::kFloat32, DType::kFloat64);
   const bool bfloat16 = size == 2 && dtype.attr("type").attr("__name__").cast<std::string>() == "bfloat16";

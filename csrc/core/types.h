@@ -24,6 +24,7 @@ enum class DType : std::uint8_t {
   kInt16 = 5,
   kInt32 = 6,
   kInt64 = 7,
+  kBool = 9,
   kFloat16 = 10,
   kFloat64 = 11,
   kUInt32 = 12,

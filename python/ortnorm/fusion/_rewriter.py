@@ -28,6 +28,7 @@ def fuse(
     model: ir.Model,
     *,
     convolutions: bool = True,
+    matmuls: bool | None = None,
     for_gpu: bool = False,
     is_repeat: bool = False,
     progress: Progress | None = None,

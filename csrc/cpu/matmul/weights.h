@@ -1,0 +1,68 @@
+// The right operands of a node's products, as one sequence of panels.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "cpu/gemm/matrix.h"
+#include "cpu/runtime/scratch.h"
+#include "ops/matmul/plan.h"
+
+namespace ortnorm::cpu::matmul {
+
+// Which columns of which product a panel holds.
+struct Panel {
+  int sibling;
+  Range columns;
+};
+
+// The panels of Y come first, and then those of Y2 and Y3. With a gate, Y has two for each strip of its columns: the
+// one to be activated, and the one that it multiplies.
+class Layout {
+ public:
+  Layout(const MatMulConfig& config, const Siblings& weights, const Isa& isa);
+
+  std::int64_t width() const { return kernels_.width; }
+  std::int64_t panels() const { return ends_.back(); }
+  std::int64_t gated_panels() const { return config_.gate != MatMulGate::kNone ? ends_[0] : 0; }
+  Panel panel(std::int64_t index) const;
+
+  // K blocks depend on K alone, so results do not depend on the thread count.
+  std::int64_t blocks() const { return ceil_div(k_, block_size_); }
+  Range block(std::int64_t index) const {
+    return {index * block_size_, std::min(block_size_, k_ - index * block_size_)};
+  }
+
+  // Those panels of one K block, one after the other.
+  void pack(Range ks, Range panels, float* to) const;
+
+ private:
+  const MatMulConfig& config_;
+  const Siblings& weights_;
+  const gemm::StripKernels& kernels_;
+  std::int64_t k_;
+  std::int64_t block_size_;
+  std::array<std::int64_t, kMaxSiblings> ends_{};  // of each output's panels
+};
+
+// Constant weights in float32, as [K block][panel][k][width]. Others are packed by each task that needs them: for
+// float16 that costs less than the copy would be worth, at twice their size.
+class PackedWeights {
+ public:
+  PackedWeights(const MatMulConfig& config, const Node& node, const Isa& isa);
+
+  // Null unless all of that layout's weights are packed.
+  const float* find(const Layout& layout, Range ks, std::int64_t panel) const {
+    return layout.panels() != panels_ ? nullptr : values_.data() + offset(layout, ks, panel);
+  }
+
+ private:
+  static std::int64_t offset(const Layout& layout, Range ks, std::int64_t panel) {
+    return (ks.first * layout.panels() + panel * ks.count) * layout.width();
+  }
+
+  std::int64_t panels_ = 0;
+  Scratch<float, 64> values_;
+};
+
+}  // namespace ortnorm::cpu::matmul
