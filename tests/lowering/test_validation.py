@@ -10,6 +10,7 @@ from ortnorm.lowering.ops._families import _FAMILIES
 from support.fusion import assert_close, session
 
 VALUES = [0, 1, 2, -1, 10, 0.5, -0.5, float("nan"), float("inf"), "", "swish", "LeakyRelu", "tanh", "wrap"]
+VALUES += ["sibling", "first_half"]
 VALUES += [[1], [2], [0], [-1], [1, 1], [0.5], np.ones(1, "f")]
 RNG = np.random.default_rng(0)
 ARRAYS = {"X": RNG.normal(size=(2, 4, 4)), "more": RNG.normal(size=(2, 4, 4)), "W": RNG.normal(size=(4, 4, 2))}
@@ -18,7 +19,8 @@ ARRAYS = {"X": RNG.normal(size=(2, 4, 4)), "more": RNG.normal(size=(2, 4, 4)), "
 def model_of(op, attributes):
     schema = OPS[op]
     vector = np.ones(8 if "more" in schema.inputs else 4)
-    feeds = {name: ARRAYS.get(name, vector).astype("f") for name in schema.inputs if name in schema.required}
+    arrays = ARRAYS | {"W": ARRAYS["X"][0]} if schema.family == "matmul" else ARRAYS
+    feeds = {name: arrays.get(name, vector).astype("f") for name in schema.inputs if name in schema.required}
     inputs = [name if name in feeds else "" for name in schema.inputs]
     if "num_groups" in schema.attributes:
         attributes = {"num_groups": 2, **attributes}
@@ -46,7 +48,11 @@ def by_lowering(model):
 
 @pytest.mark.parametrize(
     ("op", "name"),
-    [(op, name) for op in ("LayerNorm", "ConcatBatchNorm", "GroupNormConv") for name in OPS[op].attributes],
+    [
+        (op, name)
+        for op in ("LayerNorm", "ConcatBatchNorm", "GroupNormConv", "RMSNormMatMul")
+        for name in OPS[op].attributes
+    ],
 )
 def test_both_take_or_both_refuse(op, name):
     taken = 0
