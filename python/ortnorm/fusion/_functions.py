@@ -1,4 +1,4 @@
-"""Inlines the local functions that hold norms or convolutions.
+"""Inlines the local functions that hold norms, convolutions or matrix products.
 
 One body may be called with different types, ranks and attributes, and a norm may span several bodies, so each call is
 fused for itself. onnxruntime inlines them all in any case.
@@ -48,14 +48,16 @@ def _obstacle(model: ir.Model, function: ir.Function, callers: list[ir.Node]) ->
     return None
 
 
-def select(model: ir.Model, *, convolutions: bool) -> tuple[set[ir.OperatorIdentifier], list[tuple[ir.Function, str]]]:
+def select(
+    model: ir.Model, *, convolutions: bool = False, matmuls: bool = False
+) -> tuple[set[ir.OperatorIdentifier], list[tuple[ir.Function, str]]]:
     """The functions to inline, and those that should be but cannot be inlined, each with the reason."""
     if all(function.domain == DOMAIN for function in model.functions.values()):
         return set(), []
     callers: dict[ir.Function, list[ir.Node]] = {}
     has_anchor: dict[ir.Function, bool] = {}
 
-    anchors = _ANCHORS | {"Conv", "ConvTranspose"} if convolutions else _ANCHORS
+    anchors = _ANCHORS.union(("Conv", "ConvTranspose") * convolutions, ("MatMul", "Gemm", "Softmax") * matmuls)
 
     def visit(graph: ir.Graph) -> bool:
         found = any(qualified_name(node) in anchors or may_need_repair(node) for node in graph.all_nodes())

@@ -1,4 +1,4 @@
-"""The passes, each run once: repairs, norms, convolutions, epilogues, then Pow, Softmax and Shape."""
+"""The passes, each run once: repairs, norms, attention, convolutions and products, epilogues, then Pow, Softmax and Shape."""
 
 from __future__ import annotations
 
@@ -7,11 +7,14 @@ from collections.abc import Callable
 import onnx_ir as ir
 
 from ortnorm._graph import OLDEST_OPSET, check_limits, inline, sort_nodes, standard_opset, walk
+from ortnorm._ops import MATMUL_OPS
 from ortnorm._report import Report, Skipped
 from ortnorm.fusion import _functions
 from ortnorm.fusion._widen import widen
+from ortnorm.fusion.attention import fuse_attention
 from ortnorm.fusion.common import Editor, Rewrite, View
 from ortnorm.fusion.epilogue import fuse_epilogues
+from ortnorm.fusion.matmul import MATMULS, fuse_matmul
 from ortnorm.fusion.norm import absorb_producer, decide_norms, find_hazards, fuse_norm, report_hazards, shield_hazards
 from ortnorm.fusion.norm_conv import choose_convolutions, drop_unused_sums, fuse_convolution
 from ortnorm.fusion.pow import replace_pow
@@ -36,6 +39,7 @@ def fuse(
     """Rewrites `model` in place. Raises ModelError, before any change, for a model past the limits.
 
     With `convolutions`, those are taken too, and a Softmax along an inner axis, into nodes that only the CPU runs.
+    With `matmuls`, so are matrix products and attention. By default it follows `convolutions`.
     With `for_gpu`, what onnxruntime fuses further there is left to it.
     With `is_repeat`, this rewrite has been made before, and the convolutions that it left stay. The cost model might
     judge them otherwise beside our nodes.
@@ -46,20 +50,23 @@ def fuse(
         return Report(
             warnings=[f"nothing is fused in a model of opset {opset}; the oldest supported is {OLDEST_OPSET}"]
         )
-    chosen, refused = _functions.select(model, convolutions=convolutions)
+    matmuls = convolutions if matmuls is None else matmuls
+    chosen, refused = _functions.select(model, convolutions=convolutions, matmuls=matmuls)
     report = None
     if chosen:
         # Inlining is a change too, so it is made only if a trial shows that something then fuses.
         trial = model.clone()
         inline(trial, chosen, everywhere=False)
-        report = _run_passes(trial, convolutions, for_gpu, is_repeat, None)
+        report = _run_passes(trial, convolutions, matmuls, for_gpu, is_repeat, None)
         if report.changed:
             inline(model, chosen, everywhere=False)
     if report is None or report.changed:
-        report = _run_passes(model, convolutions, for_gpu, is_repeat, progress)
-    with_norms = dict(_functions.select(model, convolutions=False)[1] if refused else ())
+        report = _run_passes(model, convolutions, matmuls, for_gpu, is_repeat, progress)
+    with_norms = dict(_functions.select(model)[1] if refused else ())
+    with_convolutions = dict(_functions.select(model, convolutions=convolutions)[1] if refused else ())
     for function, reason in refused:
-        entries = report.skipped if function in with_norms else report.skipped_convolutions
+        entries = report.skipped_convolutions if function in with_convolutions else report.skipped_matmuls
+        entries = report.skipped if function in with_norms else entries
         entries.append(Skipped(function.name, function.name, f"the function cannot be inlined: {reason}"))
     return report
 
@@ -67,7 +74,7 @@ def fuse(
 def scan(model: ir.Model) -> Report:
     """Changes nothing, and fills only the report's warnings and disabled optimizers."""
     check_limits(model)
-    chosen, _ = _functions.select(model, convolutions=False)
+    chosen, _ = _functions.select(model)
     if chosen:
         model = model.clone()
         inline(model, chosen, everywhere=False)
@@ -77,7 +84,7 @@ def scan(model: ir.Model) -> Report:
 
 
 def _run_passes(
-    model: ir.Model, convolutions: bool, for_gpu: bool, is_repeat: bool, progress: Progress | None
+    model: ir.Model, convolutions: bool, matmuls: bool, for_gpu: bool, is_repeat: bool, progress: Progress | None
 ) -> Report:
     sort_nodes(model)
     repaired = []
@@ -96,13 +103,18 @@ def _run_passes(
     hazards += find_hazards(view, (entry for entry in nodes if entry[0].op_type == "Div" and entry[0] not in removed))
     chosen = choose_convolutions(rewrite, model, is_repeat) if convolutions else {}
     decide_norms(rewrite, chosen)
-    # In the graph's order, so an Add between a convolution and a norm goes to the convolution. That costs it one load
-    # as it stores, where the norm would read both tensors in each of its passes.
+    for node, scope in nodes if matmuls else ():
+        if node not in removed and view.op(node) == "Softmax":
+            fuse_attention(rewrite, node, scope)
+    # In the graph's order, so an Add between a convolution or a product and a norm goes to the former. That costs it one
+    # load as it stores, where the norm would read both tensors in each of its passes.
     for node, scope in list(walk(model.graph)):
         if node in rewrite.new_norms:
             absorb_producer(rewrite, node)
         elif node in chosen:
             fuse_convolution(rewrite, node, scope, chosen)
+        elif matmuls and node not in removed and view.op(node) in MATMULS:
+            fuse_matmul(rewrite, node, scope)
     if chosen:
         drop_unused_sums(rewrite, model.graph)
     if not for_gpu:  # There an epilogue is a launch of its own.
@@ -115,7 +127,7 @@ def _run_passes(
         elif node not in removed and view.op(node) == "Shape" and not for_gpu:  # Attention patterns hold them.
             fold_shape(rewrite, node)
     repaired += shield_hazards(rewrite, hazards)
-    if chosen:
+    if chosen or any(node.op_type in MATMUL_OPS for node in rewrite.fused):
         widen(rewrite, model.graph)
     rewrite.editor.finish()
     report = rewrite.report()

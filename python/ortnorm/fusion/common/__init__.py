@@ -4,7 +4,9 @@ from ortnorm.fusion.common._activations import ACTIVATION_OPS, Activation, activ
 from ortnorm.fusion.common._constants import evaluate, fill, is_rounding_of, scalar, unchanged_operand
 from ortnorm.fusion.common._editor import Editor, Replacement
 from ortnorm.fusion.common._joins import MAX_PARTS, channel_parts, joins_channels
+from ortnorm.fusion.common._measures import is_measurable, remeasure
 from ortnorm.fusion.common._rewrite import Rewrite
+from ortnorm.fusion.common._slices import slice_of
 from ortnorm.fusion.common._slots import GENERALIZABLE, Slots, generalized, read_slots
 from ortnorm.fusion.common._steps import Step, next_step
 from ortnorm.fusion.common._view import (
@@ -25,6 +27,7 @@ from ortnorm.fusion.common._view import (
     permutation,
     use_count,
 )
+from ortnorm.fusion.common._weights import is_fixed, is_quantized
 
 __all__ = [
     "ACTIVATION_OPS",
@@ -53,6 +56,9 @@ __all__ = [
     "fill",
     "find_activation",
     "generalized",
+    "is_fixed",
+    "is_measurable",
+    "is_quantized",
     "is_rounding_of",
     "is_used",
     "joins_channels",
@@ -61,7 +67,9 @@ __all__ = [
     "optional_operand",
     "permutation",
     "read_slots",
+    "remeasure",
     "scalar",
+    "slice_of",
     "unchanged_operand",
     "use_count",
 ]

@@ -107,6 +107,9 @@ class Editor:
         self._order[cast] = (*self._order[node], 0)
         return narrow
 
+    def earliest(self, nodes: Iterable[ir.Node]) -> ir.Node:
+        return min(nodes, key=self._order.__getitem__)
+
     def hoistable(self, values: Iterable[ir.Value], before: ir.Node) -> list[ir.Node] | None:
         """The few nodes to move so that `values` are ready at `before`. None if they depend on it, or are many."""
         found: set[ir.Node] = set()
@@ -152,10 +155,15 @@ class Editor:
         self._view.copy_facts(old, new)
         old.replace_all_uses_with(new, replace_graph_outputs=True)
 
+    def substitute(self, old: ir.Value, new: ir.Value) -> None:
+        """As `succeed`, for a value that is then of no use."""
+        self.succeed(old, new)
+        self.release([old])
+
     def replace_input(self, node: ir.Node, index: int, value: ir.Value) -> None:
         old = node.inputs[index]
         node.replace_input_with(index, value)
-        self._release([old])
+        self.release([old])
 
     def drop_last_output(self, node: ir.Node) -> None:
         """For an optional output that nothing uses."""
@@ -206,12 +214,12 @@ class Editor:
         for old, value in zip(olds, outputs, strict=True):
             if old is not None:
                 self.succeed(old, value)
-        self._release(olds)
+        self.release(olds)
         if heir_of not in self.removed:
             node.name = self._unique(op)
         return node
 
-    def _release(self, values: Iterable[ir.Value | None]) -> None:
+    def release(self, values: Iterable[ir.Value | None]) -> None:
         """Removes whatever only served `values`."""
         pending = list(values)
         while pending:

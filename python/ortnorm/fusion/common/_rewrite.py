@@ -21,6 +21,7 @@ class Rewrite:
     fused: dict[ir.Node, Fused] = field(default_factory=dict)
     skipped: dict[ir.Node, Skipped] = field(default_factory=dict)
     skipped_convolutions: dict[ir.Node, Skipped] = field(default_factory=dict)
+    skipped_matmuls: dict[ir.Node, Skipped] = field(default_factory=dict)
     undecided: dict[ir.Node, Skipped] = field(default_factory=dict)
     """The norms that are better left if the convolutions around them are, each with its entry for that case."""
     new_norms: set[ir.Node] = field(default_factory=set)
@@ -32,4 +33,5 @@ class Rewrite:
             list(self.skipped.values()),
             folded_shapes=self.folded_shapes,
             skipped_convolutions=list(self.skipped_convolutions.values()),
+            skipped_matmuls=list(self.skipped_matmuls.values()),
         )

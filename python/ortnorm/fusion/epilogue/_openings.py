@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 
 import onnx_ir as ir
 
-from ortnorm._graph import attribute
 from ortnorm.dims import pad
-from ortnorm.fusion.common import MAX_STEPS, View, either_order, find_activation, operand, scalar, use_count
+from ortnorm.fusion.common import MAX_STEPS, View, either_order, find_activation, operand, scalar, slice_of, use_count
 
 
 class Opening(NamedTuple):
@@ -112,24 +111,8 @@ def _halves(view: View, v: ir.Value, node: ir.Node) -> tuple[int, list[ir.Value]
             continue
         if any(view.strict.shape(half) != (*shape[:axis], size // 2, *shape[axis + 1 :]) for half in halves):
             continue
-        if node.op_type == "Split":
-            return axis, halves
-        starts = {_start(view, half, axis, size): half for half in halves}
-        if starts.keys() == {0, size // 2}:
-            return axis, [starts[0], starts[size // 2]]
+        parts = {slice_of(view, half): half for half in halves}
+        first, second = (axis, 0, size // 2), (axis, size // 2, size)
+        if parts.keys() == {first, second}:
+            return axis, [parts[first], parts[second]]
     return None
-
-
-def _start(view: View, half: ir.Value, axis: int, size: int) -> int | None:
-    """Where a Slice of that axis alone begins, if it steps by one."""
-    node = half.producer()
-    assert node is not None
-    given = [None if value is None else view.strict[value].entries or (None,) for value in node.inputs[1:]]
-    starts, _, axes, steps = [*(given or (attribute(node, name) for name in ("starts", "ends", "axes"))), None, None][
-        :4
-    ]
-    rank = len(view.strict.shape(half) or ())
-    if tuple(axes or (0,)) not in ((axis,), (axis - rank,)) or tuple(steps or (1,)) != (1,) or len(starts or ()) != 1:
-        return None
-    start = (starts or (None,))[0]
-    return range(size)[start:].start if isinstance(start, int) else None

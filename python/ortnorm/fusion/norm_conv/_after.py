@@ -19,12 +19,13 @@ from ortnorm.fusion.common import (
     Step,
     View,
     evaluate,
+    is_fixed,
     next_step,
     operand,
     unchanged_operand,
     use_count,
 )
-from ortnorm.fusion.norm_conv._read import Convolution, is_fixed, is_hand_made
+from ortnorm.fusion.norm_conv._read import Convolution, is_hand_made
 
 Vector = npt.NDArray[Any]
 IsReady = Callable[[ir.Value], bool]

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from ortnorm import _core
 from ortnorm._graph import attribute
-from ortnorm.fusion.common import MAX_STEPS, RefusalError, View, evaluate, operand, optional_operand, use_count
+from ortnorm.fusion.common import RefusalError, View, evaluate, is_quantized, operand, optional_operand
 
 CONVOLUTIONS = ("Conv", "ConvTranspose")
 
@@ -55,7 +55,7 @@ class Convolution:
 def read_convolution(view: View, node: ir.Node, has_quantizers: bool) -> Convolution:
     """Raises RefusalError for one that is not ours to take at any price."""
     weights = operand(node, 1)
-    if _is_quantized(view, node, has_quantizers):
+    if is_quantized(view, node, has_quantizers):
         raise RefusalError("it lies in a quantized region")
     dtype = view.dtype(weights)
     if dtype is None or dtype not in (ir.DataType.FLOAT, ir.DataType.FLOAT16):
@@ -98,35 +98,6 @@ def is_hand_made(view: View, conv: Convolution) -> bool:
             weights.swapaxes(0, 1) if conv.transposed else weights
         )
     return view.hand_made[key]
-
-
-def _is_quantized(view: View, node: ir.Node, has_quantizers: bool) -> bool:
-    """In a model without quantizers, weights may be stored as integers, but the arithmetic is not."""
-    values = node.inputs if has_quantizers else node.inputs[:1]
-    if any(value is not None and view.made_by(view.origin(value), "DequantizeLinear") for value in values):
-        return True
-    y = node.outputs[0]
-    return use_count(y) <= MAX_STEPS and any(view.op(reader) == "QuantizeLinear" for reader in view.readers(y))
-
-
-def is_fixed(view: View, value: ir.Value) -> bool:
-    """Whether a kernel will see a constant. onnxruntime folds no DequantizeLinear, and little float16 arithmetic."""
-    if view.dtype(value) == ir.DataType.FLOAT:
-        return view.is_constant(value) and not _is_dequantized(view, value)
-    if (transpose := view.made_by(value, "Transpose")) is not None:
-        value = operand(transpose)
-    return view.strict.stored_tensor(view.upstream(value, rounding=True)[-1]) is not None
-
-
-def _is_dequantized(view: View, value: ir.Value) -> bool:
-    for _ in range(MAX_STEPS):
-        node = view.origin(value).producer()
-        if node is None or (source := optional_operand(node, 0)) is None:
-            break
-        if node.op_type == "DequantizeLinear":
-            return True
-        value = source
-    return False
 
 
 def _per_axis(node: ir.Node, name: str, count: int, least: int) -> Ints:

@@ -16,6 +16,7 @@ from ortnorm.fusion.common import (
     MAX_PARTS,
     Rewrite,
     View,
+    is_fixed,
     operand,
     optional_operand,
     read_slots,
@@ -23,7 +24,7 @@ from ortnorm.fusion.common import (
 )
 from ortnorm.fusion.norm_conv._before import NORMS
 from ortnorm.fusion.norm_conv._plan import Plan
-from ortnorm.fusion.norm_conv._read import CONVOLUTIONS, is_fixed, is_hand_made
+from ortnorm.fusion.norm_conv._read import CONVOLUTIONS, is_hand_made
 from ortnorm.fusion.norm_conv.cost._times import Layer, Link
 
 EVERY_CONVOLUTION = frozenset((*CONVOLUTIONS, "com.microsoft.FusedConv", *(f"{DOMAIN}.{op}" for op in CONVOLUTION_OPS)))

@@ -1,0 +1,25 @@
+"""Products that could be ours, but that onnxruntime does as well."""
+
+from __future__ import annotations
+
+from ortnorm.dims import product
+from ortnorm.fusion.common import RefusalError, View
+from ortnorm.fusion.matmul._plan import Plan
+
+# Our call costs a microsecond or two more than onnxruntime's. These many multiply-adds take some fifty times that.
+_LEAST_WORK = 1 << 21
+_FREE = frozenset(("bias", "relu", "leaky_relu", "sigmoid", "hard_sigmoid"))  # onnxruntime's Gemm absorbs them too.
+
+
+def check_worthwhile(view: View, plan: Plan) -> None:
+    first = plan.products[0]
+    reader = view.sole_reader(first.y)
+    if first.is_plain and view.op(reader) == "BatchNormalization" and len(view.shape(first.y) or ()) == 2:
+        raise RefusalError("onnxruntime folds the BatchNormalization after it into its weights")
+    if plan.norm is not None or len(plan.members) > 1 or not _FREE.issuperset(first.absorbed):
+        return
+    rows = product((view.shape(plan.x) or ())[:-1])
+    fewest = rows if isinstance(rows, int) else int(rows.coefficient)
+    # A row alone waits on the weights, as long as about eight would.
+    if max(fewest, 8) * first.linear.depth * first.linear.columns < _LEAST_WORK:
+        raise RefusalError("it is small, and has nothing beside it to absorb")
