@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <optional>
 
 #include "cpu/attention/head.h"
 #include "cpu/runtime/workspace.h"
@@ -6,15 +7,16 @@
 namespace ortnorm::cpu::attention {
 namespace {
 
-// A block's scores stay in the first-level cache. Its keys and values, and a task's queries and sums, stay in the
-// second.
+// A block's scores stay in the first-level cache. Its keys and values stay in the second, while a task's queries and
+// sums pass through.
 constexpr std::int64_t kMostKeys = 192;
+constexpr std::int64_t kMostQueries = 768;
 constexpr std::int64_t kBlockFloats = 48 << 10;
-constexpr std::int64_t kQueryFloats = 40 << 10;
+constexpr std::int64_t kQueryFloats = 384 << 10;
 
 // It depends on the sizes alone, so results do not depend on the thread count.
 std::int64_t keys_per_block(const Head& head) {
-  const std::int64_t most = std::clamp<std::int64_t>(kBlockFloats / (head.k.columns + head.v.columns), 32, kMostKeys);
+  const std::int64_t most = std::clamp<std::int64_t>(kBlockFloats / (head.k.columns + head.v.columns), 48, kMostKeys);
   return ceil_div(head.k.rows, ceil_div(head.k.rows, most));
 }
 
@@ -38,6 +40,11 @@ struct Operand {
     return {values, row_stride, k_stride, panel, rows, k, columns, strip, width};
   }
 
+  bool is_finite(const Head& head) const {
+    return head.loops.are_finite(k_stride == 1 ? FloatRows{values, rows, k, row_stride}
+                                               : FloatRows{values, k, rows, k_stride});
+  }
+
   const float* values;
   std::int64_t rows, k, row_stride, k_stride;
 };
@@ -59,8 +66,8 @@ void write_strip(const Head& head, const Running& running, Range queries, float*
 }  // namespace
 
 std::int64_t most_queries(const AttentionPlan& plan) {
-  return std::max<std::int64_t>(kQueryFloats / (plan.depth + plan.width) / gemm::kMaxStripWidth, 2) *
-         gemm::kMaxStripWidth;
+  const std::int64_t most = std::min(kQueryFloats / (plan.depth + plan.width), kMostQueries);
+  return ceil_div(most + 1, gemm::kMaxStripWidth) * gemm::kMaxStripWidth;
 }
 
 void attend_in_blocks(const Head& head, Range queries) {
@@ -83,6 +90,7 @@ void attend_in_blocks(const Head& head, Range queries) {
     const Range keys{first, std::min(block, head.k.rows - first)};
     const Operand of_k(head, gemm::block(head.k, keys, depth), 1, k);
     const Operand of_v(head, transposed(gemm::block(head.v, keys, columns)), head.shrink, v);
+    std::optional<bool> is_finite;
     for (std::int64_t strip = 0; strip < strips; ++strip) {
       const Range own{queries.first + strip * width, std::min(width, queries.count - strip * width)};
       float* const q = state + strip * per_strip;
@@ -91,16 +99,23 @@ void attend_in_blocks(const Head& head, Range queries) {
       if (first == 0) {
         kernels.pack(transposed(gemm::block(head.q, own, depth)), static_cast<float>(head.config.scale), q, width);
       }
-      kernels.multiply(of_k.times(q, own.count, scores, width));
+      gemm::StripProduct scoring = of_k.times(q, own.count, scores, width);
+      scoring.next_b = running.sums;
+      kernels.multiply(scoring);
       head.mask_scores({scores, keys.count, own.count}, [&](const gemm::Matrix& mask) {
         const bool per_key = mask.row_stride == 0;
         const gemm::Matrix part = gemm::block(mask, {own.first, per_key ? 1 : own.count}, keys);
         kernels.pack(per_key ? part : transposed(part), 1, staged, width);
         return MaskValues{staged, per_key};
       });
-      head.loops.advance({scores, keys.count, own.count}, running, first == 0);
+      const Scores all{scores, keys.count, own.count};
+      const std::int64_t live = head.loops.advance(all, running, first == 0);
       gemm::StripProduct weighing = of_v.times(scores, own.count, running.sums, width);
+      // Masks mostly cut off the last keys. Their weights of 0 add nothing, unless their values are not finite.
+      if (live < keys.count && !is_finite) is_finite = of_v.is_finite(head);
+      if (live < keys.count && *is_finite) weighing.k = live;
       if (first > 0) weighing.partial = running.sums;
+      weighing.next_b = q + per_strip;
       kernels.multiply(weighing);
       if (keys.end() == head.k.rows) write_strip(head, running, own, staged + block * width, has_zeroed);
     }

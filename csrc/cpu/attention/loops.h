@@ -28,10 +28,10 @@ struct Running {
   std::int64_t width;
 };
 
-// Rows of K or V, where they are.
-struct KeyRows {
+// Rows of K or V, or their columns.
+struct FloatRows {
   const float* values;
-  std::int64_t keys;
+  std::int64_t count;
   std::int64_t size;
   std::int64_t stride;
 };
@@ -42,13 +42,18 @@ struct AttentionLoops {
   void (*replace)(const Scores& scores, MaskValues condition, bool where, float fill);
   // Takes a block of scores into the maxima and totals, rescales the sums to match, and leaves e^(score - largest). The
   // first block starts all three anew, but for the sums, which its product overwrites.
-  void (*advance)(const Scores& scores, const Running& running, bool is_first);
+  // Returns how many keys count, at least one: the powers of all after them are 0.
+  std::int64_t (*advance)(const Scores& scores, const Running& running, bool is_first);
+  // Each row must be filled up to whole vectors.
+  bool (*are_finite)(const FloatRows& rows);
 
-  // For one query, with vectors along its keys or its depth. Scores have room for whole strips.
-  void (*score)(const float* query, const KeyRows& k, float* scores);
-  // Returns the total of e^(score - largest), and leaves each of those times `factor`.
+  // For one query, whose scores have room for a strip more. Returns the total of e^(score - largest), and leaves each
+  // of those times `factor`, with zeros after them.
   float (*exponentiate)(float* scores, std::int64_t keys, float factor);
-  void (*weigh)(const float* weights, const KeyRows& v, float* sums);
+  // to[i] = the dot product of `vector` and row i. Zeros fill `vector` up to whole vectors, and `to` has room for them.
+  void (*dot)(const float* vector, const FloatRows& rows, float* to);
+  // sums += weights[i] * row i
+  void (*weigh)(const float* weights, const FloatRows& rows, float* sums);
 };
 
 ORTNORM_DECLARE_LOOPS(AttentionLoops)

@@ -51,9 +51,10 @@ void replace(const Scores& scores, MaskValues condition, bool where, float fill)
           [=](Floats score, Floats value) ORTNORM_LAMBDA { return value == wanted ? splat(fill) : score; });
 }
 
-void advance(const Scores& given, const Running& state, bool is_first) {
+Index advance(const Scores& given, const Running& state, bool is_first) {
   const Scores scores = given;  // copies, which the stores below cannot alias
   const Running running = state;
+  Index live = scores.keys;
   with_vectors(scores, [&](auto vectors) ORTNORM_LAMBDA {
     const auto each = [](auto f) ORTNORM_LAMBDA { unrolled<decltype(vectors)::value>(f); };
     Floats before[vectors];
@@ -74,9 +75,17 @@ void advance(const Scores& given, const Running& state, bool is_first) {
     }
     each([&](auto i)
              ORTNORM_LAMBDA { store(running.largest + i * kFloats, largest[i] = larger(other[i], largest[i])); });
-    for (float* row = scores.values; row != scores.values + scores.keys * kStrip; row += kStrip) {
+    for (; live > 1; --live) {
+      float* const row = scores.values + (live - 1) * kStrip;
+      bool counts = false;
+      each([&](auto i) ORTNORM_LAMBDA { counts |= any(~(load(row + i * kFloats) - largest[i] < kVanishes)); });
+      if (counts) break;
+      each([&](auto i) ORTNORM_LAMBDA { store(row + i * kFloats, Floats{}); });
+    }
+#pragma GCC unroll 2
+    for (float* row = scores.values; row != scores.values + live * kStrip; row += kStrip) {
       each([&](auto i) ORTNORM_LAMBDA {
-        const Floats power = decay(largest[i] - load(row + i * kFloats));
+        const Floats power = decay(load(row + i * kFloats) - largest[i]);
         store(row + i * kFloats, power);
         totals[i] += power;
       });
@@ -84,7 +93,7 @@ void advance(const Scores& given, const Running& state, bool is_first) {
     if (!is_first) {
       Floats factor[vectors];
       each([&](auto i) ORTNORM_LAMBDA {
-        factor[i] = decay(largest[i] - before[i]);
+        factor[i] = decay(before[i] - largest[i]);
         totals[i] = mul_add(load(running.totals + i * kFloats), factor[i], totals[i]);
       });
       for (float* row = running.sums; row != running.sums + running.width * kStrip; row += kStrip) {
@@ -93,26 +102,35 @@ void advance(const Scores& given, const Running& state, bool is_first) {
     }
     each([&](auto i) ORTNORM_LAMBDA { store(running.totals + i * kFloats, totals[i]); });
   });
+  return live;
 }
 
-void score(const float* query, const KeyRows& given, float* scores) {
-  const KeyRows k = given;
+bool are_finite(const FloatRows& rows) {
+  decltype(Floats{} < Floats{}) is_not{};
+  for (Index row = 0; row < rows.count; ++row) {
+    for (Index at = 0; at < rows.size; at += kFloats) is_not |= load(rows.values + row * rows.stride + at) * 0 != 0;
+  }
+  return !any(is_not);
+}
+
+void dot(const float* vector, const FloatRows& given, float* to) {
+  const FloatRows k = given;
   const Index whole = k.size & -kFloats;
-  for (Index key = 0; key < k.keys; key += 4) {
+  for (Index key = 0; key < k.count; key += 4) {
     const float* rows[4];  // past the end, the last row stands in
     Floats sums[4];
     unrolled<4>([&](auto i) ORTNORM_LAMBDA {
-      rows[i] = k.values + least(key + i, k.keys - 1) * k.stride;
+      rows[i] = k.values + least(key + i, k.count - 1) * k.stride;
       sums[i] = Floats{};
     });
     const auto step = [&](Index at, auto read) ORTNORM_LAMBDA {
-      const Floats q = load(query + at);
+      const Floats q = load(vector + at);
       unrolled<4>([&](auto i) ORTNORM_LAMBDA { sums[i] = mul_add(q, read(rows[i] + at), sums[i]); });
     };
     for (Index at = 0; at < whole; at += kFloats) step(at, [](const float* p) ORTNORM_LAMBDA { return load(p); });
     if (whole < k.size) step(whole, [&](const float* p) ORTNORM_LAMBDA { return load_part(p, k.size - whole); });
     const auto quad = totals<float>(sums);
-    __builtin_memcpy(scores + key, &quad, sizeof(quad));
+    __builtin_memcpy(to + key, &quad, sizeof(quad));
   }
 }
 
@@ -124,7 +142,7 @@ float exponentiate(float* scores, Index keys, float factor) {
   for (Index lane = 0; lane < kFloats; ++lane) largest = lanes[lane] > largest ? lanes[lane] : largest;
   Floats totals{};
   for (Index at = 0; at < keys; at += kFloats) {
-    const Floats power = decay(largest - load(scores + at));
+    const Floats power = decay(load(scores + at) - largest);
     store(scores + at, power * factor);
     totals += power;
   }
@@ -133,10 +151,10 @@ float exponentiate(float* scores, Index keys, float factor) {
 
 // Adds Vectors from `at` on. With a `count` other than 0, it is that part of one.
 template <int Vectors>
-ORTNORM_INLINE void weigh_columns(const float* weights, const KeyRows& v, float* sums, Index at, Index count = 0) {
+ORTNORM_INLINE void weigh_columns(const float* weights, const FloatRows& v, float* sums, Index at, Index count = 0) {
   Floats held[Vectors];
   unrolled<Vectors>([&](auto i) ORTNORM_LAMBDA { held[i] = Floats{}; });
-  for (Index key = 0; key < v.keys; ++key) {
+  for (Index key = 0; key < v.count; ++key) {
     const float* const row = v.values + key * v.stride + at;
     unrolled<Vectors>([&](auto i) ORTNORM_LAMBDA {
       held[i] = mul_add(splat(weights[key]), count != 0 ? load_part(row, count) : load(row + i * kFloats), held[i]);
@@ -146,7 +164,7 @@ ORTNORM_INLINE void weigh_columns(const float* weights, const KeyRows& v, float*
                         ORTNORM_LAMBDA { store(sums + at + i * kFloats, load(sums + at + i * kFloats) + held[i]); });
 }
 
-void weigh(const float* weights, const KeyRows& v, float* sums) {
+void weigh(const float* weights, const FloatRows& v, float* sums) {
   Index at = 0;
   unrolled<4>([&](auto halvings) ORTNORM_LAMBDA {
     constexpr int kVectors = 8 >> halvings;
@@ -155,7 +173,7 @@ void weigh(const float* weights, const KeyRows& v, float* sums) {
   if (at < v.size) weigh_columns<1>(weights, v, sums, at, v.size - at);
 }
 
-constexpr AttentionLoops kAttentionLoops = {add, replace, advance, score, exponentiate, weigh};
+constexpr AttentionLoops kAttentionLoops = {add, replace, advance, are_finite, exponentiate, dot, weigh};
 
 }  // namespace
 }  // namespace ORTNORM_ISA

@@ -7,17 +7,27 @@ namespace ortnorm::cpu::attention {
 namespace {
 
 // Longer sums are made of sums of this many, which round less.
-constexpr std::int64_t kKeysAtOnce = 256;
+constexpr std::int64_t kRowsAtOnce = 256;
 
-KeyRows rows_of(const gemm::Matrix& matrix) {
+FloatRows rows_of(const gemm::Matrix& matrix) {
   return {static_cast<const float*>(matrix.data), matrix.rows, matrix.columns, matrix.row_stride};
+}
+
+// to = row * matrix. Zeros fill `row` up to whole vectors, and `to` has room for them.
+void multiply(const Head& head, const float* row, const gemm::Matrix& matrix, float* to) {
+  if (matrix.column_stride != 1) return head.loops.dot(row, rows_of(transposed(matrix)), to);
+  std::fill_n(to, ceil_div(matrix.columns, kMaxLanes) * kMaxLanes, 0.0F);
+  for (std::int64_t first = 0; first < matrix.rows; first += kRowsAtOnce) {
+    const Range part{first, std::min(kRowsAtOnce, matrix.rows - first)};
+    head.loops.weigh(row + first, rows_of(gemm::block(matrix, part, {0, matrix.columns})), to);
+  }
 }
 
 }  // namespace
 
 bool suits_one_by_one(const AttentionPlan& plan, std::int64_t strip) {
-  return plan.queries <= strip / 4 && plan.q.type == DType::kFloat32 && plan.k.column_stride() == 1 &&
-         plan.v.column_stride() == 1;
+  const auto is_dense = [](const Strided& matrix) { return matrix.column_stride() == 1 || matrix.row_stride() == 1; };
+  return plan.queries <= strip / 4 && plan.q.type == DType::kFloat32 && is_dense(plan.k) && is_dense(plan.v);
 }
 
 void attend_one_by_one(const Head& head) {
@@ -32,19 +42,15 @@ void attend_one_by_one(const Head& head) {
   float* const sums = q + staggered(head.k.columns);
   for (std::int64_t query = 0; query < head.q.rows; ++query) {
     kernels.pack(gemm::block(head.q, {query, 1}, {0, head.q.columns}), static_cast<float>(head.config.scale), q, 0);
-    head.loops.score(q, rows_of(head.k), scores);
+    multiply(head, q, transposed(head.k), scores);
     // The row of scores, folded to the width of a strip.
     head.mask_scores({scores, ceil_div(keys, width), width}, [&](const gemm::Matrix& mask) {
       kernels.pack(gemm::block(mask, {query, 1}, {0, keys}), 1, staged, 0);
       return MaskValues{staged, false};
     });
     const float total = head.loops.exponentiate(scores, keys, head.shrink);
-    if (head.is_zeroed(total)) std::fill_n(scores, keys, 0.0F);
-    std::fill_n(sums, staggered(columns), 0.0F);
-    for (std::int64_t first = 0; first < keys; first += kKeysAtOnce) {
-      const Range part{first, std::min(kKeysAtOnce, keys - first)};
-      head.loops.weigh(scores + first, rows_of(gemm::block(head.v, part, {0, columns})), sums);
-    }
+    if (head.is_zeroed(total)) std::fill_n(scores, room, 0.0F);
+    multiply(head, scores, head.v, sums);
     const float factor = head.is_zeroed(total) ? 1 : 1 / (total * head.shrink);
     float* const y = static_cast<float*>(head.y.data) + query * head.y.row_stride;
     for (std::int64_t column = 0; column < columns; ++column) y[column * head.y.column_stride] = sums[column] * factor;

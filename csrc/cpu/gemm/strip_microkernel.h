@@ -9,6 +9,7 @@ namespace ortnorm::cpu::ORTNORM_ISA {
 
 constexpr Index kStrip = 2 * kFloats;
 constexpr int kUnroll = 4;
+constexpr int kLineFloats = kLine / sizeof(float);
 constexpr int kStripLines = (2 * kBytes + kLine - 1) / kLine;
 
 // A register tile's rows of A, as they move along K. With ByRows, each row is contiguous, and otherwise each k is.
@@ -23,6 +24,15 @@ class TileOfA {
     const int across = ByRows ? row % 4 : k;
     const float* base = displaced(bases_[ByRows ? row / 4 : 0], across == 3 ? triple_ : across * stride_);
     return splat(base[ByRows ? k : row]);
+  }
+
+  // A line of each row of the tile below.
+  ORTNORM_INLINE void prefetch_next() const {
+    const float* row = displaced(bases_[0], Rows * stride_);
+    unrolled<ByRows ? Rows : 0>([&](auto) ORTNORM_LAMBDA {
+      __builtin_prefetch(row);
+      row = opaque(displaced(row, stride_));
+    });
   }
 
   ORTNORM_INLINE void advance(int ks) {
@@ -62,8 +72,7 @@ ORTNORM_INLINE void finish_strip_tile(Floats (&sums)[Vectors][Rows], const gemm:
   });
 }
 
-// `passes` register tiles from `row` on. Each turn of the innermost loop prefetches a line of `next_b`, which moves on
-// by `step` bytes.
+// `passes` register tiles from `row` on. Each turn of the innermost loop prefetches `step` bytes of `next_b`.
 template <int Rows, int Vectors, bool ByRows>
 __attribute__((noinline)) void strip_tiles(const gemm::StripProduct& product, Index row, Index passes,
                                            const char*& next_b, Index step) {
@@ -90,11 +99,21 @@ __attribute__((noinline)) void strip_tiles(const gemm::StripProduct& product, In
       a.advance(ks);
       b += ks * kStrip;
     };
-    for (const float* const end = b + (product.k & -kUnroll) * kStrip; b != end; fetch = displaced(fetch, step)) {
-      prefetch_far(fetch, 0);
-      turn(std::integral_constant<int, kUnroll>{});
+    for (const float* const end = b + (product.k & -kLineFloats) * kStrip; b != end;) {
+      a.prefetch_next();
+      unrolled<kLineFloats / kUnroll>([&](auto) ORTNORM_LAMBDA {
+        prefetch_far(fetch, 0);
+        if (step > kLine) {
+          prefetch_far(fetch, kLine);
+          if (step > 2 * kLine)
+            unrolled<kUnroll * 2 * kBytes / kLine - 2>([&](auto i)
+                                                           ORTNORM_LAMBDA { prefetch_far(fetch, (2 + i) * kLine); });
+        }
+        fetch = displaced(fetch, step);
+        turn(std::integral_constant<int, kUnroll>{});
+      });
     }
-    for (Index left = product.k & (kUnroll - 1); left > 0; --left) turn(std::integral_constant<int, 1>{});
+    for (Index left = product.k & (kLineFloats - 1); left > 0; --left) turn(std::integral_constant<int, 1>{});
     finish_strip_tile<Rows, Vectors>(sums, product, row);
   }
   next_b = fetch;
@@ -108,8 +127,9 @@ void multiply_strip(const gemm::StripProduct& product, std::integer_sequence<int
   const unsigned passes = (m + sizeof...(I) - 1) / sizeof...(I);
   const unsigned size = (m + passes - 1) / passes;
   const unsigned shorter = size * passes - m;
-  const auto* next_b = static_cast<const char*>(product.next_b != nullptr ? product.next_b : product.b);
-  const Index step = product.next_b != nullptr ? (kUnroll * 2 * kBytes + passes - 1) / passes : 0;
+  const bool fetches = product.next_b != nullptr;
+  const auto* next_b = static_cast<const char*>(fetches ? product.next_b : product.b);
+  const Index step = fetches ? (kUnroll * 2 * kBytes + passes - 1) / passes : 0;
   kPasses[size - 1](product, 0, passes - shorter, next_b, step);
   if (shorter > 0) kPasses[size - 2](product, Index{passes - shorter} * size, shorter, next_b, step);
 }
@@ -121,6 +141,25 @@ void multiply_strip(const gemm::StripProduct& product) {
   } else {
     multiply_strip<1, ByRows>(product, std::make_integer_sequence<int, 12>{});
   }
+}
+
+// Two streams from memory are faster than one, and their sums do not wait on each other.
+template <int Rows>
+void multiply_two_strips(const gemm::StripProduct& first, const gemm::StripProduct& second) {
+  Floats sums[4][Rows];
+  unrolled<4 * Rows>([&](auto i) ORTNORM_LAMBDA { sums[i / Rows][i % Rows] = Floats{}; });
+  TileOfA<Rows, true> a(first.a, first.a_row_stride * Index{sizeof(float)});
+  const float* const panels[] = {first.b, second.b};
+  for (Index at = 0, end = first.k * kStrip; at != end; at += kStrip, a.advance(1)) {
+    const auto of_a = [&](int i) ORTNORM_LAMBDA { return a(i, 0); };
+    const auto of_b = [&](int j) ORTNORM_LAMBDA { return load(panels[j / 2] + at + j % 2 * kFloats); };
+    multiply_add_tile<4, Rows>(sums, of_b, of_a);
+  }
+  unrolled<2>([&](auto half) ORTNORM_LAMBDA {
+    Floats own[2][Rows];
+    unrolled<2 * Rows>([&](auto i) ORTNORM_LAMBDA { own[i / Rows][i % Rows] = sums[2 * half + i / Rows][i % Rows]; });
+    finish_strip_tile<Rows, 2>(own, half == 0 ? first : second, 0);
+  });
 }
 
 }  // namespace ortnorm::cpu::ORTNORM_ISA

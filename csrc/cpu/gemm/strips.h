@@ -1,8 +1,8 @@
 // GEMM on matrices that lie in rows, one strip of columns at a time: C (+)= A B, where B is one panel.
 //
-// A panel is two vectors wide, which leaves the register tile as tall as it can be, and so lets a long K block stay in
-// the first-level cache. Each sum runs over K in order, whichever register tile it falls in. This header is compiled
-// for each instruction set, so it holds no function bodies. Strides are in elements.
+// A panel is two vectors wide, which leaves the register tile as tall as it can be, and reads least of B for each
+// multiply-add. Each sum runs over K in order, whichever register tile it falls in. This header is compiled for each
+// instruction set, so it holds no function bodies. Strides are in elements.
 #pragma once
 
 #include <cstdint>
@@ -50,6 +50,9 @@ struct StripProduct {
 struct StripKernels {
   std::int64_t width;  // of a panel and of a strip
   void (*multiply)(const StripProduct& product);
+  // The same for two whole strips at once, which share an A of contiguous rows: at most `few_rows`.
+  void (*multiply_pair)(const StripProduct& first, const StripProduct& second);
+  std::int64_t few_rows;
   // to[i * stride + j] = from(i, j) * factor. Zeros fill each row up to whole vectors.
   void (*pack)(const Matrix& from, float factor, float* to, std::int64_t stride);
   // to(i, j) = strip[i * width + j] * scale[j] + addend(i, j). The addend is laid out as `to`, or null, and `scale` is

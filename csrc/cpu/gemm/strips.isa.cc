@@ -11,6 +11,14 @@ void multiply_any(const gemm::StripProduct& product) {
   product.a_k_stride == 1 ? multiply_strip<true>(product) : multiply_strip<false>(product);
 }
 
+constexpr int kFewRows = kSums / 4;
+
+void multiply_pair(const gemm::StripProduct& first, const gemm::StripProduct& second) {
+  unrolled<kFewRows>([&](auto i) ORTNORM_LAMBDA {
+    if (first.m == i + 1) multiply_two_strips<i + 1>(first, second);
+  });
+}
+
 // Up to a vector; the other lanes are zero.
 template <class T>
 ORTNORM_INLINE Floats read(const T* p, Index count) {
@@ -85,6 +93,15 @@ void unpack_as(const float* strip, const float* scale, const void* addend, const
     T* const y = static_cast<T*>(to.data) + at;
     count >= kFloats ? store(y, value) : store_part(y, count, value);
   };
+  if (to.column_stride == 1 && to.columns == kStrip) {
+    const Floats low = scale != nullptr ? load(scale) : splat(1.0F);
+    const Floats high = scale != nullptr ? load(scale + kFloats) : splat(1.0F);
+    for (Index i = 0; i < to.rows; ++i) {
+      write(i * to.row_stride, kFloats, load(strip + i * kStrip) * low);
+      write(i * to.row_stride + kFloats, kFloats, load(strip + i * kStrip + kFloats) * high);
+    }
+    return;
+  }
   for (Index j = 0; j < to.columns; j += kFloats) {
     const Floats factor = scale != nullptr ? load(scale + j) : splat(1.0F);
     const auto value = [&](Index i) ORTNORM_LAMBDA { return load(strip + i * kStrip + j) * factor; };
@@ -112,7 +129,7 @@ void unpack_any(const float* strip, const float* scale, const void* addend, cons
   (to.type == DType::kFloat16 ? unpack_as<Half> : unpack_as<float>)(strip, scale, addend, to);
 }
 
-constexpr gemm::StripKernels kStripKernels = {kStrip, multiply_any, pack_any, unpack_any};
+constexpr gemm::StripKernels kStripKernels = {kStrip, multiply_any, multiply_pair, kFewRows, pack_any, unpack_any};
 
 }  // namespace
 }  // namespace ORTNORM_ISA

@@ -1,8 +1,6 @@
 #include "cpu/matmul/cut.h"
 
 #include <algorithm>
-#include <cstdlib>
-#include <limits>
 
 #include "cpu/matmul/reader.h"
 
@@ -10,7 +8,9 @@ namespace ortnorm::cpu::matmul {
 namespace {
 
 // A K block of a task's rows stays in the second-level cache, beside the panels that pass through.
-const std::int64_t kPackedFloats = getenv("PF") ? atoi(getenv("PF")) << 10 : 56 << 10;
+constexpr std::int64_t kPackedFloats = 32 << 10;
+// Each block of rows reads all the weights again, perhaps from memory.
+constexpr std::int64_t kFewestRows = 72;
 // With several K blocks, a task keeps the sums of all its columns.
 constexpr std::int64_t kMostColumnsKept = 2048;
 
@@ -34,7 +34,7 @@ Cut::Cut(const MatMulPlan& plan, const Layout& layout, bool is_packed, std::int6
   const std::int64_t row_units = ceil_div(rows_, kRowUnit);
   const std::int64_t panel_units = ceil_div(panels_, panel_unit_);
   const std::int64_t fewest_row_parts =
-      ceil_div(row_units, std::min(kMaxRows, kPackedFloats / layout.block(0).count) / kRowUnit);
+      ceil_div(row_units, std::clamp(kPackedFloats / layout.block(0).count, kFewestRows, kMaxRows) / kRowUnit);
   const std::int64_t fewest_panel_parts =
       layout.blocks() > 1 ? ceil_div(panels_ * layout.width(), kMostColumnsKept) : 1;
   row_parts_ = fewest_row_parts;

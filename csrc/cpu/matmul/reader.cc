@@ -53,12 +53,25 @@ void Rows::measure(Range rows) {
                       Statistics<float>{center_, rest_, inv_std_} + rows.first);
 }
 
-void Rows::pack(Range ks, float* to, std::int64_t stride) {
-  const Isa& isa = reader_.isa_;
-  if (!plan_.config.has_norm()) {
-    const gemm::Matrix rows{at(x_, 0, ks.first), plan_.type(), rows_.count, ks.count, plan_.k, 1};
-    return loops_for<gemm::StripKernels>(isa).pack(rows, 1, to, stride);
+Rows::Block Rows::read(Range ks) {
+  // Rows that are whole pages apart compete for the same few sets of each cache.
+  const bool conflicts = plan_.k % 1024 == 0 && rows_.count > kRowUnit;
+  if (!plan_.config.has_norm() && plan_.type() == DType::kFloat32 && !conflicts) {
+    return {static_cast<const float*>(at(x_, 0, ks.first)), plan_.k};
   }
+  const std::int64_t stride = staggered(ks.count);
+  float* const to = workspace(Workspace::kA, rows_.count * stride);
+  if (plan_.config.has_norm()) {
+    normalize(ks, to, stride);
+  } else {
+    const gemm::Matrix rows{at(x_, 0, ks.first), plan_.type(), rows_.count, ks.count, plan_.k, 1};
+    loops_for<gemm::StripKernels>(reader_.isa_).pack(rows, 1, to, stride);
+  }
+  return {to, stride};
+}
+
+void Rows::normalize(Range ks, float* to, std::int64_t stride) {
+  const Isa& isa = reader_.isa_;
   const auto& loops = loops_for<MatMulLoops>(isa);
   for (std::int64_t first = 0; first < rows_.count; first += kRowUnit) {
     const Range rows{first, std::min(kRowUnit, rows_.count - first)};

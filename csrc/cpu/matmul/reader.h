@@ -38,10 +38,15 @@ class Rows {
   // Of the tasks that share these rows, one `writes` Sum and Normalized.
   Rows(const Reader& reader, Range rows, bool writes);
 
-  // That K block, to rows `stride` apart with room for whole vectors. The first block must come first.
-  void pack(Range ks, float* to, std::int64_t stride);
+  struct Block {
+    const float* values;
+    std::int64_t stride;
+  };
+  // That K block: where it is, or packed. The first block must come first.
+  Block read(Range ks);
 
  private:
+  void normalize(Range ks, float* to, std::int64_t stride);
   void measure(Range rows);
   void rescue(std::int64_t row, Range ks, float* to, void* copy) const;
   // Of a tensor laid out as this task's part of X.

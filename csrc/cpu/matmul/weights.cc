@@ -1,15 +1,14 @@
 #include "cpu/matmul/weights.h"
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "cpu/runtime/workspace.h"
 
 namespace ortnorm::cpu::matmul {
 namespace {
 
-// A K block of a panel takes three quarters of the first-level cache, with AVX2. Longer sums would also round more.
-const std::int64_t kLongestBlock = getenv("KB") ? atoi(getenv("KB")) : 384;
+// A panel streams from the second-level cache, so a K block can be long. Longer sums would round more.
+constexpr std::int64_t kLongestBlock = 768;
 
 }  // namespace
 

@@ -29,44 +29,45 @@ Writer::Writer(const MatMulPlan& plan, const Layout& layout, const Results& resu
   if (plan.output_scale) scale_ = expand(isa, plan.output_scale, {results.outputs[0].columns}, scratch_.back());
 }
 
-void Writer::multiply(gemm::StripProduct product, std::int64_t index, Range rows) const {
+void Writer::prepare(std::int64_t index, Range rows, gemm::StripProduct& product, Ending& ending) const {
   const std::int64_t width = layout_.width();
   const Panel panel = layout_.panel(index);
-  const bool is_gated = index < layout_.gated_panels();
+  const bool is_gated = ending.is_gated = index < layout_.gated_panels();
   const int output = is_gated ? 0 : panel.sibling;
-  if (results_.outputs[output].data == nullptr) return;
+  const gemm::MatrixOf<void*>& all = results_.outputs[output];
+  ending.is_done = all.data == nullptr;
+  if (ending.is_done) return;
   const Range columns{is_gated ? index / 2 * width : panel.columns.first, panel.columns.count};
-  const gemm::MatrixOf<void*> y = gemm::block(results_.outputs[output], rows, columns);
-  const void* residual = nullptr;
-  if (output == 0 && results_.residual != nullptr) {
-    residual = advance(results_.residual, static_cast<char*>(y.data) - static_cast<char*>(results_.outputs[0].data));
-  }
-  float padded[2][gemm::kMaxStripWidth];
-  const float* const scale = strip_of(output == 0 ? scale_ : nullptr, columns, width, padded[0]);
-  product.bias = strip_of(biases_[panel.sibling], panel.columns, width, padded[1]);
-  const bool opens_gate = is_gated && index % 2 == 0;
-  if (!opens_gate) {
+  const gemm::MatrixOf<void*>& y = ending.y = gemm::block(all, rows, columns);
+  const bool adds = output == 0 && results_.residual != nullptr;
+  ending.residual =
+      adds ? advance(results_.residual, static_cast<char*>(y.data) - static_cast<char*>(all.data)) : nullptr;
+  ending.scale = strip_of(output == 0 ? scale_ : nullptr, columns, width, ending.padded[0]);
+  ending.opens_gate = is_gated && index % 2 == 0;
+  ending.activates = config_.activation != Activation::kNone && (is_gated ? ending.opens_gate : output == 0);
+  product.bias = strip_of(biases_[panel.sibling], panel.columns, width, ending.padded[1]);
+  if (!ending.opens_gate) {
     product.upcoming[0] = y.data;
-    product.upcoming[1] = residual;
+    product.upcoming[1] = ending.residual;
     product.upcoming_bytes = y.row_stride * gemm::element_bytes(y.type);
   }
+  const bool is_whole = columns.count == width || columns.count == width / 2;
+  ending.is_done = is_whole && !ending.activates && !is_gated && y.type == DType::kFloat32;
+  if (!ending.is_done) return;
+  product.c = static_cast<float*>(y.data);
+  product.c_stride = y.row_stride;
+  product.scale = ending.scale;
+  product.residual = static_cast<const float*>(ending.residual);
+}
 
-  const bool activates = config_.activation != Activation::kNone && (is_gated ? opens_gate : output == 0);
-  if (!activates && !is_gated && y.type == DType::kFloat32 && (columns.count == width || columns.count == width / 2)) {
-    product.c = static_cast<float*>(y.data);
-    product.c_stride = y.row_stride;
-    product.scale = scale;
-    product.residual = static_cast<const float*>(residual);
-    return kernels_.multiply(product);
-  }
-  kernels_.multiply(product);
-  float* const strip = product.c;
-  const std::int64_t count = rows.count * width;
-  if (activates) loops_.activate(strip, config_.activation, config_.alpha, strip, count);
-  if (opens_gate) return;
+void Writer::finish(const Ending& ending, float* strip) const {
+  if (ending.is_done) return;
+  const std::int64_t count = ending.y.rows * layout_.width();
+  if (ending.activates) loops_.activate(strip, config_.activation, config_.alpha, strip, count);
+  if (ending.opens_gate) return;
   const float nothing = -0.0F;  // adds nothing, even to -0
-  if (is_gated) loops_.combine(strip, {strip - count, 1}, nothing, {&nothing, 0}, {&nothing, 0}, strip, count);
-  kernels_.unpack(strip, scale, residual, y);
+  if (ending.is_gated) loops_.combine(strip, {strip - count, 1}, nothing, {&nothing, 0}, {&nothing, 0}, strip, count);
+  kernels_.unpack(strip, ending.scale, ending.residual, ending.y);
 }
 
 }  // namespace ortnorm::cpu::matmul

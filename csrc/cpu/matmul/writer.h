@@ -18,9 +18,21 @@ class Writer {
  public:
   Writer(const MatMulPlan& plan, const Layout& layout, const Results& results, const Isa& isa);
 
-  // Runs a panel's last K block, and finishes its sums: in their registers if it can, and else in the strip
-  // `product.c`. The second panel of a gate finds the first's strip just before its own.
-  void multiply(gemm::StripProduct product, std::int64_t index, Range rows) const;
+  // A panel's last K block, and what is left to do once it is multiplied.
+  struct Ending {
+    bool is_done;  // The sums are finished in their registers. Otherwise they go to the product's strip.
+    bool activates;
+    bool opens_gate;
+    bool is_gated;
+    gemm::MatrixOf<void*> y;
+    const void* residual;
+    const float* scale;
+    float padded[2][gemm::kMaxStripWidth];
+  };
+  // Gives `product` as much of the epilogue as it can do.
+  void prepare(std::int64_t index, Range rows, gemm::StripProduct& product, Ending& ending) const;
+  // The second panel of a gate finds the first's strip just before its own.
+  void finish(const Ending& ending, float* strip) const;
 
  private:
   const MatMulConfig& config_;

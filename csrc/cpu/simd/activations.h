@@ -44,15 +44,20 @@ ORTNORM_INLINE Floats gate_divide(const Quotient& quotient) {
 
 ORTNORM_INLINE Floats gate(Floats y, Floats t) { return gate_divide(gate_expand(gate_reduce(y, t))); }
 
-// e^-t for t >= 0, within 7e-7 of itself, and 0 from t = 88 on. It keeps a NaN.
+constexpr float kVanishes = -88;
+
+// e^t for t <= 0, as 2^n * e^r with |r| <= ln(2) / 2, and 0 from kVanishes down. The polynomial is fitted to within
+// 1e-7, and is 1 at 0. It keeps a NaN.
 ORTNORM_INLINE Floats decay(Floats t) {
-  const Reduced reduced = gate_reduce(t, t);
-  const Floats r = reduced.r;
-  const Floats even = mul_add(r, r, splat(12.0301203F));
-  const Floats quotient = mul_add(-r, splat(6.01502253F), even) / mul_add(r, splat(6.01502253F), even);
-  return t != t
-             ? t
-             : bits_as<Floats>(bits_as<Words>(reduced.rounded) << 23) * quotient;  // NOLINT(misc-redundant-expression)
+  constexpr float kRound = 0x1.8p23F + 127;
+  t = at_least(kVanishes, t);  // At n = -127 the bits of 2^n are 0.
+  const Floats rounded = mul_add(t, splat(1.44269504F), splat(kRound));
+  const Floats r = mul_add(rounded - kRound, splat(-0.693147181F), t);
+  Floats p = mul_add(splat(8.290306123e-03F), r, splat(4.189797632e-02F));
+  p = mul_add(p, r, splat(1.666763659e-01F));
+  p = mul_add(p, r, splat(4.999914919e-01F));
+  p = mul_add(p, r, splat(9.999997070e-01F));
+  return mul_add(p, r, splat(1.0F)) * bits_as<Floats>(bits_as<Words>(rounded) << 23);
 }
 
 // gate() with the [6/6] Pade approximant, and ln(2) in two parts.

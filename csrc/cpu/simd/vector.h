@@ -154,6 +154,15 @@ ORTNORM_INLINE V positive_part(V x) {
 #endif
 }
 
+// max(x, low), keeping NaN.
+ORTNORM_INLINE Floats at_least(float low, Floats x) {
+#if defined(__SSE2__)
+  return ORTNORM_X86(max_ps)(splat(low), x);
+#else
+  return x < low ? splat(low) : x;
+#endif
+}
+
 // x limited to [0, high], keeping NaN.
 template <class V, class C>
 ORTNORM_INLINE V between_zero_and(C high, V x) {

@@ -34,7 +34,7 @@ void softmax(const SoftmaxStrip& given) {
       Floats sum{};
       for (Index row = first; row < least(first + kRowsAtOnce, s.rows); ++row) {
         float* const at = s.scratch + (row * vectors + i) * kFloats;
-        const Floats power = decay(largest[i] - load(at));
+        const Floats power = decay(load(at) - largest[i]);
         store(at, power);
         sum += power;
       }

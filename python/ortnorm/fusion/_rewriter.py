@@ -1,4 +1,4 @@
-"""The passes, each run once: repairs, norms, attention, convolutions and products, epilogues, then Pow, Softmax and Shape."""
+"""The passes, each run once: repairs, norms, attention, convolutions and products, epilogues, Pow, Softmax, Shape."""
 
 from __future__ import annotations
 
@@ -106,8 +106,8 @@ def _run_passes(
     for node, scope in nodes if matmuls else ():
         if node not in removed and view.op(node) == "Softmax":
             fuse_attention(rewrite, node, scope)
-    # In the graph's order, so an Add between a convolution or a product and a norm goes to the former. That costs it one
-    # load as it stores, where the norm would read both tensors in each of its passes.
+    # In the graph's order, so an Add between a convolution or a product and a norm goes to the former. That costs it
+    # one load as it stores, where the norm would read both tensors in each of its passes.
     for node, scope in list(walk(model.graph)):
         if node in rewrite.new_norms:
             absorb_producer(rewrite, node)

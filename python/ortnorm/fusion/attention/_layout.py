@@ -1,6 +1,6 @@
 """Follows the axes of attention's operands and result through the nodes that only rearrange them.
 
-A layout lists those axes in the order in which they lie in memory. So a Reshape leaves it as it is, whatever its target.
+A layout lists those axes in their order in memory. So a Reshape leaves it as it is, whatever its target.
 """
 
 from __future__ import annotations
@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import onnx_ir as ir
 
-from ortnorm._graph import attribute
 from ortnorm.dims import Shape, Size, product, quotient
 from ortnorm.fusion.common import (
     CASTS,

@@ -85,12 +85,10 @@ def _next(view: View, after: After, rows: Shape, siblings: Mapping[ir.Value, Aft
         return value is not None and is_vector(view, value, size) and len(view.strict.shape(value) or ()) <= rank
 
     reader = view.sole_reader(after.y)
-    if reader is not None and view.op(reader) in _BIASED and stage == _PRODUCT:
-        if is_row(optional_operand(reader, 1), after.columns):
-            name = _BIASED[view.op(reader)]
-            return after.then(reader.outputs[0], _ACTIVATION, "bias", name, B=operand(reader, 1)).having(
-                {"activation": name}
-            )
+    name = _BIASED.get(view.op(reader)) if stage == _PRODUCT else None
+    if reader is not None and name is not None and is_row(optional_operand(reader, 1), after.columns):
+        biased = after.then(reader.outputs[0], _ACTIVATION, "bias", name, B=operand(reader, 1))
+        return biased.having({"activation": name})
     if stage < _ACTIVATION and (gated := _halves(view, after)) is not None:
         return gated
     if stage == _RESIDUAL or (step := next_step(view, after.y)) is None:

@@ -6,8 +6,9 @@ from ortnorm.dims import product
 from ortnorm.fusion.common import RefusalError, View
 from ortnorm.fusion.matmul._plan import Plan
 
-# Our call costs a microsecond or two more than onnxruntime's. These many multiply-adds take some fifty times that.
+# Our call costs half a microsecond more than onnxruntime's, and this many multiply-adds take some fifty times that.
 _LEAST_WORK = 1 << 21
+_NARROWEST = 32
 _FREE = frozenset(("bias", "relu", "leaky_relu", "sigmoid", "hard_sigmoid"))  # onnxruntime's Gemm absorbs them too.
 
 
@@ -21,5 +22,6 @@ def check_worthwhile(view: View, plan: Plan) -> None:
     rows = product((view.shape(plan.x) or ())[:-1])
     fewest = rows if isinstance(rows, int) else int(rows.coefficient)
     # A row alone waits on the weights, as long as about eight would.
-    if max(fewest, 8) * first.linear.depth * first.linear.columns < _LEAST_WORK:
+    depth, columns = first.linear.depth, first.linear.columns
+    if max(fewest, 8) * depth * columns < _LEAST_WORK or min(depth, columns) < _NARROWEST:
         raise RefusalError("it is small, and has nothing beside it to absorb")
