@@ -55,6 +55,7 @@ void pack_columns(const gemm::Matrix from, Floats factor, float* to, Index strid
         const T* column = static_cast<const T*>(from.data) + j * from.column_stride + i;
         Floats held[kFloats];
         unrolled<kFloats>([&](auto lane) ORTNORM_LAMBDA {
+          prefetch(column, (kFloats + lane) * from.column_stride);
           held[lane] = lane < columns ? read(column + lane * from.column_stride, rows) * factor : Floats{};
         });
         transpose(held);
@@ -113,6 +114,16 @@ void unpack_as(const float* strip, const float* scale, const void* addend, const
         Floats held[kFloats];
         unrolled<kFloats>([&](auto row) ORTNORM_LAMBDA { held[row] = value(least(i + row, to.rows - 1)); });
         transpose(held);
+        if (columns == kFloats && i + kFloats <= to.rows) {
+          unrolled<kFloats>([&](auto lane) ORTNORM_LAMBDA {
+            const Index at = (j + lane) * to.column_stride + i;
+            // The next strip's, which is written once it has been multiplied.
+            prefetch_far(static_cast<const T*>(to.data), at + kStrip * to.column_stride);
+            if (addend != nullptr) prefetch_far(static_cast<const T*>(addend), at + kStrip * to.column_stride);
+            write(at, kFloats, held[lane]);
+          });
+          continue;
+        }
         for (Index lane = 0; lane < columns; ++lane) write((j + lane) * to.column_stride + i, to.rows - i, held[lane]);
       }
     } else {

@@ -56,6 +56,8 @@ class Rows {
   const Reader& reader_;
   const MatMulPlan& plan_ = reader_.plan_;
   Range rows_;
+  DType type_ = plan_.type();
+  std::int64_t stride_ = plan_.k;
   const void* x_;
   void* sum_ = nullptr;  // where it is made; `x_` then points there too
   void* normalized_ = nullptr;

@@ -103,9 +103,12 @@ void run_matmul(const MatMulPlan& plan, const Outputs& outputs, const MatMulStat
   const auto sibling = [&](Code role, const Tensor& weights) {
     return matrix(role, weights ? plan.config.n_of(weights.shape) : 0);
   };
-  matmul::Results results{{matrix(Out::kY, plan.gated[plan.gated.rank() - 1]), sibling(MatMulOut::kY2, plan.weights[1]),
+  matmul::Results results{{matrix(Out::kY, plan.columns), sibling(MatMulOut::kY2, plan.weights[1]),
                            sibling(MatMulOut::kY3, plan.weights[2])},
                           plan.residual.data};
+  if (plan.config.y_channels_first) {
+    results.outputs[0] = {outputs[Out::kY], plan.type(), plan.plane(), plan.columns, 1, plan.plane()};
+  }
   if (!plan.residual || plan.residual.shape.padded(plan.gated.rank()) == plan.gated) {
     return matmul::multiply(plan, outputs, results, state, context);
   }

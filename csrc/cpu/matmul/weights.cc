@@ -50,7 +50,7 @@ void Layout::pack(Range ks, Range panels, float* to) const {
 
 PackedWeights::PackedWeights(const MatMulConfig& config, const Node& node, const Isa& isa) {
   const Siblings weights = constant_weights(config, node);
-  if (weights[0].type != DType::kFloat32) return;
+  if (!weights[0]) return;
   const Layout layout(config, weights, isa);
   panels_ = layout.panels();
   const std::int64_t size = panels_ * layout.width() * config.k_of(weights[0].shape);

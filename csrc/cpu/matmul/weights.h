@@ -45,8 +45,7 @@ class Layout {
   std::array<std::int64_t, kMaxSiblings> ends_{};  // of each output's panels
 };
 
-// Constant weights in float32, as [K block][panel][k][width]. Others are packed by each task that needs them: for
-// float16 that costs less than the copy would be worth, at twice their size.
+// Constant weights, as [K block][panel][k][width]. Others are packed by each task that needs them.
 class PackedWeights {
  public:
   PackedWeights(const MatMulConfig& config, const Node& node, const Isa& isa);

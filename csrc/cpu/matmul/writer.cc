@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "cpu/matmul/samples.h"
 #include "cpu/norm/maps/table.h"
 
 namespace ortnorm::cpu::matmul {
@@ -29,6 +30,11 @@ Writer::Writer(const MatMulPlan& plan, const Layout& layout, const Results& resu
   if (plan.output_scale) scale_ = expand(isa, plan.output_scale, {results.outputs[0].columns}, scratch_.back());
 }
 
+const void* Writer::residual_of(int output, const void* part) const {
+  if (output != 0 || results_.residual == nullptr) return nullptr;
+  return advance(results_.residual, static_cast<const char*>(part) - static_cast<char*>(results_.outputs[0].data));
+}
+
 void Writer::prepare(std::int64_t index, Range rows, gemm::StripProduct& product, Ending& ending) const {
   const std::int64_t width = layout_.width();
   const Panel panel = layout_.panel(index);
@@ -38,36 +44,37 @@ void Writer::prepare(std::int64_t index, Range rows, gemm::StripProduct& product
   ending.is_done = all.data == nullptr;
   if (ending.is_done) return;
   const Range columns{is_gated ? index / 2 * width : panel.columns.first, panel.columns.count};
-  const gemm::MatrixOf<void*>& y = ending.y = gemm::block(all, rows, columns);
-  const bool adds = output == 0 && results_.residual != nullptr;
-  ending.residual =
-      adds ? advance(results_.residual, static_cast<char*>(y.data) - static_cast<char*>(all.data)) : nullptr;
+  ending.output = output;
+  ending.rows = rows;
+  ending.columns = columns;
   ending.scale = strip_of(output == 0 ? scale_ : nullptr, columns, width, ending.padded[0]);
   ending.opens_gate = is_gated && index % 2 == 0;
   ending.activates = config_.activation != Activation::kNone && (is_gated ? ending.opens_gate : output == 0);
   product.bias = strip_of(biases_[panel.sibling], panel.columns, width, ending.padded[1]);
-  if (!ending.opens_gate) {
-    product.upcoming[0] = y.data;
-    product.upcoming[1] = ending.residual;
-    product.upcoming_bytes = y.row_stride * gemm::element_bytes(y.type);
-  }
+  if (ending.opens_gate || (output == 0 && config_.y_channels_first)) return;
+  const gemm::MatrixOf<void*> y = gemm::block(all, rows, columns);
+  product.upcoming[0] = y.data;
+  product.upcoming[1] = residual_of(output, y.data);
+  product.upcoming_bytes = y.row_stride * gemm::element_bytes(y.type);
   const bool is_whole = columns.count == width || columns.count == width / 2;
   ending.is_done = is_whole && !ending.activates && !is_gated && y.type == DType::kFloat32;
   if (!ending.is_done) return;
   product.c = static_cast<float*>(y.data);
   product.c_stride = y.row_stride;
   product.scale = ending.scale;
-  product.residual = static_cast<const float*>(ending.residual);
+  product.residual = static_cast<const float*>(product.upcoming[1]);
 }
 
 void Writer::finish(const Ending& ending, float* strip) const {
   if (ending.is_done) return;
-  const std::int64_t count = ending.y.rows * layout_.width();
+  const std::int64_t count = ending.rows.count * layout_.width();
   if (ending.activates) loops_.activate(strip, config_.activation, config_.alpha, strip, count);
   if (ending.opens_gate) return;
   const float nothing = -0.0F;  // adds nothing, even to -0
   if (ending.is_gated) loops_.combine(strip, {strip - count, 1}, nothing, {&nothing, 0}, {&nothing, 0}, strip, count);
-  kernels_.unpack(strip, ending.scale, ending.residual, ending.y);
+  for_each_sample(results_.outputs[ending.output], ending.rows, ending.columns, [&](std::int64_t done, const auto& y) {
+    kernels_.unpack(strip + done * layout_.width(), ending.scale, residual_of(ending.output, y.data), y);
+  });
 }
 
 }  // namespace ortnorm::cpu::matmul

@@ -10,7 +10,7 @@ namespace ortnorm::cpu::matmul {
 
 // Where the products go. The residual has the type and the layout of the first, or is null.
 struct Results {
-  std::array<gemm::MatrixOf<void*>, kMaxSiblings> outputs;  // without data if nobody wants one
+  std::array<gemm::MatrixOf<void*>, kMaxSiblings> outputs;  // as samples.h takes them; without data if unwanted
   const void* residual;
 };
 
@@ -24,8 +24,9 @@ class Writer {
     bool activates;
     bool opens_gate;
     bool is_gated;
-    gemm::MatrixOf<void*> y;
-    const void* residual;
+    int output;
+    Range rows;
+    Range columns;
     const float* scale;
     float padded[2][gemm::kMaxStripWidth];
   };
@@ -35,6 +36,9 @@ class Writer {
   void finish(const Ending& ending, float* strip) const;
 
  private:
+  // The part of the residual, if any, for that part of an output.
+  const void* residual_of(int output, const void* part) const;
+
   const MatMulConfig& config_;
   const Layout& layout_;
   const Results& results_;

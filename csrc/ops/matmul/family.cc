@@ -1,5 +1,6 @@
 #include "ops/matmul/family.h"
 
+#include <algorithm>
 #include <string_view>
 #include <utility>
 
@@ -38,6 +39,8 @@ std::vector<Schema> schemas() {
   const Slots normed_outputs =
       outputs + Slots{{"Sum", Out::kSum, kData, kOptional}, {"Normalized", MatMulOut::kNormalized, kData, kOptional}};
   const Attributes attributes = {{"transposed", kFlag, std::int64_t{0}},
+                                 {"x_channels_first", kFlag, std::int64_t{0}},
+                                 {"y_channels_first", kFlag, std::int64_t{0}},
                                  {"activation", kActivationRule, std::string("none")},
                                  {"alpha", kAnyReal, 0.01},
                                  Choice<kGates>::attribute("gate")};
@@ -59,15 +62,19 @@ MatMulConfig configure(const Node& node) {
   for (const Attribute& attribute : node.schema.attributes) {
     const std::string_view name = attribute.name;
     const std::optional<AttributeValue> value = attribute.read(config.op(), node.attributes);
-    if (value && name == "transposed") config.transposed = std::get<std::int64_t>(*value) != 0;
+    const bool is_set = value == AttributeValue{std::int64_t{1}};
+    if (name == "transposed") config.transposed = is_set;
+    if (name == "x_channels_first") config.x_channels_first = is_set;
+    if (name == "y_channels_first") config.y_channels_first = is_set;
     if (value && name == "gate") config.gate = Choice<kGates>::value<MatMulGate>(*value);
   }
   return config;
 }
 
 void infer(const MatMulConfig& config, const Inference& node) {
-  const std::optional<Sizes> sum = infer_sum(config.norm, node);
-  if (!sum) return;
+  std::optional<Sizes> sum = infer_sum(config.norm, node);
+  if (!sum || (sum->size() < 3 && (config.x_channels_first || config.y_channels_first))) return;
+  if (config.x_channels_first) std::rotate(sum->begin() + 1, sum->begin() + 2, sum->end());
   const DType type = node.inputs(In::kX).at(0).type;
   node.set(Out::kSum, type, *sum);
   node.set(MatMulOut::kNormalized, type, *sum);
@@ -80,6 +87,7 @@ void infer(const MatMulConfig& config, const Inference& node) {
     shape.back() = weights[0].shape[config.transposed ? 0 : 1];
     if (output == Out::kY) {
       if (config.halves()) shape.back() = shape.back().known() ? Size{shape.back().value / 2} : Size{};
+      if (config.y_channels_first) std::rotate(shape.begin() + 1, shape.end() - 1, shape.end());
       for (const Declared& residual : node.inputs(MatMulIn::kResidual)) {
         if (residual.shape.empty() || residual.shape.size() > shape.size()) return;
         shape = broadcast(shape, residual.shape);

@@ -1,5 +1,7 @@
 #include "ops/matmul/plan.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 
 namespace ortnorm {
@@ -30,18 +32,23 @@ Tensor& slot(MatMulPlan& plan, Code role) {
 
 void plan_rows(MatMulPlan& plan) {
   const char* op = plan.config.op();
-  const Inputs& in = plan.norm.in;
+  Inputs& in = plan.norm.in;
+  const Dims given = in.x.shape;
   if (!in.x) fail(op, "X is missing, but it is required");
   check_type(op, "X", in.x);
-  if (in.x.shape.rank() == 0) fail(op, "X has shape ", in.x.shape, ", but its rank must be 1 or more");
+  const bool turns = plan.config.x_channels_first;
+  const int least = turns || plan.config.y_channels_first ? 3 : 1;
+  if (given.rank() < least) fail(op, "X has shape ", given, ", but its rank must be ", least, " or more");
+  if (turns && plan.norm.has_addend()) fail(op, "x_channels_first is 1, but with that there is no skip or skip_bias");
+  if (turns) std::rotate(in.x.shape.data() + 1, in.x.shape.data() + 2, in.x.shape.data() + given.rank());
   plan.k = plan.config.k_of(plan.weights[0].shape);
   check_vector(op, "scale", in.scale, plan.k, "row of W");
   check_vector(op, "bias", in.bias, plan.k, "row of W");
   Dims& shape = plan.norm.shape = in.x.shape;
   if (plan.config.has_norm()) plan_norm(plan.norm);
   if (shape[shape.rank() - 1] != plan.k) {
-    fail(op, "X has shape ", shape, ", but its last axis must match axis ", plan.config.transposed ? 1 : 0, " of W, ",
-         plan.weights[0].shape);
+    fail(op, "X has shape ", given, ", but its ", turns ? "axis 1" : "last axis", " must match axis ",
+         plan.config.transposed ? 1 : 0, " of W, ", plan.weights[0].shape);
   }
   plan.rows = shape.count(0, shape.rank() - 1);
 }
@@ -55,8 +62,11 @@ Dims with_columns(const MatMulPlan& plan, std::int64_t columns) {
 
 void plan_epilogue(MatMulPlan& plan) {
   const char* op = plan.config.op();
-  const std::int64_t columns = plan.config.n_of(plan.weights[0].shape) / (plan.config.halves() ? 2 : 1);
-  plan.shape = plan.gated = with_columns(plan, columns);
+  const std::int64_t columns = plan.columns = plan.config.n_of(plan.weights[0].shape) / (plan.config.halves() ? 2 : 1);
+  plan.gated = with_columns(plan, columns);
+  std::int64_t* const end = plan.gated.data() + plan.gated.rank();
+  if (plan.config.y_channels_first) std::rotate(plan.gated.data() + 1, end - 1, end);
+  plan.shape = plan.gated;
   check_type(op, "output_scale", plan.output_scale);
   if (const Dims& scale = plan.output_scale.shape; scale.rank() > 1 || scale.count() != 1) {
     check_vector(op, "output_scale", plan.output_scale, columns, "column of Y, or a single one");
@@ -78,7 +88,11 @@ void plan_epilogue(MatMulPlan& plan) {
 
 OutputSpec MatMulPlan::output(Code role) const {
   if (role == Out::kY) return {type(), shape};
-  if (role == Out::kSum || role == MatMulOut::kNormalized) return {type(), norm.shape};
+  if (role == Out::kSum || role == MatMulOut::kNormalized) {
+    if (config.x_channels_first)
+      fail(config.op(), "x_channels_first is 1, but with that there is no Sum or Normalized");
+    return {type(), norm.shape};
+  }
   const int index = role == MatMulOut::kY2 ? 1 : 2;
   if (!weights[index]) fail(config.op(), kWeights[index], " is missing, but the output Y", index + 1, " needs it");
   if (index == 1 && config.gate == MatMulGate::kSibling) {

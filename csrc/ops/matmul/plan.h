@@ -35,7 +35,9 @@ struct MatMulConfig {
   Activation activation = Activation::kNone;
   double alpha = 0;
   MatMulGate gate = MatMulGate::kNone;
-  bool transposed = false;  // each W is [N, K]
+  bool transposed = false;        // each W is [N, K]
+  bool x_channels_first = false;  // K is axis 1 of X
+  bool y_channels_first = false;  // N is axis 1 of Y and of the residual
 
   const char* op() const { return norm.op(); }
   bool has_norm() const { return norm.kind() != Kind::kNone; }
@@ -49,15 +51,18 @@ using Siblings = std::array<Tensor, kMaxSiblings>;
 
 struct MatMulPlan {
   MatMulConfig config;
-  NormPlan norm;  // without a norm, only `in.x` and `shape` are set
+  NormPlan norm;  // Its shapes have K last. Without a norm, only `in.x` and `shape` are set.
   Siblings weights;
   std::array<Tensor, kMaxSiblings> biases;
   Tensor output_scale, residual;
   std::int64_t rows = 0;
   std::int64_t k = 0;
-  Dims gated;  // V
-  Dims shape;  // Y: `gated` broadcast with the residual, which seldom changes it
+  std::int64_t columns = 0;  // of V
+  Dims gated;                // V, laid out as Y
+  Dims shape;                // Y: `gated` broadcast with the residual, which seldom changes it
 
+  // The rows of one sample, where channels come first.
+  std::int64_t plane() const { return norm.shape.count(1, norm.shape.rank() - 1); }
   DType type() const { return norm.in.x.type; }  // of X, the addends and the outputs
   OutputSpec output(Code role) const;
 };

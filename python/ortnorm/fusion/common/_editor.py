@@ -160,6 +160,10 @@ class Editor:
         self.succeed(old, new)
         self.release([old])
 
+    def rename(self, value: ir.Value, suffix: str) -> None:
+        """For a value whose contents have changed."""
+        value.name = self._unique(f"{value.name}_{suffix}")
+
     def replace_input(self, node: ir.Node, index: int, value: ir.Value) -> None:
         old = node.inputs[index]
         node.replace_input_with(index, value)

@@ -9,7 +9,7 @@ from typing import Any
 import onnx_ir as ir
 
 from ortnorm.dims import Shape, pad
-from ortnorm.fusion.common import MAX_STEPS, View, next_step, operand, optional_operand, use_count
+from ortnorm.fusion.common import MAX_STEPS, View, next_step, operand, optional_operand, permutation, use_count
 from ortnorm.fusion.epilogue import find_opening
 from ortnorm.fusion.matmul._read import Linear, is_vector
 
@@ -34,9 +34,14 @@ class After:
     """The product that this one gates."""
 
     @property
+    def is_turned(self) -> bool:
+        """Whether a Transpose has put the channels first."""
+        return "y_channels_first" in self.attributes
+
+    @property
     def is_plain(self) -> bool:
         """Whether it has a bias at most, as the second and third products of a node do."""
-        return self.stage <= _BIAS
+        return self.stage <= _BIAS and not self.is_turned
 
     def then(self, y: ir.Value, stage: int, *names: str, **inputs: ir.Value) -> After:
         passed, absorbed = (*self.passed, self.y), (*self.absorbed, *names)
@@ -53,7 +58,7 @@ def begin(linear: Linear) -> After:
 
 def is_shaped(view: View, after: After, rows: Shape) -> bool:
     """Whether the op, given data with those leading axes, writes `y` in its own shape."""
-    return after.stage == _RESIDUAL or view.strict.shape(after.y) == (*rows, after.columns)
+    return after.stage == _RESIDUAL or after.is_turned or view.strict.shape(after.y) == (*rows, after.columns)
 
 
 def _halves(view: View, after: After) -> After | None:
@@ -78,6 +83,20 @@ def _is_residual(view: View, value: ir.Value, y: ir.Value) -> bool:
     return all((size == 1) == (wanted == 1) for size, wanted in zip(pad(own, len(shape)), shape, strict=True))
 
 
+def _next_turned(view: View, after: After) -> After | None:
+    """With the channels first, a scale and a residual may still follow."""
+    step = None if after.stage == _RESIDUAL else next_step(view, after.y)
+    if step is None or step.other is None or step.other is after.y:
+        return None
+    shape, own = view.strict.shape(after.y) or (), view.strict.shape(step.other)
+    if step.kind == "multiply" and after.stage < _SCALE and own is not None and view.is_constant(step.other):
+        is_channels = len(own) <= len(shape) and pad(own, len(shape)) == (1, after.columns, *(1,) * (len(shape) - 2))
+        return after.then(step.output, _SCALE, "output_scale", output_scale=step.other) if is_channels else None
+    if step.kind == "add" and _is_residual(view, step.other, after.y):
+        return after.then(step.output, _RESIDUAL, "residual", residual=step.other)
+    return None
+
+
 def _next(view: View, after: After, rows: Shape, siblings: Mapping[ir.Value, After]) -> After | None:
     stage, rank = after.stage, len(view.strict.shape(after.y) or ())
 
@@ -96,6 +115,9 @@ def _next(view: View, after: After, rows: Shape, siblings: Mapping[ir.Value, Aft
     y, other = step.output, step.other
     if step.kind == "reshape" and (view.strict.shape(y) or ())[-1:] == (after.columns,):
         return after.then(y, stage)
+    if step.kind == "transpose" and is_shaped(view, after, rows) and rank >= 3:
+        turns = permutation(view, step.node) == (0, rank - 1, *range(1, rank - 1))
+        return after.then(y, stage, "transpose").having({"y_channels_first": 1}) if turns else None
     if step.kind == "cast" and view.dtype(y) == view.dtype(after.y):
         return after.then(y, stage)
     if step.activation is not None and stage < _ACTIVATION:
@@ -122,4 +144,4 @@ def follow(view: View, linear: Linear, rows: Shape, siblings: Mapping[ir.Value, 
     while after is not None and len(after.passed) < MAX_STEPS:
         if is_shaped(view, after, rows):
             yield after
-        after = _next(view, after, rows, siblings)
+        after = _next_turned(view, after) if after.is_turned else _next(view, after, rows, siblings)

@@ -9,6 +9,7 @@ import onnx_ir as ir
 
 from ortnorm._graph import origin_in
 from ortnorm._report import Fused, Skipped
+from ortnorm.dims import product
 from ortnorm.fusion.common import RefusalError, Replacement, Rewrite, remeasure
 from ortnorm.fusion.matmul._plan import Plan, make_plan
 from ortnorm.fusion.matmul._policy import check_worthwhile
@@ -40,7 +41,7 @@ def _as_vector(rewrite: Rewrite, value: ir.Value, before: ir.Node) -> ir.Value:
         return value
     assert before.graph is not None
     flat = rewrite.editor.constant(np.array([-1], np.int64), f"{value.name}_shape", before.graph)
-    return rewrite.editor.derive("Reshape", [value, flat], before, shape[-1:])
+    return rewrite.editor.derive("Reshape", [value, flat], before, (product(shape),))
 
 
 def _emit(rewrite: Rewrite, plan: Plan) -> ir.Node:
@@ -65,6 +66,9 @@ def _emit(rewrite: Rewrite, plan: Plan) -> ir.Node:
         outputs |= {"Normalized": plan.x} if norm.is_read_elsewhere else {}
         attributes |= {name: value for name, value in norm.node.attributes.items() if name == "epsilon"}
         absorbed += [] if norm.is_read_elsewhere else [*plan.between[::-1], plan.x]
+    if plan.planes is not None:
+        absorbed += [inputs["X"]] if norm else [*plan.between[::-1], plan.x]
+        inputs["X"], attributes["x_channels_first"] = plan.planes, 1
     # The sizes of what is absorbed may lead to the residual, so their readers are redirected first.
     remeasure(rewrite, absorbed, plan.sources)
     node = editor.replace(Replacement(op, inputs, outputs, attributes), plan.place, heir_of=first.linear.node)
@@ -79,6 +83,7 @@ def _record(rewrite: Rewrite, plan: Plan, node: ir.Node, replaced: int, scope: s
     if plan.norm is not None:
         entry = rewrite.fused.pop(plan.norm.node, Fused(plan.norm.node.op_type, "", plan.norm.node.op_type))
         source, replaced, absorbed = entry.source, replaced + entry.replaced - 1, (*entry.absorbed, "matmul", *absorbed)
+    absorbed = (*("transpose",) * (plan.planes is not None), *absorbed)
     for member in plan.members:
         rewrite.skipped_matmuls.pop(member.linear.node, None)
     rewrite.fused[node] = Fused(node.op_type, node.outputs[0].name or "", source, absorbed, replaced, scope)

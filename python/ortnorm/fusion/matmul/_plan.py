@@ -18,6 +18,8 @@ from ortnorm.fusion.common import (
     View,
     is_measurable,
     is_used,
+    operand,
+    permutation,
     read_slots,
     use_count,
 )
@@ -43,6 +45,8 @@ class Plan(NamedTuple):
     """Only the first has more of an epilogue than a bias."""
     place: ir.Node
     """The new node goes before it."""
+    planes: ir.Value | None = None
+    """The data with its channels first, if it is read through a Transpose."""
 
     @property
     def members(self) -> list[After]:
@@ -53,8 +57,8 @@ class Plan(NamedTuple):
     @property
     def sources(self) -> list[ir.Value]:
         """The node's inputs that have the rows' sizes."""
-        if self.norm is None:
-            return [self.x]
+        if self.planes is not None or self.norm is None:
+            return [self.planes or self.x]
         return [*self.norm.slots.data, *filter(None, [self.norm.slots.inputs.get("skip")])]
 
 
@@ -131,6 +135,19 @@ def _group(view: View, linears: list[Linear], x: ir.Value) -> tuple[list[After],
     return own, others[: _MAX_PRODUCTS - 1 - bool(own[-1].partner)]
 
 
+def _planes_before(view: View, plan: Plan, readers: list[ir.Node]) -> ir.Value | None:
+    """What a Transpose that serves this node alone moves axis 1 of to the end."""
+    x = plan.x
+    if (norm := plan.norm) is not None:
+        x = norm.slots.data[0]
+        if norm.is_read_elsewhere or norm.slots.has_addends or len(norm.slots.outputs) > 1 or not view.sole_reader(x):
+            return None
+    elif x.is_graph_output() or {*readers} != {member.linear.node for member in plan.members}:
+        return None
+    turn, rank = view.made_by(x, "Transpose"), len(view.strict.shape(x) or ())
+    return operand(turn) if turn and rank >= 3 and permutation(view, turn) == (0, *range(2, rank), 1) else None
+
+
 def _plan_from(rewrite: Rewrite, linear: Linear, x: ir.Value) -> Plan | None:
     view, editor = rewrite.view, rewrite.editor
     between: list[ir.Value] = []
@@ -151,6 +168,7 @@ def _plan_from(rewrite: Rewrite, linear: Linear, x: ir.Value) -> Plan | None:
             plan = plan._replace(norm=Norm(*found, False))
             is_shared |= not all(is_measurable(view, value, plan.sources) for value in rows)
             plan = plan._replace(norm=Norm(*found, is_shared))
+        plan = plan._replace(planes=_planes_before(view, plan, readers))
         # Whoever reads a further output may come before the end of the epilogue.
         if plan.norm is not None and (plan.norm.is_read_elsewhere or "Sum" in plan.norm.slots.outputs):
             plan = plan._replace(place=plan.norm.node)

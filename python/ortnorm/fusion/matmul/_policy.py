@@ -9,7 +9,7 @@ from ortnorm.fusion.matmul._plan import Plan
 # Our call costs half a microsecond more than onnxruntime's, and this many multiply-adds take some fifty times that.
 _LEAST_WORK = 1 << 21
 _NARROWEST = 32
-_FREE = frozenset(("bias", "relu", "leaky_relu", "sigmoid", "hard_sigmoid"))  # onnxruntime's Gemm absorbs them too.
+_FREE = frozenset(("bias", "relu", "leaky_relu", "sigmoid", "hard_sigmoid"))
 
 
 def check_worthwhile(view: View, plan: Plan) -> None:
@@ -17,9 +17,12 @@ def check_worthwhile(view: View, plan: Plan) -> None:
     reader = view.sole_reader(first.y)
     if first.is_plain and view.op(reader) == "BatchNormalization" and len(view.shape(first.y) or ()) == 2:
         raise RefusalError("onnxruntime folds the BatchNormalization after it into its weights")
-    if plan.norm is not None or len(plan.members) > 1 or not _FREE.issuperset(first.absorbed):
+    leading = (view.shape(plan.x) or ())[:-1]
+    rows = product(leading)
+    # onnxruntime makes a Gemm, which absorbs those steps too, only of a matrix or of static sizes.
+    free = _FREE if len(leading) == 1 or isinstance(rows, int) else frozenset()
+    if plan.norm or plan.planes or len(plan.members) > 1 or not free.issuperset(first.absorbed):
         return
-    rows = product((view.shape(plan.x) or ())[:-1])
     fewest = rows if isinstance(rows, int) else int(rows.coefficient)
     # A row alone waits on the weights, as long as about eight would.
     depth, columns = first.linear.depth, first.linear.columns

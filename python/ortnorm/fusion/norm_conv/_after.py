@@ -41,6 +41,7 @@ class After:
     addends: dict[str, ir.Value] = field(default_factory=dict)
     """By slot: embedding, residual."""
     activation: Activation | None = None
+    """It may lie beyond `y`, after nodes that only rearrange it."""
     absorbed: tuple[str, ...] = ()
     passed: tuple[ir.Value, ...] = ()
     """The values before `y`, from the convolution's own result on."""
@@ -64,7 +65,18 @@ def find_after(view: View, conv: Convolution, is_ready: IsReady) -> After:
     is_foldable = is_fixed(view, conv.weights) and not found.addends and found.activation is None
     if view.op(reader) == "BatchNormalization" and is_foldable:
         raise RefusalError("onnxruntime may fold the BatchNormalization after it, and we cannot")
-    return found
+    later = None if found.activation else _past_rearranging(view, found.y)
+    return found if later is None else replace(found, activation=later, absorbed=(*found.absorbed, later.name))
+
+
+def _past_rearranging(view: View, value: ir.Value) -> Activation | None:
+    """An activation after Reshapes and Transposes, as a transformer has around a convolution. It can come first."""
+    for passed in range(MAX_STEPS):
+        step = next_step(view, value)
+        if step is None or step.kind not in ("reshape", "transpose"):
+            return step.activation if step and passed and not step.output.is_graph_output() else None
+        value = step.output
+    return None
 
 
 def _take(view: View, conv: Convolution, found: After, step: Step, is_ready: IsReady) -> After | None:

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from ortnorm._graph import attribute, origin_in
 from ortnorm._ops import OPS
 from ortnorm._report import Fused
-from ortnorm.fusion.common import RefusalError, Replacement, Rewrite, View, evaluate
+from ortnorm.fusion.common import RefusalError, Replacement, Rewrite, View, evaluate, operand
 from ortnorm.fusion.norm_conv._after import Vector
 from ortnorm.fusion.norm_conv._plan import Plan, make_plan
 from ortnorm.fusion.norm_conv._read import Convolution, read_weights
@@ -47,6 +47,11 @@ def emit(rewrite: Rewrite, conv: Convolution, taken: Container[ir.Node], scope: 
     op = _op(plan)
     count = len(editor.removed)
     node = editor.replace(Replacement(op, inputs, outputs, _attributes(plan, op), before.data), place, conv.node)
+    if (later := after.activation) is not None and later.input not in after.passed:
+        value = later.input
+        while value is not node.outputs[0] and (rearranging := value.producer()) is not None:
+            editor.rename(value := operand(rearranging), later.name)
+        editor.substitute(later.output, later.input)
     if before.norm is not None and (origin := origin_in(before.norm.metadata_props)) is not None:
         origin.note(node.metadata_props)
     _record(rewrite, plan, node, len(editor.removed) - count, scope)
