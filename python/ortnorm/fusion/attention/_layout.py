@@ -128,7 +128,7 @@ def _before_expand(view: View, node: ir.Node, layout: Layout, heads: int) -> tup
     repeats, index = wide[widened[0]], next((i for i, axis in enumerate(layout) if axis.number == heads), None)
     if index is None or not isinstance(repeats, int) or repeats < 2 or layout[index].part:
         return None
-    if (fewer := quotient(layout[index].size, repeats)) is None:
+    if narrow[widened[0]] != 1 or (fewer := quotient(layout[index].size, repeats)) is None:
         return None
     before, after = (*layout[:index], Axis(heads, fewer)), layout[index + 1 :]
     is_that_axis = product(sizes_of(before)) == product(wide[: widened[0]])

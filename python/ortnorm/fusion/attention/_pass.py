@@ -25,7 +25,7 @@ def fuse_attention(rewrite: Rewrite, softmax: ir.Node, scope: str) -> None:
         plan = make_plan(view, scores)
         if not is_used(plan.y.value) or not plan.y.value.name:
             raise RefusalError("nothing reads its result")
-        if not rewrite.editor.can_name(*(place.value for place in (*plan[:4], *plan.masks.values()))):
+        if not rewrite.editor.can_name(*(place.value for place in plan[:4]), *(m.value for m in plan.masks.values())):
             raise RefusalError("a Slice of opset 10 cuts one of its dynamic sizes, which onnxruntime infers wrongly")
     except RefusalError as refusal:
         rewrite.skipped_matmuls[softmax] = Skipped("Softmax", softmax.outputs[0].name or "", str(refusal), scope)

@@ -46,7 +46,7 @@ class _Role(NamedTuple):
 def _roles(scores: Scores) -> list[_Role]:
     """Of q, k, v and y."""
     first, second = scores.first, scores.second
-    batch, (queries, keys) = first.result[:-2], first.result[-2:]
+    batch, queries, keys = first.result[:-2], first.result[-2], first.result[-1]
     (depth,) = {*first.operands[0]} - {*first.result}
     sides = (0, 1) if queries in first.operands[0] else (1, 0)
     found = [
@@ -55,7 +55,9 @@ def _roles(scores: Scores) -> list[_Role]:
     ]
     side = second.node.inputs.index(scores.values[-1])
     weights, values = second.operands[side], second.operands[1 - side]
-    batch, (queries, keys) = weights[:-2], weights[-2:][:: -1 if scores.is_transposed else 1]
+    batch, queries, keys = weights[:-2], weights[-2], weights[-1]
+    if scores.is_transposed:
+        queries, keys = keys, queries
     width = "".join({*values} - {*weights})
     found += [
         (operand(second.node, 1 - side), values, batch + keys + width),
@@ -164,6 +166,8 @@ def make_plan(view: View, scores: Scores) -> Plan:
     roles, masks = _roles(scores), _mask_slots(view, scores)
     if any(view.dtype(value) not in _FLOATS for value in scores.values if not view.made_by(value, "IsNaN")):
         raise RefusalError("it is not known to be in float32 or float16")
+    if 0 in (view.strict.shape(roles[0].value) or ()):
+        raise RefusalError("its queries are empty")
     frames = _frames(view, scores, roles) if _keeps_rank(view, scores) else []
     choices = [found for frame in frames if (found := _places(view, roles, frame)) is not None]
     if not choices:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from ortnorm._graph import attribute
+from ortnorm.dims import product
 from ortnorm.fusion.attention._layout import scaled_operand
 from ortnorm.fusion.common import (
     CASTS,
@@ -17,6 +18,7 @@ from ortnorm.fusion.common import (
     View,
     covers,
     fill,
+    is_used,
     operand,
     permutation,
     scalar,
@@ -76,9 +78,17 @@ def _is_neutral(view: View, node: ir.Node) -> bool:
     """Whether it leaves each row of scores as it is, but perhaps for its type."""
     op = view.op(node)
     if op == "Dropout":
-        return len(node.inputs) < 3 and not any(map(use_count, node.outputs[1:]))
+        return len(node.inputs) < 3 and not any(map(is_used, node.outputs[1:]))
     before, after = view.strict.shape(operand(node)) if op in RESHAPES else None, view.strict.shape(node.outputs[0])
     return op in CASTS or (before is not None and after is not None and before[-2:] == after[-2:])
+
+
+def _restores(view: View, node: ir.Node, scores: Scores) -> bool:
+    """Whether a Reshape gives the first product's rows again. Then no mask on the way has widened them."""
+    first, own = view.strict.shape(scores.values[0]), view.strict.shape(node.outputs[0])
+    if view.op(node) not in RESHAPES or first is None or own is None:
+        return False
+    return own[-2:] == first[-2:] and product(own) == product(first)
 
 
 def _ways_back(view: View, value: ir.Value, budget: list[int]) -> list[tuple[ir.Node, int]] | None:
@@ -115,7 +125,8 @@ def _take(view: View, scores: Scores, node: ir.Node, index: int) -> None:
     """One node before the Softmax."""
     value = operand(node, index)
     if node.op_type in (*CASTS, *RESHAPES):
-        if not _is_neutral(view, node) or not covers(view.dtype(node.outputs[0]), view.dtype(value)):
+        keeps_rows = _is_neutral(view, node) or _restores(view, node, scores)
+        if not keeps_rows or not covers(view.dtype(node.outputs[0]), view.dtype(value)):
             raise RefusalError("its scores are rounded, or their rows reshaped, before the Softmax")
     elif (scaled := scaled_operand(view, node)) is not None and (not scores.masks or scaled[1] == 1):
         scores.scale *= scaled[1]
