@@ -118,7 +118,7 @@ def _next(view: View, after: After, rows: Shape, siblings: Mapping[ir.Value, Aft
     if step.kind == "transpose" and is_shaped(view, after, rows) and rank >= 3:
         turns = permutation(view, step.node) == (0, rank - 1, *range(1, rank - 1))
         return after.then(y, stage, "transpose").having({"y_channels_first": 1}) if turns else None
-    if step.kind == "cast" and view.dtype(y) == view.dtype(after.y):
+    if step.kind == "cast" and view.dtype(y) == view.dtype(after.linear.weights):
         return after.then(y, stage)
     if step.activation is not None and stage < _ACTIVATION:
         return after.then(y, _ACTIVATION, step.activation.name).having(step.activation.attributes())

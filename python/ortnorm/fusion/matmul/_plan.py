@@ -181,8 +181,10 @@ def _plan_from(rewrite: Rewrite, linear: Linear, x: ir.Value) -> Plan | None:
         passed += [first.partner.y] if first.partner else []
         if first.inputs.get("residual") in (x, *between) and plan.norm is not None:
             continue
+        hoisted = editor.hoistable(operands, plan.place)
         if (
-            editor.hoistable(operands, plan.place) is not None
+            hoisted is not None
+            and {*hoisted}.isdisjoint(nodes)  # A residual that depends on a sibling would depend on the new node.
             and all(is_measurable(view, value, plan.sources) for value in passed)
             and all(is_used(each.y) and each.y.name for each in plan.products)
             and editor.can_name(*plan.sources, *operands, *(each.y for each in plan.products))

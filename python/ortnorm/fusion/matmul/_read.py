@@ -43,6 +43,9 @@ def is_vector(view: View, value: ir.Value, size: int) -> bool:
 def has_weights(view: View, node: ir.Node) -> bool:
     """Whether the report should speak of it. A product of two computed tensors is not a layer."""
     weights = optional_operand(node, 1)
+    for op in ("Transpose", "DequantizeLinear"):
+        if weights is not None and (step := view.made_by(weights, op)) is not None:
+            weights = operand(step)
     return weights is not None and (view.is_constant(weights) or weights.is_initializer())
 
 
