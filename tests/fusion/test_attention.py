@@ -68,4 +68,6 @@ def test_gpt_2_s_joint_projection(last, fused):
 @pytest.mark.parametrize(("convolutions", "fused"), [(None, 1), (False, 1), (True, 3)])
 def test_a_file_is_for_the_installed_runtime(convolutions, fused, monkeypatch):
     monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
-    assert len(ortnorm.optimize(bert(), convolutions=convolutions).report.fused) == fused
+    assert len(ortnorm.optimize(bert(), convolutions=convolutions, matmuls=False).report.fused) == fused
+    ops = {entry.op for entry in ortnorm.optimize(bert(), convolutions=convolutions).report.fused}
+    assert ("Attention" in ops) == bool(convolutions)

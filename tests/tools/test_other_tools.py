@@ -27,8 +27,8 @@ def _in_a_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # Some of the tools leave files where they run.
 
 
-def optimized(name):
-    return ortnorm.optimize(EXPORTS / f"{name}.onnx", convolutions=True).model
+def optimized(name, **options):
+    return ortnorm.optimize(EXPORTS / f"{name}.onnx", convolutions=True, **options).model
 
 
 def ops(model, domain=None):
@@ -112,7 +112,13 @@ def test_before_opset_15_optimizing_again_repairs_that_conversion():
 
 @pytest.mark.parametrize("name", ["in1d__dy18d", "gn4_silu__dy18d", "ln_postnorm__ts17d"])
 def test_an_op_s_only_body_survives_onnxslim(name):
-    assert_right(name, pytest.importorskip("onnxslim").slim(optimized(name)))
+    assert_right(name, pytest.importorskip("onnxslim").slim(optimized(name, matmuls=False)))
+
+
+def test_optimizing_again_restores_the_unused_inputs_that_onnxslim_drops_from_a_body():
+    model = pytest.importorskip("onnxslim").slim(optimized(name := "ln_postnorm__ts17d"))
+    assert_right(name, model, plugin=True)
+    assert_right(name, ortnorm.optimize(model).model)
 
 
 def test_overloads_that_onnxslim_drops_ask_for_their_repair():
