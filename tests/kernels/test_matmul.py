@@ -5,7 +5,7 @@ import pytest
 
 import reference
 from ortnorm._ops import ACTIVATIONS
-from support.matmul import BOUND, MATMULS, TYPES, oracle, plain_call, random_call
+from support.matmul import BOUND, FIRSTS, MATMULS, TYPES, channels_first, oracle, plain_call, random_call
 from support.nodes import load, run, run_directly
 from support.products import PARAMETERS, node_model
 
@@ -28,6 +28,53 @@ def check(op, inputs, outputs=("Y",), counts=(2, 5), **attributes):
 def test_random_calls(isa, op, seed):
     inputs, outputs, attributes = random_call(op, seed, TYPES[seed % 4 == 0])
     check(op, inputs, outputs, **attributes)
+
+
+@pytest.mark.parametrize("op", MATMULS)
+@pytest.mark.parametrize("first", FIRSTS)
+@pytest.mark.parametrize("seed", range(24))
+def test_random_calls_with_channels_first(isa, op, first, seed):
+    inputs, outputs, attributes = random_call(op, 100 * FIRSTS.index(first) + seed, TYPES[seed % 4 == 0], first=first)
+    check(op, inputs, outputs, **attributes)
+
+
+BOTH_FIRST = {"x_channels_first": 1, "y_channels_first": 1}
+
+
+def planar_call(rows, depth, *widths, dtype=np.float32):
+    """A plain call and a residual, for `BOTH_FIRST`."""
+    inputs = plain_call(rows, depth, *widths, dtype=dtype)
+    residual = np.random.default_rng(1).standard_normal((*rows, widths[0])).astype(dtype)
+    return inputs | {"X": channels_first(inputs["X"]), "residual": channels_first(residual)}
+
+
+@pytest.mark.parametrize("op", MATMULS[:2])
+@pytest.mark.parametrize("dtype", TYPES)
+def test_every_size_of_a_plane(isa, op, dtype):
+    for plane in [*range(35), 49, 64, 196, 257]:
+        for batch in (1, 2, 3):
+            check(op, planar_call((batch, plane), 19, 37, 5, dtype=dtype), ["Y", "Y2"], counts=(3,), **BOTH_FIRST)
+
+
+@pytest.mark.parametrize("op", MATMULS)
+@pytest.mark.parametrize("sizes", [((0, 3), 5, 4), ((3, 7, 7), 1699, 53), ((2, 37), 1024, 1), ((3, 211), 1, 203)])
+def test_channels_first_at_the_ends_of_the_sizes(isa, op, sizes):
+    check(op, planar_call(*sizes), **BOTH_FIRST)
+
+
+@pytest.mark.parametrize("op", MATMULS)
+@pytest.mark.parametrize("rows", [(1, 5), (3, 1)])
+def test_a_residual_may_widen_a_product_with_channels_first(isa, op, rows):
+    residual = np.random.default_rng(1).standard_normal((3, 21, 5), np.float32)
+    check(op, planar_call(rows, 9, 21, 4) | {"residual": residual}, ["Y", "Y2"], **BOTH_FIRST)
+
+
+@pytest.mark.parametrize("op", NORMED)
+@pytest.mark.parametrize(("factor", "offset"), [(1, 1e4), (5e37, 0), (1e-30, 0), (1, np.nan)])
+def test_places_that_break_naive_norms(isa, op, factor, offset):
+    inputs = planar_call((2, 11), 384, 19)
+    inputs["X"][..., ::2] = inputs["X"][..., ::2] * factor + offset
+    check(op, inputs, counts=(), **BOTH_FIRST)
 
 
 @pytest.mark.parametrize("transposed", [0, 1])
@@ -66,9 +113,10 @@ def test_every_activation_with_every_gate(isa, activation, gate):
 
 
 @pytest.mark.parametrize("op", MATMULS)
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(18))
 def test_a_session_with_constant_weights_gives_the_bits_of_fed_ones(isa, op, seed):
-    inputs, outputs, attributes = random_call(op, 100 + seed, TYPES[seed % 4 == 0])
+    first = FIRSTS[seed % 3] if seed >= 12 else ""
+    inputs, outputs, attributes = random_call(op, 100 + seed, TYPES[seed % 4 == 0], first=first)
     want = check(op, inputs, outputs, counts=(), **attributes)
     for constants in (PARAMETERS, ("W", "B2"), ()):
         model, feeds = node_model(op, inputs, outputs, attributes, constants=constants)
@@ -179,6 +227,16 @@ def ones(*shape, dtype=np.float32):
         ({"W": ones(5, 3)}, {"gate": "first_half"}, "even"),
         ({}, {"gate": "both"}, "gate is 'both'"),
         ({}, {"transposed": 2}, "transposed is 2"),
+        ({}, {"x_channels_first": 2}, "x_channels_first is 2"),
+        ({}, {"y_channels_first": -1}, "y_channels_first is -1"),
+        ({}, {"x_channels_first": 1}, "rank must be 3 or more"),
+        ({}, {"y_channels_first": 1}, "rank must be 3 or more"),
+        ({"X": ones(2, 3, 5)}, {"x_channels_first": 1}, "axis 1 must match"),
+        ({"X": ones(2, 5, 5), "skip": ones(5)}, {"x_channels_first": 1}, "no skip or skip_bias"),
+        ({"X": ones(2, 5, 5), "skip_bias": ones(5)}, {"x_channels_first": 1}, "no skip or skip_bias"),
+        ({"X": ones(2, 5, 3)}, {"x_channels_first": 1, "outputs": ["Y", "Sum"]}, "no Sum or Normalized"),
+        ({"X": ones(2, 5, 3)}, {"x_channels_first": 1, "outputs": ["Y", "Normalized"]}, "no Sum or Normalized"),
+        ({"X": ones(2, 3, 5), "residual": ones(2, 3, 4)}, {"y_channels_first": 1}, "residual"),
         ({}, {"epsilon": -1.0}, "epsilon is -1"),
     ],
 )

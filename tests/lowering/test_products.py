@@ -42,9 +42,9 @@ def case(op, inputs, outputs, attributes, origin=None, **options):
     return ir.to_proto(changed), feeds, want
 
 
-def random_case(op, seed, dtype=np.float32, opset=18, **options):
+def random_case(op, seed, dtype=np.float32, opset=18, first="", **options):
     if op != "Attention":
-        inputs, outputs, attributes = matmul.random_call(op, seed, dtype, small=True)
+        inputs, outputs, attributes = matmul.random_call(op, seed, dtype, small=True, first=first)
         return case(op, inputs, outputs, attributes, ORIGINS[seed % 3], opset=opset, constants=PARAMETERS, **options)
     inputs, attributes = attention.random_call(seed, dtype, small=True)
     if opset < 9:
@@ -80,6 +80,26 @@ def test_standard_nodes(op, seed):
 @pytest.mark.parametrize("seed", range(6))
 def test_a_product_needs_no_rank(op, seed):
     check_rewrites(*random_case(op, seed, sizes="unranked"), is_ranked=False)
+
+
+@pytest.mark.parametrize("op", matmul.MATMULS)
+@pytest.mark.parametrize("first", matmul.FIRSTS)
+@pytest.mark.parametrize("seed", range(len(OPSETS)))
+def test_channels_first(op, first, seed):
+    dtype, sizes = matmul.TYPES[seed % 4 == 0], ("static", "dynamic")[seed % 2]
+    model, feeds, want = random_case(op, seed, dtype, OPSETS[seed], first, sizes=sizes)
+    check_rewrites(model, feeds, want, dtype)
+    if sizes == "static":
+        found = dims.analyze(model)
+        assert [found.shape(output.name) for output in model.graph.output] == [array.shape for array in want]
+        assert "stablehlo.transpose" in parse(to_stablehlo(ir.from_proto(model), strict=True).text)
+
+
+@pytest.mark.parametrize("flag", ["x_channels_first", "y_channels_first"])
+def test_channels_first_needs_the_rank(flag):
+    model, _ = node_model("MatMul", matmul.plain_call((2, 5), 5, 4), ["Y"], {flag: 1}, sizes="unranked")
+    with pytest.raises(ModelError, match="the rank of X is unknown"):
+        to_onnx(ir.from_proto(model))
 
 
 @pytest.mark.parametrize("opset", [9, 18])
@@ -176,7 +196,11 @@ def test_stablehlo_with_dynamic_sizes():
     inputs = matmul.plain_call((2, 3), 4, 6, transposed=1)
     gated = case("RMSNormMatMul", inputs, ["Y"], {"transposed": 1, "gate": "first_half"}, constants=PARAMETERS)
     plain = case("MatMul", matmul.plain_call((2,), 4, 6), ["Y"], {}, constants=PARAMETERS)
-    for model, feeds, want in (grouped, gated, plain):
+    flags = {"x_channels_first": 1, "y_channels_first": 1}
+    inputs = matmul.plain_call((2, 3, 5), 4, 6)
+    inputs["X"] = matmul.channels_first(inputs["X"])
+    planar = case("LayerNormMatMul", inputs, ["Y"], flags, constants=PARAMETERS)
+    for model, feeds, want in (grouped, gated, plain, planar):
         for value in model.graph.input:
             sizes = value.type.tensor_type.shape.dim
             sizes[0].dim_param, sizes[-2].dim_param = "B", f"T{sizes[-2].dim_value}"
@@ -201,6 +225,10 @@ def ones(*shape, dtype=np.float32):
         ({}, ["Y"], {"gate": "sibling"}, "that needs W2"),
         ({"W2": ones(5, 4)}, ["Y", "Y2"], {"gate": "sibling"}, "there is then no Y2"),
         ({}, ["Y"], {"gate": "both"}, "gate is 'both'"),
+        ({}, ["Y"], {"x_channels_first": 1}, "X has rank 2; it must be at least 3"),
+        ({}, ["Y"], {"y_channels_first": 1}, "X has rank 2; it must be at least 3"),
+        ({"X": ones(2, 5, 5), "skip_bias": ones(5)}, ["Y"], {"x_channels_first": 1}, "no skip or skip_bias"),
+        ({"X": ones(2, 5, 3)}, ["Y", "Normalized"], {"x_channels_first": 1}, "no Sum or Normalized"),
     ],
 )
 def test_malformed_products(changed, outputs, attributes, message):

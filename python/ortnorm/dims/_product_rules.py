@@ -28,7 +28,10 @@ def _widened(call: Call, shape: Shape, *names: str) -> Shape:
 @rule(f"{DOMAIN}.MatMul {DOMAIN}.LayerNormMatMul {DOMAIN}.RMSNormMatMul")
 def _own_matmul(call: Call) -> list[Fact]:
     def total() -> Shape:
-        return call.broadcast(map(call.shape, _present(call, "X", "skip", "skip_bias")))
+        shape = call.broadcast(map(call.shape, _present(call, "X", "skip", "skip_bias")))
+        if len(shape) < 3 and (call.attr("x_channels_first", 0) or call.attr("y_channels_first", 0)):
+            raise NotKnownError
+        return (shape[0], *shape[2:], shape[1]) if call.attr("x_channels_first", 0) else shape
 
     def projected(weights: str) -> Shape:
         if not (indices := _present(call, weights)):
@@ -45,7 +48,8 @@ def _own_matmul(call: Call) -> list[Fact]:
             columns = call.symbols.floor_divide(columns, 2)
         elif call.attr("gate", "none") not in ("none", "sibling"):
             raise NotKnownError
-        return _widened(call, (*rows, columns), "residual")
+        shape = (rows[0], columns, *rows[1:]) if call.attr("y_channels_first", 0) else (*rows, columns)
+        return _widened(call, shape, "residual")
 
     def fact(shape: Callable[[], Shape]) -> Fact:
         try:

@@ -42,11 +42,19 @@ def _check_slots(node: ir.Node, call: Call) -> None:
         refuse(node, "gate is sibling; that needs W2")
     if call["gate"] == "sibling" and call.wants("Y2"):
         refuse(node, "gate is sibling; there is then no Y2")
+    if call["x_channels_first"] and (call.has("skip") or call.has("skip_bias")):
+        refuse(node, "x_channels_first is 1; there is then no skip or skip_bias")
+    if call["x_channels_first"] and (call.wants("Sum") or call.wants("Normalized")):
+        refuse(node, "x_channels_first is 1; there is then no Sum or Normalized")
 
 
 def _check_ranks(node: ir.Node, call: Call, inputs: Mapping[str, ir.Value], typing: Typing) -> None:
-    if call.rank == 0:
-        refuse(node, "X has rank 0; it must be at least 1")
+    moves_channels = call["x_channels_first"] or call["y_channels_first"]
+    if call.rank is None and moves_channels:
+        refuse(node, "channels come first, but the rank of X is unknown; give it a value_info")
+    least = 3 if moves_channels else 1
+    if call.rank is not None and call.rank < least:
+        refuse(node, f"X has rank {call.rank}; it must be at least {least}")
     most = {"output_scale": 1, "residual": call.rank}
     for name, value in inputs.items():
         if (rank := typing.rank(value)) is None:

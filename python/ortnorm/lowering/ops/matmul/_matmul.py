@@ -13,6 +13,9 @@ from ortnorm.lowering.ops.norm import joined_sum, norm
 
 def matmul(w: Writer[T], call: Call, inputs: Mapping[str, T]) -> dict[str, T]:
     work = ir.DataType.FLOAT if ir.DataType.FLOAT in call.dtypes else ir.DataType.FLOAT16
+    axes = range(call.rank or 0)  # The rank is known wherever channels come first.
+    if call["x_channels_first"]:
+        inputs = {**inputs, "X": w.transpose(inputs["X"], [0, *axes[2:], 1])}
     results = {} if call.op == "MatMul" else _normalized(w, call, inputs, work)
     x = results["Normalized"] if results else w.cast(inputs["X"], work)
 
@@ -27,9 +30,13 @@ def matmul(w: Writer[T], call: Call, inputs: Mapping[str, T]) -> dict[str, T]:
         halves = w.halves(y, -1 if call.rank is None else call.rank - 1)
         y, factor = halves if call["gate"] == "first_half" else halves[::-1]
     y = activate_natively(w, y, call["activation"], call["alpha"])
-    for op, operand in (("Mul", factor), ("Mul", inputs.get("output_scale")), ("Add", inputs.get("residual"))):
+    for operand in (factor, inputs.get("output_scale")):
         if operand is not None:
-            y = w.op(op, y, w.cast(operand, work))
+            y = w.op("Mul", y, w.cast(operand, work))
+    if call["y_channels_first"]:
+        y = w.transpose(y, [0, axes[-1], *axes[1:-1]])
+    if "residual" in inputs:
+        y = w.op("Add", y, w.cast(inputs["residual"], work))
     results |= {"Y": y} | {f"Y{index}": projected(index) for index in "23" if call.wants(f"Y{index}")}
     return {name: w.cast(value, w.dtype(inputs["X"])) for name, value in results.items() if call.wants(name)}
 
