@@ -1,8 +1,9 @@
-// ortnorm_division_test: how the work of norms and convolutions divides among more threads than a test machine has.
-// Tasks are counted and measured, not timed.
+// ortnorm_division_test: how the work of an op divides among more threads than a test machine has, and that the result
+// has the same bits however it does. Tasks are counted and measured, not timed.
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
+#include <cstring>
 #include <map>
 #include <string>
 #include <vector>
@@ -19,8 +20,13 @@ struct Case {
   int weighted_axis;
   std::map<std::string, AttributeValue> attributes;
   int most = 64;       // the sets or slabs, where there are few and each stays in one task
-  Integers filters{};  // the shape of a convolution's W
+  Integers filters{};  // the shape of a product's or a convolution's W, or of Attention's K and V
 };
+
+std::size_t inputs_of(const std::string& op) {
+  if (op == "BatchNorm" || op == "Conv") return 5;
+  return op == "Attention" ? 3 : 2;
+}
 
 const std::vector<std::size_t>& only_y() {
   static const std::vector<std::size_t> wanted = {0};
@@ -30,8 +36,7 @@ const std::vector<std::size_t>& only_y() {
 // One run, on a pool that takes its tasks in order and gives each to whichever thread would be free first.
 class Division : public Call {
  public:
-  Division(const Case& its_case, int threads)
-      : Call(std::string(its_case.op) == "BatchNorm" || !its_case.filters.empty() ? 5 : 2, only_y()) {
+  Division(const Case& its_case, int threads) : Call(inputs_of(its_case.op), only_y()) {
     shape_ = Dims::ones(static_cast<int>(its_case.shape.size()));
     for (int axis = 0; axis < shape_.rank(); ++axis) shape_[axis] = its_case.shape[axis];
     x_.resize(shape_.count());
@@ -39,9 +44,9 @@ class Division : public Call {
     weights_.assign(shape_[its_case.weighted_axis], 1);
     const std::int64_t weights = shape_[its_case.weighted_axis];
     weights_shape_ = its_case.attributes.count("single_axis") != 0 ? Dims{weights, 1, 1} : Dims{weights};
-    is_conv_ = !its_case.filters.empty();
-    if (is_conv_) {
-      weights_shape_ = shape_;
+    is_conv_ = std::string(its_case.op) == "Conv";
+    if (!its_case.filters.empty()) {
+      weights_shape_ = Dims::ones(static_cast<int>(its_case.filters.size()));
       std::copy(its_case.filters.begin(), its_case.filters.end(), weights_shape_.data());
       weights_.resize(weights_shape_.count());
       for (std::size_t i = 0; i < weights_.size(); ++i) weights_[i] = std::sin(static_cast<float>(i));
@@ -64,6 +69,10 @@ class Division : public Call {
   }
 
   std::int64_t bytes() const { return shape_.count() * 4; }
+
+  bool has_the_bits_of(const Division& other) const {
+    return std::memcmp(static_cast<const void*>(y_.data()), other.y_.data(), y_.size() * sizeof(float)) == 0;
+  }
 
  private:
   static constexpr float kUnwritten = 1e30F;
@@ -122,6 +131,10 @@ std::vector<Case> cases() {
   const std::pair<const std::string, AttributeValue> silu{"activation", std::string("silu")};
   const std::pair<const std::string, AttributeValue> pads{"pads", Integers{1, 1, 1, 1}};
   const std::pair<const std::string, AttributeValue> strides{"strides", Integers{2, 2}};
+  const std::pair<const std::string, AttributeValue> gate{"gate", std::string("first_half")};
+  const std::pair<const std::string, AttributeValue> from_planes{"x_channels_first", kOne};
+  const std::pair<const std::string, AttributeValue> to_planes{"y_channels_first", kOne};
+  const std::pair<const std::string, AttributeValue> scale{"scale", 0.002};
   return {
       {"GroupNorm", {2, 320, 64, 64}, 1, {groups, silu}},
       {"GroupNorm", {2, 1280, 8, 8}, 1, {groups, silu}},
@@ -148,6 +161,16 @@ std::vector<Case> cases() {
       {"Conv", {1, 1024, 14, 14}, 1, {}, 64, {256, 1024, 1, 1}},
       {"Conv", {1, 48, 160, 160}, 1, {}, 64, {64, 48, 1, 1}},
       {"Conv", {1, 144, 56, 56}, 1, {pads, {"group", std::int64_t{144}}}, 64, {144, 1, 3, 3}},
+      {"MatMul", {8, 128, 384}, 2, {}, 64, {384, 384}},
+      {"MatMul", {197, 3072}, 1, {{"transposed", kOne}}, 64, {768, 3072}},
+      {"MatMul", {3, 37, 53, 131}, 3, {to_planes}, 64, {131, 67}},
+      {"LayerNormMatMul", {777, 1001}, 1, {silu, gate}, 64, {1001, 302}},
+      {"LayerNormMatMul", {2, 96, 56, 56}, 1, {from_planes, silu}, 64, {96, 384}},
+      {"RMSNormMatMul", {1, 2048}, 1, {silu, gate}, 64, {2048, 4096}},
+      {"RMSNormMatMul", {5, 768, 7, 7}, 1, {from_planes, to_planes}, 64, {768, 768}},
+      {"Attention", {2, 12, 197, 64}, 3, {scale}, 64, {2, 12, 197, 64}},
+      {"Attention", {1, 1, 1024, 512}, 3, {scale}, 64, {1, 1, 1024, 512}},
+      {"Attention", {1, 32, 1, 64}, 3, {scale}, 32, {1, 32, 1500, 64}},
   };
 }
 
@@ -156,16 +179,19 @@ std::vector<Case> cases() {
 
 int main() {
   // Half of the threads must be busy, of as many as the tensor has 64 KB for. Where whole sets are the limit, each must
-  // have a thread, to within the sampling.
+  // have a thread, to within the sampling. A single row is too small for that, and counts for its bits.
   bool divides = true;
   for (const ortnorm::test::Case& its_case : ortnorm::test::cases()) {
-    std::printf("%-12s", its_case.op);
+    std::printf("%-15s", its_case.op);
+    const ortnorm::test::Division alone(its_case, 1);
     for (const int threads : {8, 16, 32, 64}) {
       const ortnorm::test::Division division(its_case, threads);
       const auto useful = static_cast<double>(std::min<std::int64_t>(threads, division.bytes() >> 16));
       const bool enough = division.busy_threads() >= std::min(useful / 2, 0.95 * its_case.most);
-      std::printf(" %4.1f of %d%s", division.busy_threads(), threads, enough ? "," : " (too few),");
-      divides &= enough;
+      const bool same = division.has_the_bits_of(alone);
+      std::printf(" %4.1f of %d%s%s,", division.busy_threads(), threads, enough ? "" : " (too few)",
+                  same ? "" : " (other bits)");
+      divides &= enough && same;
     }
     for (const std::int64_t size : its_case.shape) std::printf(" %lld", static_cast<long long>(size));
     std::printf("\n");

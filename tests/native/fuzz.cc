@@ -44,9 +44,9 @@ void try_softmax(Trial& trial) {
   const auto sum_of = [&](std::int64_t i) -> double& {
     return sums[i / (plan.middle * plan.inner) * plan.inner + i % plan.inner];
   };
-  for (std::int64_t i = 0; i < shape.count(); ++i)
+  for (std::int64_t i = 0; i < plan.x.shape.count(); ++i)
     sum_of(i) += want[{}].emplace_back(std::exp(read(plan.x.data, plan.x.type, i)));
-  for (std::int64_t i = 0; i < shape.count(); ++i) want[{}][i] /= sum_of(i);
+  for (std::int64_t i = 0; i < plan.x.shape.count(); ++i) want[{}][i] /= sum_of(i);
   trial.check(want, 1e-6);
 }
 
@@ -78,6 +78,10 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
       test::try_pow(trial);
     } else if (name.find("Conv") != std::string_view::npos) {
       test::try_norm_conv(trial);
+    } else if (name.find("MatMul") != std::string_view::npos) {
+      test::try_matmul(trial);
+    } else if (name == "Attention") {
+      test::try_attention(trial);
     } else if (name == "Activation") {
       test::try_epilogue(trial);
     } else if (name == "GeneralNorm" || name == "QuantizedNorm" || name == "GlobalResponseNorm") {

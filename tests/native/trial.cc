@@ -39,10 +39,12 @@ std::optional<AttributeValue> Trial::any_attribute(const Attribute& attribute) {
   }
   if (attribute.required) return one_in(2) ? 1 : 1 + below(4);
   if (one_in(3) || type == AttributeType::kInts || name == "pad_mode" || name == "transposed") return std::nullopt;
+  if (name == "k_repeats" || name == "v_repeats") return std::nullopt;
   static const std::map<std::string, std::vector<std::string>> kChoices = {
       {"sets", {"layer", "group", "instance", "batch"}},
       {"statistic", {"centered", "uncentered", "square"}},
       {"average", {"mean", "unbiased", "sum"}},
+      {"precision", {"full"}},
       {"gate", {"none", "none", "none", "sigmoid", "identity", "gelu"}}};
   if (const auto found = kChoices.find(name); found != kChoices.end())
     return found->second[below(found->second.size())];

@@ -81,6 +81,8 @@ void try_norm(Trial& trial);
 void try_general_norm(Trial& trial);
 void try_epilogue(Trial& trial);
 void try_norm_conv(Trial& trial);
+void try_matmul(Trial& trial);
+void try_attention(Trial& trial);
 void try_pow(Trial& trial);
 void try_shape(Trial& trial);
 
