@@ -8,10 +8,9 @@ namespace ORTNORM_ISA {
 namespace {
 
 void multiply_any(const gemm::StripProduct& product) {
-  product.a_k_stride == 1 ? multiply_strip<true>(product) : multiply_strip<false>(product);
+  if (product.a_k_stride == 1) return multiply_strip<StripTiles<1, true>, StripTiles<2, true>>(product);
+  multiply_strip<StripTiles<1, false>, StripTiles<2, false>>(product);
 }
-
-constexpr int kFewRows = kSums / 4;
 
 void multiply_pair(const gemm::StripProduct& first, const gemm::StripProduct& second) {
   unrolled<kFewRows>([&](auto i) ORTNORM_LAMBDA {

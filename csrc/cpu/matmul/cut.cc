@@ -29,7 +29,7 @@ Range in_units(std::int64_t count, std::int64_t unit, std::int64_t parts, std::i
 
 }  // namespace
 
-Cut::Cut(const MatMulPlan& plan, const Layout& layout, bool is_packed, std::int64_t threads)
+Cut::Cut(const MatMulPlan& plan, const Layout& layout, bool is_packed, bool is_rounded, std::int64_t threads)
     : rows_(plan.rows), panels_(layout.panels()), panel_unit_(layout.gated_panels() > 0 ? 2 : 1) {
   const std::int64_t row_units = ceil_div(rows_, kRowUnit);
   const std::int64_t panel_units = ceil_div(panels_, panel_unit_);
@@ -41,11 +41,11 @@ Cut::Cut(const MatMulPlan& plan, const Layout& layout, bool is_packed, std::int6
   panel_parts_ = fewest_panel_parts;
   if (threads == 1) return;
 
+  const double reading = (plan.config.has_norm() ? kNormalizing : kPacking) * (is_rounded ? 3 : 1);
   const auto time = [&](std::int64_t row_parts, std::int64_t panel_parts) {
     const auto rows = static_cast<double>(std::min(ceil_div(row_units, row_parts) * kRowUnit, rows_));
     const auto columns = static_cast<double>(ceil_div(panel_units, panel_parts) * panel_unit_ * layout.width());
-    const double task = (rows * columns + rows * (plan.config.has_norm() ? kNormalizing : kPacking) +
-                         columns * (is_packed ? kFetching : kFetchingAndPacking)) *
+    const double task = (rows * columns + rows * reading + columns * (is_packed ? kFetching : kFetchingAndPacking)) *
                         static_cast<double>(plan.k);
     const std::int64_t tasks = row_parts * panel_parts;
     return task * static_cast<double>(ceil_div(tasks, threads)) + (tasks > 1 ? kHandover : 0);

@@ -10,7 +10,7 @@ namespace ortnorm::cpu::matmul {
 // A task is a block of rows by a run of panels. It packs its own rows, so no task waits for another.
 class Cut {
  public:
-  Cut(const MatMulPlan& plan, const Layout& layout, bool is_packed, std::int64_t threads);
+  Cut(const MatMulPlan& plan, const Layout& layout, bool is_packed, bool is_rounded, std::int64_t threads);
 
   std::int64_t tasks() const { return row_parts_ * panel_parts_; }
   Range rows(std::int64_t task) const;

@@ -64,9 +64,9 @@ void Rows::measure(Range rows) {
                       Statistics<float>{center_, rest_, inv_std_} + rows.first);
 }
 
-Rows::Block Rows::read(Range ks) {
+Rows::Block Rows::read(Range ks, bool is_read_often) {
   // Rows that are whole pages apart compete for the same few sets of each cache.
-  const bool conflicts = stride_ % 1024 == 0 && rows_.count > kRowUnit;
+  const bool conflicts = is_read_often && stride_ % 1024 == 0 && rows_.count > kRowUnit;
   if (!plan_.config.has_norm() && type_ == DType::kFloat32 && !conflicts) {
     return {static_cast<const float*>(at(x_, 0, ks.first)), stride_};
   }

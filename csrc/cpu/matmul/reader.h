@@ -43,7 +43,7 @@ class Rows {
     std::int64_t stride;
   };
   // That K block: where it is, or packed. The first block must come first.
-  Block read(Range ks);
+  Block read(Range ks, bool is_read_often);
 
  private:
   void normalize(Range ks, float* to, std::int64_t stride);

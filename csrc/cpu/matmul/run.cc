@@ -1,84 +1,23 @@
 #include "cpu/matmul/run.h"
 
-#include <algorithm>
-
 #include "cpu/epilogue/epilogue.h"
 #include "cpu/matmul/cut.h"
-#include "cpu/matmul/reader.h"
-#include "cpu/matmul/writer.h"
-#include "cpu/runtime/workspace.h"
+#include "cpu/matmul/task.h"
 
 namespace ortnorm::cpu {
 namespace matmul {
 namespace {
-
-// Weights that are not packed yet are packed this many columns at a time, so that each row gives several cache lines.
-constexpr std::int64_t kColumnsAtOnce = 64;
-
-struct Job {
-  const Layout& layout;
-  const PackedWeights& packed;
-  const Reader& reader;
-  const Writer& writer;
-  const gemm::StripKernels& kernels;
-};
-
-// Runs one panel, or two in a row. `first` is the product of the first, whose K block may be the last.
-void run_panels(const Job& job, const gemm::StripProduct& first, Range panels, Range rows, bool is_last) {
-  gemm::StripProduct products[] = {first, first};
-  const std::int64_t strip = rows.count * first.c_stride;
-  products[1].b += first.k * first.c_stride;
-  products[1].c += strip;
-  if (first.partial != nullptr) products[1].partial += strip;
-  Writer::Ending endings[2];
-  for (int i = 0; is_last && i < panels.count; ++i) job.writer.prepare(panels.first + i, rows, products[i], endings[i]);
-  panels.count == 1 ? job.kernels.multiply(products[0]) : job.kernels.multiply_pair(products[0], products[1]);
-  for (int i = 0; is_last && i < panels.count; ++i) job.writer.finish(endings[i], first.c + i * strip);
-}
-
-// For each K block, the rows are read, and then each panel runs down them.
-void run_task(const Job& job, Range rows, Range panels) {
-  const Layout& layout = job.layout;
-  const std::int64_t width = layout.width();
-  const std::int64_t blocks = layout.blocks();
-  const std::int64_t strip = rows.count * width;
-  const std::int64_t at_once = kColumnsAtOnce / width;
-  float* const sums = workspace(Workspace::kTask, (blocks > 1 ? panels.count : 2) * strip);
-  Rows source(job.reader, rows, panels.first == 0);
-  for (std::int64_t block = 0; block < blocks; ++block) {
-    const Range ks = layout.block(block);
-    const float* const packed = job.packed.find(layout, ks, panels.first);
-    float* const own = packed != nullptr ? nullptr : workspace(Workspace::kB, ks.count * kColumnsAtOnce);
-    const auto [a, stride] = source.read(ks);
-    for (std::int64_t done = 0, count = 0; done < panels.count; done += count) {
-      const std::int64_t index = panels.first + done;
-      const std::int64_t columns = layout.panel(index).columns.count;
-      const bool pairs = rows.count <= job.kernels.few_rows && done % 2 == 0 && done + 1 < panels.count &&
-                         columns + layout.panel(index + 1).columns.count == 2 * width;
-      count = pairs ? 2 : 1;
-      if (own != nullptr && done % at_once == 0) layout.pack(ks, {index, std::min(at_once, panels.count - done)}, own);
-      const float* const b =
-          own != nullptr ? own + done % at_once * ks.count * width : packed + done * ks.count * width;
-      float* const c = sums + (blocks > 1 ? done : done % 2) * strip;
-      gemm::StripProduct product{a, stride, 1, b, rows.count, ks.count, columns, c, width};
-      if (block > 0) product.partial = c;
-      if (own == nullptr) {
-        const bool turns = done + 1 == panels.count && block + 1 < blocks;
-        product.next_b = turns ? job.packed.find(layout, layout.block(block + 1), panels.first) : b + ks.count * width;
-      }
-      run_panels(job, product, {index, count}, rows, block + 1 == blocks);
-    }
-  }
-}
 
 void multiply(const MatMulPlan& plan, const Outputs& outputs, const Results& results, const MatMulState& state,
               const Context& context) {
   const Layout layout(plan.config, plan.weights, context.isa);
   const Reader reader(plan, outputs, context.isa);
   const Writer writer(plan, layout, results, context.isa);
-  const Job job{layout, state.weights, reader, writer, loops_for<gemm::StripKernels>(context.isa)};
+  const PackedWeights* const packed = state.weights.serve(layout) ? &state.weights : nullptr;
+  const gemm::RoundingKernels* const rounding = packed != nullptr ? packed->rounding() : nullptr;
+  const Job job{layout, packed, rounding, reader, writer, loops_for<gemm::StripKernels>(context.isa)};
   Census::Count count(state.census, context.pool);
-  const Cut cut(plan, layout, state.weights.find(layout, {}, 0) != nullptr, count.threads());
+  const Cut cut(plan, layout, packed != nullptr, rounding != nullptr, count.threads());
   count.pool().for_each(cut.tasks(), [&](std::int64_t task) { run_task(job, cut.rows(task), cut.panels(task)); });
 }
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "cpu/gemm/hand_made.h"
+#include "cpu/gemm/rounded.h"
 #include "cpu/runtime/workspace.h"
 
 namespace ortnorm::cpu::matmul {
@@ -9,6 +11,18 @@ namespace {
 
 // A panel streams from the second-level cache, so a K block can be long. Longer sums would round more.
 constexpr std::int64_t kLongestBlock = 768;
+// On fewer rows or columns, rounding X costs what it saves.
+constexpr std::int64_t kLeastRounded = 32;
+
+// K x N
+gemm::Matrix matrix_of(const MatMulConfig& config, const Tensor& tensor) {
+  const gemm::Matrix stored{tensor.data, tensor.type, tensor.shape[0], tensor.shape[1], tensor.shape[1], 1};
+  return config.transposed ? transposed(stored) : stored;
+}
+
+bool suits_rounding(const gemm::Matrix& weights) {
+  return std::min(weights.rows, weights.columns) >= kLeastRounded && !gemm::has_hand_made_column(weights);
+}
 
 }  // namespace
 
@@ -42,9 +56,7 @@ Panel Layout::panel(std::int64_t index) const {
 void Layout::pack(Range ks, Range panels, float* to) const {
   for (std::int64_t index = panels.first; index < panels.end(); ++index, to += ks.count * width()) {
     const auto [sibling, columns] = panel(index);
-    const Tensor& tensor = weights_[sibling];
-    const gemm::Matrix stored{tensor.data, tensor.type, tensor.shape[0], tensor.shape[1], tensor.shape[1], 1};
-    kernels_.pack(gemm::block(config_.transposed ? transposed(stored) : stored, ks, columns), 1, to, width());
+    kernels_.pack(gemm::block(matrix_of(config_, weights_[sibling]), ks, columns), 1, to, width());
   }
 }
 
@@ -53,11 +65,34 @@ PackedWeights::PackedWeights(const MatMulConfig& config, const Node& node, const
   if (!weights[0]) return;
   const Layout layout(config, weights, isa);
   panels_ = layout.panels();
-  const std::int64_t size = panels_ * layout.width() * config.k_of(weights[0].shape);
+  const auto suits = [&](const Tensor& tensor) { return !tensor || suits_rounding(matrix_of(config, tensor)); };
+  if (config.may_round && std::all_of(weights.begin(), weights.end(), suits)) rounding_ = gemm::rounding_for(isa);
+  if (pack(layout)) return;
+  rounding_ = nullptr;
+  pack(layout);
+}
+
+std::int64_t PackedWeights::panel_floats(const Layout& layout, std::int64_t block) const {
+  const std::int64_t k = layout.block(block).count;
+  return (rounding_ != nullptr ? gemm::panel_rows(gemm::rounded_depth(k)) : k) * layout.width();
+}
+
+bool PackedWeights::pack(const Layout& layout) {
+  const std::int64_t size = offset(layout, layout.blocks() - 1, panels_);
   prefer_huge_pages(values_.reserve(size), size * sizeof(float));
+  Scratch<float> unrounded(rounding_ != nullptr ? layout.block(0).count * layout.width() : 0);
   for (std::int64_t block = 0; block < layout.blocks(); ++block) {
-    layout.pack(layout.block(block), {0, panels_}, values_.data() + offset(layout, layout.block(block), 0));
+    const Range ks = layout.block(block);
+    for (std::int64_t panel = 0; panel < panels_; ++panel) {
+      float* const to = values_.data() + offset(layout, block, panel);
+      layout.pack(ks, {panel, 1}, rounding_ != nullptr ? unrounded.data() : to);
+      if (rounding_ == nullptr) continue;
+      const std::int64_t columns = layout.panel(panel).columns.count;
+      if (rounding_->round_panel(unrounded.data(), ks.count, columns, gemm::rounded_depth(ks.count), to) != 0)
+        return false;
+    }
   }
+  return true;
 }
 
 }  // namespace ortnorm::cpu::matmul

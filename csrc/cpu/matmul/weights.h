@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "cpu/gemm/matrix.h"
+#include "cpu/gemm/rounding.h"
 #include "cpu/runtime/scratch.h"
 #include "ops/matmul/plan.h"
 
@@ -45,22 +46,29 @@ class Layout {
   std::array<std::int64_t, kMaxSiblings> ends_{};  // of each output's panels
 };
 
-// Constant weights, as [K block][panel][k][width]. Others are packed by each task that needs them.
+// Constant weights, as [K block][panel], in float32 or rounded. Others are packed by each task that needs them.
 class PackedWeights {
  public:
   PackedWeights(const MatMulConfig& config, const Node& node, const Isa& isa);
 
-  // Null unless all of that layout's weights are packed.
-  const float* find(const Layout& layout, Range ks, std::int64_t panel) const {
-    return layout.panels() != panels_ ? nullptr : values_.data() + offset(layout, ks, panel);
+  // Whether they are all of that layout's.
+  bool serve(const Layout& layout) const { return layout.panels() == panels_; }
+  // Null if they are in float32.
+  const gemm::RoundingKernels* rounding() const { return rounding_; }
+  std::int64_t panel_floats(const Layout& layout, std::int64_t block) const;
+  const float* at(const Layout& layout, std::int64_t block, std::int64_t panel) const {
+    return values_.data() + offset(layout, block, panel);
   }
 
  private:
-  static std::int64_t offset(const Layout& layout, Range ks, std::int64_t panel) {
-    return (ks.first * layout.panels() + panel * ks.count) * layout.width();
+  // Returns false if rounding refuses a weight.
+  bool pack(const Layout& layout);
+  std::int64_t offset(const Layout& layout, std::int64_t block, std::int64_t panel) const {
+    return block * panels_ * panel_floats(layout, 0) + panel * panel_floats(layout, block);
   }
 
   std::int64_t panels_ = 0;
+  const gemm::RoundingKernels* rounding_ = nullptr;
   Scratch<float, 64> values_;
 };
 

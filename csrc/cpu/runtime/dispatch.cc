@@ -41,11 +41,12 @@ bool runs(unsigned features, unsigned registers) {
   return runs(bit_AVX2 | bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL, 0xe6);
 }
 
-bool has_avx512_bf16() noexcept {
-  constexpr unsigned kBit = 1U << 5;
+// A bit of cpuid's leaf 7: of ecx in its first part, or of eax in its second.
+bool has_extension(unsigned part, unsigned bit) noexcept {
   unsigned eax = 0;
+  unsigned ecx = 0;
   unsigned unused = 0;
-  return __get_cpuid_count(7, 1, &eax, &unused, &unused, &unused) != 0 && (eax & kBit) != 0;
+  return __get_cpuid_count(7, part, &eax, &unused, &ecx, &unused) != 0 && ((part == 0 ? ecx : eax) >> bit & 1) != 0;
 }
 
 bool is_intel() noexcept {
@@ -56,7 +57,7 @@ bool is_intel() noexcept {
 
 #else
 
-bool has_avx512_bf16() noexcept { return false; }
+bool has_extension(unsigned /*part*/, unsigned /*bit*/) noexcept { return false; }
 
 bool is_intel() noexcept { return false; }
 
@@ -64,7 +65,9 @@ bool is_intel() noexcept { return false; }
 
 }  // namespace
 
-const bool kHasAvx512Bf16 = has_avx512_bf16();
+const bool kHasAvx512Bf16 = has_extension(1, 5);
+const bool kHasAvx512Vnni = has_extension(0, 11);
+const bool kHasAvxVnni = has_extension(1, 4);
 const bool kIsIntel = is_intel();
 
 std::vector<const Isa*> available_isas() {

@@ -19,8 +19,10 @@ struct Isa {
   IsaId id;
 };
 
-// An extension that the AVX-512 loops use where the processor has it.
+// Extensions that the loops use where the processor has them.
 extern const bool kHasAvx512Bf16;
+extern const bool kHasAvx512Vnni;
+extern const bool kHasAvxVnni;
 // Intel's processors and AMD's want memory fetched in different ways. Others are treated as AMD's.
 extern const bool kIsIntel;
 

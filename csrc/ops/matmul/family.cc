@@ -7,6 +7,7 @@
 #include "core/choice.h"
 #include "ops/activation_rule.h"
 #include "ops/norm/family.h"
+#include "ops/precision.h"
 
 namespace ortnorm {
 namespace {
@@ -43,7 +44,8 @@ std::vector<Schema> schemas() {
                                  {"y_channels_first", kFlag, std::int64_t{0}},
                                  {"activation", kActivationRule, std::string("none")},
                                  {"alpha", kAnyReal, 0.01},
-                                 Choice<kGates>::attribute("gate")};
+                                 Choice<kGates>::attribute("gate"),
+                                 precision_attribute()};
   const Attributes normed = attributes + Attributes{epsilon_attribute()};
   return {{Dialect::kOwn, "MatMul", Kind::kNone, inputs, outputs, attributes},
           {Dialect::kOwn, "LayerNormMatMul", Kind::kLayer, normed_inputs, normed_outputs, normed},
@@ -59,6 +61,7 @@ MatMulConfig configure(const Node& node) {
   config.norm = configure_norm(node);
   config.activation = std::exchange(config.norm.activation, Activation::kNone);
   config.alpha = config.norm.alpha;
+  config.may_round = may_round(node);
   for (const Attribute& attribute : node.schema.attributes) {
     const std::string_view name = attribute.name;
     const std::optional<AttributeValue> value = attribute.read(config.op(), node.attributes);

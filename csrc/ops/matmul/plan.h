@@ -38,6 +38,7 @@ struct MatMulConfig {
   bool transposed = false;        // each W is [N, K]
   bool x_channels_first = false;  // K is axis 1 of X
   bool y_channels_first = false;  // N is axis 1 of Y and of the residual
+  bool may_round = false;
 
   const char* op() const { return norm.op(); }
   bool has_norm() const { return norm.kind() != Kind::kNone; }

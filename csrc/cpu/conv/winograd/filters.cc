@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "cpu/conv/winograd/loops.h"
+#include "cpu/gemm/hand_made.h"
 #include "cpu/runtime/convert.h"
 #include "cpu/runtime/scratch.h"
 
@@ -15,7 +16,6 @@ constexpr float kMostImportant = 0x1p20F;
 constexpr float kLargestWeight = 0x1p30F;  // times the largest element that a tile may hold, no sum overflows
 // Training leaves some filters this much smaller than the rest, and rounding gives those any pattern of zeros.
 constexpr float kDead = 0x1p-12F;
-constexpr float kShortRange = 256;
 constexpr std::int64_t kColumns = 512;  // A task reads at least this many weights of each filter.
 
 Magnitude magnitude_of(float x) {
@@ -30,23 +30,10 @@ float value_of(Magnitude bits) {
   return x;
 }
 
-// The value of the lowest bit that is set in x, which is finite and not zero.
-float lowest_bit(float x) {
-  const Magnitude bits = magnitude_of(x);
-  return value_of(bits) - ((bits & 0x7FFFFF) == 0 ? 0 : value_of(bits & (bits - 1)));
-}
-
 // Each test stops at the first weights that refute it, so a trained filter is hardly read.
 struct FilterWeights {
-  // Whole numbers, or small ones times a power of two.
   bool is_integer_like() const {
-    float largest = 0;
-    float unit = HUGE_VALF;
-    return std::all_of(begin, end(), [&](float w) {
-      largest = std::max(largest, std::fabs(w));
-      if (w != 0) unit = std::min(unit, lowest_bit(w));
-      return unit >= 1 || largest <= kShortRange * unit;
-    });
+    return gemm::is_integer_like(channels * taps, [&](std::int64_t index) { return begin[index]; });
   }
 
   bool ignores_a_tap() const {
@@ -75,7 +62,7 @@ struct FilterWeights {
       high = std::max(high, w);
       return low >= 0 || high <= 0;
     });
-    return one_sign && (low >= 0 ? high > kShortRange * low : low < kShortRange * high);
+    return one_sign && (low >= 0 ? high > gemm::kShortRange * low : low < gemm::kShortRange * high);
   }
 
   const float* end() const { return begin + channels * taps; }

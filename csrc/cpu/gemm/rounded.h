@@ -1,0 +1,31 @@
+// Choosing fast precision, and sizing its operands.
+#pragma once
+
+#include <algorithm>
+
+#include "core/tensor.h"
+#include "cpu/gemm/rounding.h"
+#include "cpu/runtime/dispatch.h"
+#include "cpu/runtime/workspace.h"
+
+namespace ortnorm::cpu::gemm {
+
+// Null if this instruction set has none.
+inline const RoundingKernels* rounding_for(const Isa& isa) {
+  const auto& all = loops_for<AllRoundingKernels>(isa);
+  return (isa.id == IsaId::avx512 ? kHasAvx512Vnni : kHasAvxVnni) ? all.vnni : all.plain;
+}
+
+// The blocks are as equal as they can be.
+inline RoundedDepth rounded_depth(std::int64_t k) {
+  const std::int64_t words = ceil_div(k, 2);
+  const std::int64_t block = ceil_div(ceil_div(words, ceil_div(k, kLongestRounded)), 16) * 16;
+  return {words, block, ceil_div(words, block)};
+}
+
+inline std::int64_t row_stride(const RoundedDepth& depth) { return staggered(depth.words + depth.blocks + 16); }
+
+// In rows of a strip's width.
+inline std::int64_t panel_rows(const RoundedDepth& depth) { return depth.words + depth.blocks; }
+
+}  // namespace ortnorm::cpu::gemm

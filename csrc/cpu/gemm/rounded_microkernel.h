@@ -1,0 +1,93 @@
+// The strips' microkernel on rounded operands. Each block is summed in int32, and then scaled and added in float32.
+#pragma once
+
+#include "cpu/gemm/rounding.h"
+#include "cpu/gemm/strip_microkernel.h"
+#include "cpu/simd/pairs.h"
+
+namespace ortnorm::cpu::ORTNORM_ISA {
+
+ORTNORM_INLINE Ints load_words(const float* p) {
+  Ints words;
+  __builtin_memcpy(&words, p, sizeof(words));
+  return words;
+}
+
+// Vectors of B, of one panel or two, by Rows of A. `fetch()` is called every few words.
+template <int Rows, int Vectors, bool Vnni, class Fetch>
+ORTNORM_INLINE void multiply_rounded_tile(const float* rows, Index stride, const float* const (&panels)[2],
+                                          const gemm::RoundedDepth& depth, Floats (&totals)[Vectors][Rows],
+                                          Fetch fetch) {
+  TileOfA<Rows, true> a(rows, stride * Index{sizeof(float)});
+  const Index apart = Vectors > 2 ? (panels[1] - panels[0]) * Index{sizeof(float)} : 0;
+  const auto of_b = [apart](const float* b, int j)
+                        ORTNORM_LAMBDA { return displaced(b, j / 2 * apart) + j % 2 * kFloats; };
+  const float* b = panels[0];
+  unrolled<Vectors * Rows>([&](auto i) ORTNORM_LAMBDA { totals[i / Rows][i % Rows] = Floats{}; });
+  for (Index block = 0; block < depth.blocks; ++block) {
+    asm volatile("" : "+m"(totals));  // There are no registers left for them.
+    Ints sums[Vectors][Rows];
+    unrolled<Vectors * Rows>([&](auto i) ORTNORM_LAMBDA { sums[i / Rows][i % Rows] = Ints{}; });
+    const auto turn = [&](auto words) ORTNORM_LAMBDA {
+      unrolled<words>([&](auto k) ORTNORM_LAMBDA {
+        unrolled<(Vectors + 1) / 2>([&](auto panel) ORTNORM_LAMBDA {
+          constexpr int kHeld = Vectors < 2 ? 1 : 2;
+          Ints held[kHeld];
+          unrolled<kHeld>([&](auto j) ORTNORM_LAMBDA { held[j] = load_words(of_b(b + k * kStrip, 2 * panel + j)); });
+          unrolled<Rows>([&](auto i) ORTNORM_LAMBDA {
+            std::int32_t word = 0;
+            __builtin_memcpy(&word, a.at(i, k), sizeof(word));
+            const Ints pair = word - Ints{};
+            unrolled<kHeld>([&](auto j)
+                                ORTNORM_LAMBDA { add_pair_products<Vnni>(sums[2 * panel + j][i], pair, held[j]); });
+          });
+        });
+      });
+      a.advance(words);
+      b += words * kStrip;
+    };
+    const Index words = least(depth.block, depth.words - block * depth.block);
+    for (const float* const end = b + (words & -kUnroll) * kStrip; b != end;) {
+      fetch();
+      turn(std::integral_constant<int, kUnroll>{});
+    }
+    for (Index left = words & (kUnroll - 1); left > 0; --left) turn(std::integral_constant<int, 1>{});
+    const float* const column_scales = panels[0] + (depth.words + block) * kStrip;
+    const float* row_scale = rows + depth.words + block;
+    unrolled<Rows>([&](auto i) ORTNORM_LAMBDA {
+      unrolled<Vectors>([&](auto j) ORTNORM_LAMBDA {
+        const Floats scaled = __builtin_convertvector(sums[j][i], Floats) * load(of_b(column_scales, j));
+        totals[j][i] = mul_add(scaled, splat(*row_scale), totals[j][i]);
+      });
+      row_scale = opaque(row_scale + stride);
+    });
+  }
+}
+
+template <int Vectors, bool Vnni>
+struct RoundedTiles {
+  template <int Rows>
+  __attribute__((noinline)) static void run(const gemm::StripProduct& product, Index row, Index passes, NextPanel& next,
+                                            const gemm::RoundedDepth& depth) {
+    NextPanel ahead = next;
+    for (; passes > 0; --passes, row += Rows) {
+      prefetch_upcoming<Rows>(product, row);
+      Floats totals[Vectors][Rows];
+      multiply_rounded_tile<Rows, Vectors, Vnni>(product.a + row * product.a_row_stride, product.a_row_stride,
+                                                 {product.b, nullptr}, depth, totals,
+                                                 [&]() ORTNORM_LAMBDA { ahead.fetch(); });
+      finish_strip_tile<Rows, Vectors>(totals, product, row);
+    }
+    next = ahead;
+  }
+};
+
+template <int Rows, bool Vnni>
+void multiply_two_rounded_strips(const gemm::StripProduct& first, const gemm::StripProduct& second,
+                                 const gemm::RoundedDepth& depth) {
+  Floats totals[4][Rows];
+  multiply_rounded_tile<Rows, 4, Vnni>(first.a, first.a_row_stride, {first.b, second.b}, depth, totals, [] {});
+  finish_two_strips(totals, first, second);
+}
+
+}  // namespace ortnorm::cpu::ORTNORM_ISA

@@ -1,0 +1,55 @@
+// Fast precision: the strips' GEMM on operands that are rounded to int16, a block of K at a time.
+//
+// Each block of a row of A is scaled to an L2 norm of kRowNorm, and each block of a column of B to kColumnNorm, or less
+// where an element would pass 32,767. Rounding moves each of at most 256 elements by 1/2, so a norm by at most 8, and
+// the float arithmetic that finds the scale by less than 2. By the Cauchy-Schwarz inequality, no sum of products of a
+// block, whole or partial, then passes (kRowNorm + 10) * (kColumnNorm + 10) < 2^31, whatever the data.
+//
+// Two elements in a row along K make a word, so rounded operands lie as float ones of half the depth do.
+// This header is compiled for each instruction set, so it holds no function bodies.
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/gemm/strips.h"
+
+namespace ortnorm::cpu::gemm {
+
+inline constexpr std::int64_t kLongestRounded = 256;
+inline constexpr std::int64_t kRowNorm = 32750;  // No element of a row can pass int16's range.
+inline constexpr std::int64_t kColumnNorm = 65520;
+static_assert(kRowNorm + 10 <= 32767 && (kRowNorm + 10) * (kColumnNorm + 10) < std::int64_t{1} << 31);
+
+// How a depth is cut into blocks, in words. All but the last have `block`, a multiple of 16.
+struct RoundedDepth {
+  std::int64_t words;
+  std::int64_t block;
+  std::int64_t blocks;
+};
+
+// Rounding refuses a block that has a NaN or an infinity, or whose norm is neither 0 nor between 2^-50 and 2^50. The
+// caller then computes in float32. The operands are floats in name only, and are never loaded as such.
+struct RoundingKernels {
+  // A row becomes its words, and then each block's scale. `stride` has room for both, and for 16 more. Sets the flag of
+  // each row that is refused.
+  void (*round_rows)(const Matrix& rows, const RoundedDepth& depth, float* to, std::int64_t stride, bool* refused);
+  // A panel of that many columns, [k][width], becomes [words][width] and then each block's scales. Returns a bit for
+  // each column that is refused.
+  std::uint32_t (*round_panel)(const float* panel, std::int64_t k, std::int64_t columns, const RoundedDepth& depth,
+                               float* to);
+  // As StripKernels', for an A of contiguous rows. They do not read the products' `k`.
+  void (*multiply)(const StripProduct& product, const RoundedDepth& depth);
+  void (*multiply_pair)(const StripProduct& first, const StripProduct& second, const RoundedDepth& depth);
+};
+
+// Null where int16 is no faster. The second is for a processor with VNNI.
+struct AllRoundingKernels {
+  const RoundingKernels* plain;
+  const RoundingKernels* vnni;
+};
+
+}  // namespace ortnorm::cpu::gemm
+
+namespace ortnorm::cpu {
+ORTNORM_DECLARE_LOOPS(gemm::AllRoundingKernels)
+}
