@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 import onnx_ir as ir
 
 from ortnorm import _files, _stamp, fusion, lowering
-from ortnorm._choices import Choices
+from ortnorm._choices import Choices, Precision, checked_precision
 from ortnorm._errors import about
 from ortnorm._graph import collector_paused
 from ortnorm._ops import CPU_OPS, DOMAIN, PRODUCT_OPS
@@ -62,6 +62,7 @@ def optimize(
     *,
     convolutions: bool | None = None,
     matmuls: bool | None = None,
+    precision: Precision | None = None,
     progress: Progress | None = None,
 ) -> Optimized:
     """Replaces norms, convolutions and matrix products by `ai.ortnorm` nodes. The result also runs without the plugin.
@@ -74,17 +75,20 @@ def optimize(
             unless the installed onnxruntime has a GPU provider.
         matmuls: The same for matrix products and attention. By default they are taken if convolutions are. True for
             either means that the file is for the CPU.
+        precision: "fast" lets nodes multiply in 16 bits, and "full" forbids it. Either also holds for the nodes that
+            the model already has. By default those stay as written, and new ones are "full".
         progress: Called now and then with a stage's name, how much of it is done, and how much there is.
 
     Raises:
-        ValueError: The model or a file cannot be used. The message is one line that names the cause.
+        ValueError: An argument, the model or a file cannot be used. The message is one line that names the cause.
     """
+    choices = Choices(convolutions, matmuls, checked_precision(precision))
     progress = progress or _quiet
     target = None if output is None else Path(output)
     progress("reading", 0, 1)
     source = _files.load(model)
     with about(source.label):
-        report = rewrite_for_file(source, Choices(convolutions, matmuls), progress)
+        report = rewrite_for_file(source, choices, progress)
         lowering.attach_functions(source.model)
     for warning in report.warnings:
         warnings.warn(warning, stacklevel=3)
@@ -94,19 +98,20 @@ def optimize(
 def rewrite_for_file(source: _files.Loaded, choices: Choices, progress: Progress) -> Report:
     """A file is taken to be for the installed onnxruntime, unless it is to have nodes that need the CPU."""
     settings = choices.settle(for_gpu=not choices.need_the_cpu and _has_gpu_provider())
-    model, stamp = source.model, _stamp.Stamp.of(__version__, settings)
+    model = source.model
     report = fusion.fuse(
         model,
         convolutions=settings.convolutions,
         matmuls=settings.matmuls,
         for_gpu=settings.for_gpu,
-        is_repeat=source.stamp == stamp,
+        precision=settings.precision,
+        is_repeat=source.stamp is not None and source.stamp.matches(__version__, settings),
         progress=functools.partial(progress, "fusing"),
     )
     # A session with these settings has work left if the model came with nodes that it may have to split.
     to_split = CPU_OPS if settings.for_gpu else frozenset() if settings.matmuls else PRODUCT_OPS
     if not any(node.domain == DOMAIN and node.op_type in to_split for node in model.graph.all_nodes()):
-        model.metadata_props[_stamp.KEY] = stamp.entry()
+        model.metadata_props[_stamp.KEY] = _stamp.Stamp.of(__version__, settings, report).entry()
     return report
 
 
@@ -163,7 +168,7 @@ def _to_stablehlo(
     source: _files.Loaded, target: Path | None, strict: bool, shapes: Mapping[str, Sequence[int]] | None
 ) -> Lowered:
     with about(source.label):
-        fuse_norms = functools.partial(fusion.fuse, convolutions=False, matmuls=False)
+        fuse_norms = functools.partial(fusion.fuse, convolutions=False, matmuls=False, precision="full")
         fuse_norms(source.model)  # So that every spelling of a norm reaches the writer as one node.
         lowered = _count_norms(source.model, standard=False)
         text, custom_calls = lowering.to_stablehlo(source.model, strict=strict, shapes=shapes, prepare=fuse_norms)

@@ -8,7 +8,7 @@ import sys
 import weakref
 from typing import TYPE_CHECKING
 
-from ortnorm._choices import Choices
+from ortnorm._choices import Choices, checked_precision
 from ortnorm._probe import has_op
 
 if TYPE_CHECKING:
@@ -17,8 +17,9 @@ if TYPE_CHECKING:
 _LIBRARY = {"win32": "ortnorm.dll", "darwin": "libortnorm.dylib"}.get(sys.platform, "libortnorm.so")
 OPTIMIZE_KEY = "ortnorm.optimize"
 STANDARD_KEY = "ortnorm.moves_standard_nodes"
+PRECISION_KEY = "ortnorm.precision"
 _STANDARD_OPS_KEY = "ortnorm.standard_ops"
-_CHOICE_KEYS = ("ortnorm.convolutions", "ortnorm.matmuls")  # In the order of the fields of Choices.
+_FLAG_KEYS = ("ortnorm.convolutions", "ortnorm.matmuls")
 
 _registered: weakref.WeakSet[onnxruntime.SessionOptions] = weakref.WeakSet()
 
@@ -64,14 +65,17 @@ def _load_library(session_options: onnxruntime.SessionOptions) -> None:
 
 def store_choices(session_options: onnxruntime.SessionOptions, choices: Choices) -> None:
     """An open choice leaves its entry as it is."""
-    for key, choice in zip(_CHOICE_KEYS, choices, strict=True):
+    for key, choice in zip(_FLAG_KEYS, (choices.convolutions, choices.matmuls), strict=True):
         if choice is not None:
             set_flag(session_options, key, choice)
+    if choices.precision is not None:
+        _set_entry(session_options, PRECISION_KEY, choices.precision)
 
 
 def stored_choices(session_options: onnxruntime.SessionOptions) -> Choices:
-    entries = (config_entry(session_options, key) for key in _CHOICE_KEYS)
-    return Choices(*(None if entry is None else entry == "1" for entry in entries))
+    entries = (config_entry(session_options, key) for key in _FLAG_KEYS)
+    convolutions, matmuls = (None if entry is None else entry == "1" for entry in entries)
+    return Choices(convolutions, matmuls, checked_precision(config_entry(session_options, PRECISION_KEY)))
 
 
 def prepacks(session_options: onnxruntime.SessionOptions) -> bool:
@@ -80,7 +84,10 @@ def prepacks(session_options: onnxruntime.SessionOptions) -> bool:
 
 
 def set_flag(session_options: onnxruntime.SessionOptions, key: str, value: bool) -> None:
-    text = "1" if value else "0"
+    _set_entry(session_options, key, "1" if value else "0")
+
+
+def _set_entry(session_options: onnxruntime.SessionOptions, key: str, text: str) -> None:
     if config_entry(session_options, key) != text:  # onnxruntime logs each entry that is set twice.
         session_options.add_session_config_entry(key, text)
 

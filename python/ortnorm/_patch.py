@@ -9,7 +9,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from ortnorm._choices import Choices
+from ortnorm._choices import Choices, Precision, checked_precision
 
 __all__ = ["Patch", "patch"]
 
@@ -42,7 +42,9 @@ class Patch:
             release_patch(self)
 
 
-def patch(*, convolutions: bool | None = None, matmuls: bool | None = None) -> Patch:
+def patch(
+    *, convolutions: bool | None = None, matmuls: bool | None = None, precision: Precision | None = None
+) -> Patch:
     """Makes every `onnxruntime.InferenceSession` from now on, in any thread, optimize its model first.
 
     As `with ortnorm.patch():` it lasts for the block. Patches nest, and the latest one decides. Each session behaves
@@ -51,8 +53,9 @@ def patch(*, convolutions: bool | None = None, matmuls: bool | None = None) -> P
     Args:
         convolutions: False leaves the convolutions to onnxruntime.
         matmuls: The same for matrix products and attention. The default is as for `register`.
+        precision: As for `register`.
     """
-    return Patch(Choices(convolutions, matmuls))
+    return Patch(Choices(convolutions, matmuls, checked_precision(precision)))
 
 
 class _AfterImport:

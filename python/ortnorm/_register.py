@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from ortnorm._choices import Choices
+from ortnorm._choices import Choices, Precision, checked_precision
 from ortnorm._options import (
     OPTIMIZE_KEY,
     STANDARD_KEY,
@@ -26,6 +26,7 @@ def register(
     optimize: bool = False,
     convolutions: bool | None = None,
     matmuls: bool | None = None,
+    precision: Precision | None = None,
     standard_ops: bool = False,
     extensions: bool = False,
 ) -> onnxruntime.SessionOptions:
@@ -40,16 +41,19 @@ def register(
         convolutions: False makes that rewrite leave the convolutions to onnxruntime.
         matmuls: The same for matrix products and attention. By default they follow `convolutions`, and are left if
             the options have `session.disable_prepacking`.
+        precision: "fast" lets nodes multiply in 16 bits, and "full" forbids it. Either also holds for the nodes that a
+            model already has, with or without `optimize`. By default those stay as written, and new ones are "full".
         standard_ops: Also serve the standard and `com.microsoft` norm nodes, and Pow, in place of onnxruntime's own
             kernels, except those that it folds or fuses away. Nothing is fused. Meant for CPU sessions.
         extensions: Also load onnxruntime-extensions.
     """
     check_type(session_options)
+    choices = Choices(convolutions, matmuls, checked_precision(precision))
     if extensions and not has_op(session_options, "ai.onnx.contrib", "NegPos"):
         session_options.register_custom_ops_library(_extensions_path())
     load_kernels(session_options, standard_ops=standard_ops)
-    store_choices(session_options, Choices(convolutions, matmuls))
-    if optimize or config_entry(session_options, STANDARD_KEY) == "1":
+    store_choices(session_options, choices)
+    if optimize or precision or config_entry(session_options, STANDARD_KEY) == "1":
         from ortnorm._session import keep_installed
 
         keep_installed()

@@ -5,11 +5,13 @@ from __future__ import annotations
 import dataclasses
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from ortnorm._ops import ATTENTION_OPS, CONVOLUTION_OPS, PRODUCT_OPS, holds_norm
 
-__all__ = ["Fused", "Repaired", "Report", "Skipped", "count"]
+__all__ = ["Fused", "Repaired", "Report", "ReportedPrecision", "Skipped", "count"]
+
+ReportedPrecision = Literal["full", "fast", "mixed"]
 
 
 def count(number: int, noun: str) -> str:
@@ -90,10 +92,16 @@ class Report:
     repaired: list[Repaired] = field(default_factory=list)
     skipped_matmuls: list[Skipped] = field(default_factory=list)
     """The matrix products and attentions that are left to onnxruntime. Empty if matmuls were turned off."""
+    precision: ReportedPrecision = "full"
+    """The one that was asked for, or else that of the model's nodes: "mixed" if they differ."""
+    fast_nodes: int = 0
+    """How many nodes, new or old, have the permission to multiply in 16 bits."""
+    changed_precisions: int = 0
+    """How many nodes gained or lost it."""
 
     @property
     def changed(self) -> bool:
-        return bool(self.fused or self.folded_shapes or self.repaired)
+        return bool(self.fused or self.folded_shapes or self.repaired or self.changed_precisions)
 
     def summary(self) -> str:
         norms = sum(fused.is_norm for fused in self.fused)
@@ -112,7 +120,12 @@ class Report:
         if products or attentions or self.skipped_matmuls:
             also = f" and {count(attentions, 'attention')}" if attentions else ""
             sentences.append(f"{count(products, 'matrix product')}{also} taken, {len(self.skipped_matmuls):,} left.")
-        return " ".join(sentences)
+        return " ".join(sentences + self._about_precision())
+
+    def _about_precision(self) -> list[str]:
+        if self.precision != "full":
+            return [f"Fast precision is allowed in {count(self.fast_nodes, 'node')}."]
+        return [f"Full precision is restored in {count(n, 'node')}."] if (n := self.changed_precisions) else []
 
     def explain(self) -> str:
         """The summary, and if nothing changed, the commonest reason."""
@@ -122,7 +135,7 @@ class Report:
         return (
             f"{self.summary()} Nothing is fused, mostly as {max(reasons, key=reasons.__getitem__)}."
             if reasons
-            else "there is nothing to fuse."
+            else " ".join(["there is nothing to fuse.", *self._about_precision()])
         )
 
     def to_dict(self) -> dict[str, Any]:

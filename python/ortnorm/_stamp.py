@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     import onnx
 
     from ortnorm._choices import Settings
+    from ortnorm._report import Report, ReportedPrecision
 
 __all__ = ["KEY", "Stamp", "initializer_names", "read", "seal", "take"]
 
@@ -39,11 +40,21 @@ class Stamp(NamedTuple):
     convolutions: bool
     for_gpu: bool
     matmuls: bool = False
-    """A file that was written before there was a choice lacks the field."""
+    """A file that was written before there was a choice lacks the field, as it does those below."""
+    precision: ReportedPrecision = "full"
+    fast_nodes: int = 0
 
     @classmethod
-    def of(cls, version: str, settings: Settings) -> Stamp:
-        return cls(version, **settings._asdict())
+    def of(cls, version: str, settings: Settings, report: Report) -> Stamp:
+        return cls(
+            version, settings.convolutions, settings.for_gpu, settings.matmuls, report.precision, report.fast_nodes
+        )
+
+    def matches(self, version: str, settings: Settings) -> bool:
+        """Whether that rewrite is the one that was made. An open precision takes the file's."""
+        made = (self.version, self.convolutions, self.matmuls, self.for_gpu)
+        asked = (version, settings.convolutions, settings.matmuls, settings.for_gpu)
+        return made == asked and settings.precision in (None, self.precision)
 
     def entry(self) -> str:
         return json.dumps(self._asdict())

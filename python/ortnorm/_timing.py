@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import onnxruntime
 
-__all__ = ["Paired", "cores", "keep_freed_memory", "paired", "pinned", "session_options"]
+__all__ = ["Paired", "cores", "in_turn", "keep_freed_memory", "paired", "pinned", "session_options"]
 
 _MIN_PAIRS = 6
 _MIN_SAMPLE_SECONDS = 1e-3  # Shorter calls are timed several at a time.
@@ -86,16 +86,26 @@ def keep_freed_memory() -> None:
 
 def paired(first: Callable[[], object], second: Callable[[], object], *, seconds: float = 2.0) -> Paired:
     """Times the two in turn for about `seconds`, after a warm-up. Each goes first in half of the pairs."""
-    for call in (first, second) * 2:  # onnxruntime plans its memory in a first run and allocates it in a second.
+    return in_turn(first, [second], seconds=seconds)[0]
+
+
+def in_turn(first: Callable[[], object], others: Sequence[Callable[[], object]], *, seconds: float) -> list[Paired]:
+    """`first` against each of `others`, on the same samples of `first`. Each is timed twice running, so alike."""
+    for call in (first, *others) * 2:  # onnxruntime plans its memory in a first run and allocates it in a second.
         call()
-    calls = max(1, int(_MIN_SAMPLE_SECONDS / max(_sample(first, 1), _sample(second, 1))))
+    calls = max(1, int(_MIN_SAMPLE_SECONDS / max(_sample(call, 1) for call in (first, *others))))
     first_times: list[float] = []
-    second_times: list[float] = []
+    other_times: list[list[float]] = [[] for _ in others]
     deadline = time.perf_counter() + seconds
     while len(first_times) < _MIN_PAIRS or time.perf_counter() < deadline:
         first_times.append(_sample(first, calls))
-        second_times += _sample(second, calls), _sample(second, calls)
+        for call, times in zip(others, other_times, strict=True):
+            times.extend((_sample(call, calls), _sample(call, calls)))
         first_times.append(_sample(first, calls))
+    return [_paired(first_times, times) for times in other_times]
+
+
+def _paired(first_times: Sequence[float], second_times: Sequence[float]) -> Paired:
     ratio = statistics.median(a / b for a, b in zip(first_times, second_times, strict=True))
     return Paired(statistics.median(first_times), statistics.median(second_times), ratio, len(first_times))
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import functools
 import json
+import math
 import os
 import statistics
 import tempfile
@@ -15,8 +16,9 @@ from pathlib import Path
 import onnxruntime
 
 from ortnorm import _core, _files, _timing, fusion
+from ortnorm._choices import PRECISIONS, Precision
 from ortnorm._cli import _block
-from ortnorm._cli._compare import CPU, FATAL_ONLY, caller
+from ortnorm._cli._compare import CPU, FATAL_ONLY, Distance, caller
 from ortnorm._cli._inputs import Feeds
 from ortnorm._cli._parser import choices_of
 from ortnorm._cli._terminal import Terminal
@@ -44,8 +46,9 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
             made.enable_profiling, made.profile_file_prefix = True, profile
         return made
 
-    def start_ours(model: Model, profile: str | None = None) -> InferenceSession:
-        return InferenceSession(model, options(profile), CPU, **choices_of(arguments)._asdict())
+    def start_ours(model: Model, profile: str | None = None, precision: Precision | None = None) -> InferenceSession:
+        choices = choices_of(arguments)._replace(precision=precision or arguments.precision)
+        return InferenceSession(model, options(profile), CPU, **choices._asdict())
 
     def start_stock(model: Model, profile: str | None = None) -> onnxruntime.InferenceSession:
         return onnxruntime.InferenceSession(model, options(profile), CPU, disabled_optimizers=disabled)
@@ -60,12 +63,14 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
         trial.compare(start_ours, start_stock)
         if not trial.outputs_match:
             trial.compare_nodes(terminal)
-        ours, stock = start_ours(model), start_stock(model)
-        report = ours.report
+        ours, distances = _in_each_precision(start_ours, model, trial)
+        report, stock = next(iter(ours.values())).report, start_stock(model)
 
         progress("timing", 3, 6)
-        times = _timing.paired(caller(stock, feeds), caller(ours, feeds), seconds=arguments.seconds)
-        del ours
+        calls = [caller(session, feeds) for session in ours.values()]
+        timings = dict(zip(ours, _timing.in_turn(caller(stock, feeds), calls, seconds=arguments.seconds), strict=True))
+        times = timings[report.precision]
+        del ours, calls
         progress("timing stock against itself", 4, 6)
         noise = _timing.paired(caller(stock, feeds), caller(start_stock(model), feeds), seconds=arguments.seconds / 3)
         del stock
@@ -83,6 +88,7 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
             "speedup": times.ratio,
             "stock_against_itself": noise.ratio,
             "pairs": times.pairs,
+            "precisions": {name: _figures(timings[name], distances[name]) for name in timings},
             "shares": {"stock": before, "ortnorm": after},
             **trial.to_dict(),
             "report": report.to_dict(),
@@ -93,6 +99,8 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
     terminal.line()
     columns = ("op", ">stock ms", ">share", ">ortnorm ms", ">share")
     terminal.table("Time by op type", columns, _rows(before, after, times))
+    if len(timings) > 1:
+        _show_precisions(timings, distances, terminal)
     terminal.line(f"{count(len(cpus), 'thread')}, {_core.isa()}, medians of {count(times.pairs, 'pair')} of runs")
     terminal.line(f"stock onnxruntime {times.first * 1e3:10.3f} ms")
     terminal.line(f"ortnorm           {times.second * 1e3:10.3f} ms")
@@ -105,6 +113,37 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
             "yellow",
         )
     return 0 if trial.is_right else 1
+
+
+def _in_each_precision(
+    start_ours: Callable[..., InferenceSession], model: Model, trial: Trial
+) -> tuple[dict[str, InferenceSession], dict[str, Distance]]:
+    """The session that was asked for comes first. One in fast precision is left out if no node would take that."""
+    sessions: dict[str, InferenceSession] = {}
+    distances: dict[str, Distance] = {}
+    for precision in (None, *PRECISIONS):
+        if precision not in sessions:
+            # The trial starts the same model, unless it has had to seed a copy.
+            start = functools.cache(functools.partial(start_ours, precision=precision))
+            report = start(model).report
+            if precision is None or report.precision == "full" == precision or report.fast_nodes:
+                sessions[report.precision], distances[report.precision] = start(model), trial.distance(start)
+    return sessions, distances
+
+
+def _figures(times: _timing.Paired, distance: Distance) -> dict[str, float | None]:
+    errors = {name: error if math.isfinite(error) else None for name, error in distance._asdict().items()}
+    return {"seconds": times.second, "speedup": times.ratio, **errors}
+
+
+def _show_precisions(
+    timings: Mapping[str, _timing.Paired], distances: Mapping[str, Distance], terminal: Terminal
+) -> None:
+    rows = [
+        (name, f"{times.second * 1e3:.3f}", f"{times.ratio:.2f} x", *(f"{error:.1e}" for error in distances[name]))
+        for name, times in sorted(timings.items(), key=lambda entry: entry[0] != "full")
+    ]
+    terminal.table("Each precision against stock", ("precision", ">ms", ">speedup", ">error", ">relative L2"), rows)
 
 
 def _profile(start: Callable[[str], onnxruntime.InferenceSession], feeds: Feeds, runs: int) -> Shares:

@@ -16,7 +16,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from ortnorm import _files
+from ortnorm import _files, fusion
 from ortnorm._cli._compare import difference, outputs_of, start_as_written, start_with_kernels
 from ortnorm._cli._inputs import Feeds
 from ortnorm._cli._terminal import Terminal
@@ -31,6 +31,11 @@ class NodeResult(NamedTuple):
     op: str
     name: str
     error: float
+    tolerance: float
+
+    @property
+    def ok(self) -> bool:
+        return self.error <= self.tolerance
 
 
 class ByNode(NamedTuple):
@@ -38,22 +43,21 @@ class ByNode(NamedTuple):
     """The worst first."""
     unchecked: int
     """Nodes in subgraphs or functions, and those whose tensors the original does not have by name."""
-    tolerance: float
 
     @property
     def ok(self) -> bool:
-        return all(result.error <= self.tolerance for result in self.results)
+        return all(result.ok for result in self.results)
 
     def to_dict(self) -> dict[str, Any]:
         nodes = [
-            {"op": op, "name": name, "error": error if math.isfinite(error) else None, "ok": error <= self.tolerance}
-            for op, name, error in self.results
+            {**result._asdict(), "error": result.error if math.isfinite(result.error) else None, "ok": result.ok}
+            for result in self.results
         ]
         return {"nodes": nodes, "unchecked_nodes": self.unchecked}
 
     def show(self, terminal: Terminal) -> None:
         if self.results:
-            worst, wrong = self.results[0], sum(result.error > self.tolerance for result in self.results)
+            worst, wrong = self.results[0], sum(not result.ok for result in self.results)
             verdict = "none differs" if self.ok else f"{wrong:,} DIFFER"
             terminal.line(
                 f"Of {count(len(self.results), 'fused node')}, each on the original's own tensors, {verdict}. "
@@ -63,7 +67,10 @@ class ByNode(NamedTuple):
             terminal.line(f"{count(self.unchecked, 'fused node')} could not be compared alone.")
 
 
-def compare_nodes(original: _files.Source, optimized: _files.Loaded, feeds: Feeds, tolerance: float) -> ByNode:
+def compare_nodes(
+    original: _files.Source, optimized: _files.Loaded, feeds: Feeds, tolerance: float, fast_tolerance: float
+) -> ByNode:
+    """`fast_tolerance` is for the nodes that may multiply in 16 bits."""
     source = _files.load(original)
     known = {v.name for node in source.model.graph for v in node.outputs if v.name} | feeds.keys()
     everywhere = sum(node.domain == DOMAIN for node in optimized.model.graph.all_nodes())
@@ -89,13 +96,14 @@ def compare_nodes(original: _files.Source, optimized: _files.Loaded, feeds: Feed
                 alone = _with_graph(fused, made, inputs, outputs, Path(folder, "b", "probe.onnx"))
                 got = outputs_of(start_with_kernels(alone), inputs)
                 error = max(_error(got[name], tensors[name]) for name in got)
-                results.append(NodeResult(node.op_type, node.outputs[0].name or "", error))
+                bound = fast_tolerance if any(map(fusion.is_fast, needed)) else tolerance
+                results.append(NodeResult(node.op_type, node.outputs[0].name or "", error, bound))
     # A result that the original does not have is checked as a part of the next node.
     ran = {node for needed, _ in slices.values() for node in needed}
     compared = {value for node in slices for value in node.outputs if value.name in known}
     compared.update(value for node in ran for value in node.inputs if value is not None)
     checked = [node for node in ran if node.domain == DOMAIN and all(v in compared for v in node.outputs if v.uses())]
-    return ByNode(sorted(results, key=lambda result: -result.error), everywhere - len(checked), tolerance)
+    return ByNode(sorted(results, key=lambda result: (result.ok, -result.error)), everywhere - len(checked))
 
 
 def _needs(node: ir.Node, known: Collection[str | None]) -> tuple[list[ir.Node], list[ir.Value]] | None:

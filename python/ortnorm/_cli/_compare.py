@@ -15,6 +15,7 @@ import numpy as np
 import onnx
 import onnxruntime
 
+from ortnorm._choices import Precision
 from ortnorm._cli._inputs import Feeds
 from ortnorm._cli._terminal import Terminal
 from ortnorm._errors import ModelError
@@ -54,8 +55,8 @@ def start_as_written(model: str | Path | bytes) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(model, options, CPU)
 
 
-def start_with_kernels(model: str | Path | bytes) -> onnxruntime.InferenceSession:
-    return onnxruntime.InferenceSession(model, register(quiet_options()), CPU)
+def start_with_kernels(model: str | Path | bytes, precision: Precision | None = None) -> onnxruntime.InferenceSession:
+    return onnxruntime.InferenceSession(model, register(quiet_options(), precision=precision), CPU)
 
 
 def caller(session: onnxruntime.InferenceSession, feeds: Feeds) -> Callable[[], list[Any]]:
@@ -114,6 +115,26 @@ def difference(got: Any, want: Any) -> Difference:
         return Difference(math.inf, "has NaN or infinity where the original does not")
     error = np.abs(got[finite] - want[finite]).max(initial=0) / np.abs(want[finite]).max(initial=1)
     return Difference(float(error), "" if finite.all() else "both have NaN or infinity, in the same places")
+
+
+class Distance(NamedTuple):
+    """Between two runs' outputs, each figure at its worst output."""
+
+    error: float
+    """As in Difference."""
+    relative_l2: float
+    """|got - want| / |want|, over the finite values of a floating-point tensor."""
+
+
+def distance(got: Outputs, want: Outputs) -> Distance:
+    relative = [0.0]
+    for name, expected in want.items():
+        if isinstance(expected, np.ndarray) and (expected.dtype.kind == "f" or expected.dtype == ml_dtypes.bfloat16):
+            if math.isinf(difference(got.get(name), expected).error):
+                return Distance(math.inf, math.inf)
+            ours, theirs = (x.astype(np.float64)[np.isfinite(expected)] for x in (got[name], expected))
+            relative.append(float(np.linalg.norm(ours - theirs) / (np.linalg.norm(theirs) or 1)))
+    return Distance(difference(got, want).error, max(relative))
 
 
 def _widened(got: Any, want: Any) -> Any:

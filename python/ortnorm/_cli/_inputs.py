@@ -14,7 +14,7 @@ import numpy as np
 import onnx_ir as ir
 from numpy.typing import NDArray
 
-from ortnorm import _files
+from ortnorm import _files, fusion
 from ortnorm._cli._copies import random_nodes
 from ortnorm._cli._parser import ShapeArgument
 from ortnorm._errors import ModelError, about
@@ -51,6 +51,7 @@ class Interface(NamedTuple):
     is_quantized: bool
     random_nodes: list[tuple[str, str]]
     """The op type and the result of each."""
+    has_fast_nodes: bool
 
 
 class MadeUp(NamedTuple):
@@ -76,7 +77,7 @@ def read_interface(model: _files.Source, tolerance: float | None = None) -> Inte
     node_tolerance = _tolerance(ir_model, nodes) if tolerance is None else tolerance
     tolerance = _COARSEST if is_quantized and tolerance is None else node_tolerance
     randoms = [(node.op_type, node.outputs[0].name or "") for node in random_nodes(ir_model)]
-    return Interface(inputs, tolerance, node_tolerance, is_quantized, randoms)
+    return Interface(inputs, tolerance, node_tolerance, is_quantized, randoms, any(map(fusion.is_fast, nodes)))
 
 
 def _dim(dim: int | ir.SymbolicDim) -> int | str | None:

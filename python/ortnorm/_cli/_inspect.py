@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
-from ortnorm import _files, dims
+from ortnorm import _files, dims, fusion
 from ortnorm._api import rewrite_for_file
 from ortnorm._cli._parser import choices_of
 from ortnorm._cli._tables import rows_of, show_tables
@@ -30,6 +30,7 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
             progress("analyzing", 0, 1)
             found = dims.analyze(source.model).classes()
             ours = [(node.op_type, node.outputs[0].name or "", scope) for node, scope in _our_nodes(source.model)]
+            fast_nodes = sum(fusion.is_fast(node) for node, _ in _our_nodes(source.model))
             report = rewrite_for_file(source, choices_of(arguments), progress)
     for warning in report.warnings:
         terminal.warn(warning)
@@ -37,7 +38,12 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
     classes = sorted(found.items(), key=lambda entry: -len(entry[1]))
     as_data = {label: [{"value": name, "axis": axis} for name, axis in members] for label, members in classes}
     present = [{"op": op, "name": name, "scope": scope} for op, name, scope in ours]
-    known = {"optimized_by": stamp and stamp._asdict(), "already_fused": present, "dimensions": as_data}
+    known = {
+        "optimized_by": stamp and stamp._asdict(),
+        "already_fused": present,
+        "already_fast": fast_nodes,
+        "dimensions": as_data,
+    }
     terminal.data({"model": str(arguments.model), **report.to_dict(), **known})
 
     if ours:
@@ -51,6 +57,8 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
             f"Written by ortnorm {stamp.version} for {target}, "
             f"{convolutions} convolutions and {matmuls} matrix products."
         )
+    if fast_nodes or (stamp is not None and stamp.precision == "fast"):
+        terminal.line(f"The file allows fast precision in {count(fast_nodes, 'node')}.")
     if report.changed or not ours:
         terminal.line(f"{'Optimizing again' if ours else 'Optimizing'} would give: {report.summary()}")
     terminal.line()

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 import ortnorm
-from ortnorm._choices import Choices
+from ortnorm._choices import PRECISIONS, Choices
 from ortnorm._cli._run import shebang
 
 _Number = TypeVar("_Number", int, float)
@@ -73,11 +73,15 @@ def make_parser() -> argparse.ArgumentParser:
     command("info", "show versions, the instruction set, CUDA and the library's path")
 
     summary = "run a Python program unchanged, with every onnxruntime session in it and its workers optimized"
-    usage = "%(prog)s [--no-convolutions] [--no-matmuls] [--verbose] (SCRIPT | COMMAND | -m MODULE) [ARGUMENT ...]"
+    usage = "%(prog)s [--no-convolutions] [--no-matmuls] [--precision {full,fast}] [--verbose] "
+    usage += "(SCRIPT | COMMAND | -m MODULE) [ARGUMENT ...]"
     run = commands.add_parser("run", help=summary, description=f"R{summary[1:]}.", usage=usage)
     for name, what in (("convolutions", "convolutions, matrix products"), ("matmuls", "matrix products")):
         summary = f"leave {what} and attention to onnxruntime"
         run.add_argument(f"--no-{name}", dest=name, action="store_false", default=None, help=summary)
+    for sub in (optimize, inspect, verify, bench, run):
+        summary = "fast lets nodes multiply in 16 bits (default: full, but a file that was written fast stays so)"
+        sub.add_argument("--precision", choices=PRECISIONS, help=summary)
     run.add_argument("-v", "--verbose", action="store_true", help="print what was fused in each session, or why not")
     run.add_argument("-m", dest="module", action="store_true", help="the program is a module, as for python -m")
     run.add_argument("program", nargs=argparse.REMAINDER, action=_Program, help="the script and its arguments")
@@ -116,7 +120,7 @@ def _add_model_and_output(parser: argparse.ArgumentParser, default: str) -> None
 
 
 def choices_of(arguments: argparse.Namespace) -> Choices:
-    return Choices(arguments.convolutions, arguments.matmuls)
+    return Choices(arguments.convolutions, arguments.matmuls, arguments.precision)
 
 
 def output_path(arguments: argparse.Namespace, default_suffix: str) -> Path:
@@ -144,7 +148,8 @@ def _add_inputs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--tolerance",
         type=_within(float, 0),
-        help="the bound on max|got - want| / max(1, max|want|) (default: 1e-4, or more for 16- and 8-bit models)",
+        help="the bound on max|got - want| / max(1, max|want|) (default: 1e-4, or more for 16- and 8-bit models "
+        "and fast precision)",
     )
 
 

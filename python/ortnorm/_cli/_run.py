@@ -9,7 +9,7 @@ import runpy
 import sys
 from typing import TYPE_CHECKING
 
-from ortnorm._choices import Choices
+from ortnorm._choices import PRECISIONS, Choices
 from ortnorm._patch import Patch
 
 if TYPE_CHECKING:
@@ -17,12 +17,14 @@ if TYPE_CHECKING:
 
 _FLAGS = "ORTNORM_RUN"
 """The variable that hands the command's flags down to the processes under it."""
+_SWITCHES = ("convolutions", "matmuls")
 
 
 def run(arguments: argparse.Namespace) -> None:
     """Runs the program as `python` or the shell would."""
     program, *sys.argv[1:] = arguments.program
-    flags = [f"no-{name}" for name in Choices._fields if getattr(arguments, name) is False]
+    flags = [f"no-{name}" for name in _SWITCHES if getattr(arguments, name) is False]
+    flags += [arguments.precision] if arguments.precision else []
     os.environ[_FLAGS] = " ".join(flags + ["verbose"] * arguments.verbose)
     site = os.path.join(os.path.dirname(__file__), "_site")
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, (site, os.environ.get("PYTHONPATH"))))
@@ -40,7 +42,8 @@ def run(arguments: argparse.Namespace) -> None:
 def patch_as_asked() -> None:
     """The patch stays, since a program's threads may outlive its main code."""
     flags = os.environ.get(_FLAGS, "").split()
-    Patch(Choices(*(False if f"no-{name}" in flags else None for name in Choices._fields)))
+    convolutions, matmuls = (False if f"no-{name}" in flags else None for name in _SWITCHES)
+    Patch(Choices(convolutions, matmuls, next((name for name in PRECISIONS if name in flags), None)))
     if "verbose" in flags:
         import logging
 

@@ -15,19 +15,23 @@ import onnxruntime
 from ortnorm import _files, fusion
 from ortnorm._cli import _copies
 from ortnorm._cli._by_node import ByNode, compare_nodes
-from ortnorm._cli._compare import Comparison, Outputs, failing_as, outputs_of
+from ortnorm._cli._compare import Comparison, Distance, Outputs, distance, failing_as, outputs_of
 from ortnorm._cli._info import describe_system
 from ortnorm._cli._inputs import Feeds, make_feeds, partly_zero, read_interface
 from ortnorm._cli._parser import choices_of
 from ortnorm._cli._terminal import Terminal
 from ortnorm._errors import FaultError, ModelError
-from ortnorm._report import count
+from ortnorm._report import Report, count
 
 Model = Path | bytes
 Start = Callable[[Model], onnxruntime.InferenceSession]
 
 _NAMES_SHOWN = 4
 _MAGNIFIED = 10
+# In fast precision a node is off by 1e-4 to 2e-4 of its largest output, and a trained model by up to 2e-3 of its
+# output's L2 norm. The worst element, which these bound, is a few times the typical one.
+_FAST_NODE_TOLERANCE = 1e-3
+_FAST_TOLERANCE = 5e-3
 
 
 class Trial(contextlib.ExitStack):
@@ -39,13 +43,19 @@ class Trial(contextlib.ExitStack):
         self._settings = choices_of(arguments).settle()
         interfaces = [read_interface(each, arguments.tolerance) for each in (model, optimized) if each is not None]
         self.tolerance = max(interface.tolerance for interface in interfaces)
+        self._node_tolerance = self._fast_node_tolerance = max(interface.node_tolerance for interface in interfaces)
+        precision = self._settings.precision
+        if arguments.tolerance is None and (precision == "fast" or (not precision and interfaces[-1].has_fast_nodes)):
+            self.tolerance = max(self.tolerance, _FAST_TOLERANCE)
+            self._fast_node_tolerance = max(self._node_tolerance, _FAST_NODE_TOLERANCE)
         self._random_nodes = interfaces[0].random_nodes
         self._is_quantized = interfaces[0].is_quantized and arguments.tolerance is None
         self.feeds, self.made_up = make_feeds(interfaces[0].inputs, arguments.shape, arguments.inputs)
         self.original = self._seeded(model)
         self.ours = self.original if optimized is None else self._seeded(optimized)
         self._comparisons: list[Comparison] = []
-        self._by_node = ByNode([], 0, max(interface.node_tolerance for interface in interfaces))
+        self._by_node = ByNode([], 0)
+        self._stock_outputs: Outputs = {}
 
     def compare(self, start_ours: Start, start_stock: Start) -> None:
         trials = {"": self.feeds}
@@ -62,20 +72,29 @@ class Trial(contextlib.ExitStack):
                     ours(feeds)
                 cause = f"stock onnxruntime cannot run {self._title}, so there is nothing to compare with"
                 raise ModelError(f"{cause}: {error}") from error
+            if feeds is self.feeds:
+                self._stock_outputs = want
             with self._as_our_fault():
                 got = ours(feeds)
             nudge = functools.partial(self._nudged_outputs, start_stock, feeds)
             self._comparisons.append(Comparison(got, want, self.tolerance, nudge, name, self._is_quantized))
+
+    def distance(self, start_ours: Start) -> Distance:
+        """From the outputs that stock gave in `compare`. It has no say in the verdict."""
+        with self._as_our_fault():
+            return distance(outputs_of(start_ours(self.ours), self.feeds), self._stock_outputs)
 
     def compare_nodes(self, terminal: Terminal) -> None:
         try:
             with failing_as("the nodes cannot be compared one by one"):
                 optimized = _files.load(self.ours)
                 if self._optimized_title is None:
-                    fusion.fuse(
-                        optimized.model, convolutions=self._settings.convolutions, matmuls=self._settings.matmuls
-                    )
-                self._by_node = compare_nodes(self.original, optimized, self.feeds, self._by_node.tolerance)
+                    fusion.fuse(optimized.model, **self._settings._asdict())
+                else:
+                    fusion.set_precision(optimized.model, self._settings.precision, Report())
+                self._by_node = compare_nodes(
+                    self.original, optimized, self.feeds, self._node_tolerance, self._fast_node_tolerance
+                )
         except ModelError as error:  # The outputs have been compared all the same.
             terminal.warn(str(error))
 

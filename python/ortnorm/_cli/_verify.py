@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import functools
 
 import onnxruntime
 
@@ -22,10 +23,11 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
         reports.append(session.report)
         return session
 
+    start_file = functools.partial(start_with_kernels, precision=arguments.precision)
     model, optimized = arguments.model, arguments.optimized
     with terminal.working() as progress, Trial(model, str(model), arguments, optimized) as trial:
         progress("comparing outputs", 1, 3)
-        trial.compare(start_with_kernels if optimized else start_rewritten, start_as_written)
+        trial.compare(start_file if optimized else start_rewritten, start_as_written)
         progress("comparing node by node", 2, 3)
         trial.compare_nodes(terminal)
     terminal.data(trial.to_dict())

@@ -39,7 +39,7 @@ class Request:
     """The model, if it is an object, which onnxruntime cannot load by itself."""
     defaults: Choices = dataclasses.field(default_factory=Choices)
     fuses: bool = True
-    """False if the options ask for `standard_ops` alone."""
+    """False if the options ask for `standard_ops` or a precision alone."""
 
     def settings(self, options: onnxruntime.SessionOptions, device: Device) -> Settings:
         choices = self.choices.over(stored_choices(options)).over(self.defaults)
@@ -68,6 +68,9 @@ def create(
             creation.load(actual)
     if obstacle and request.fuses:
         creation.report.warnings.append(_warn_once(f"ortnorm fuses nothing for the CUDA provider: {obstacle}"))
+    if not request.fuses and creation.report.precision == "fast" and not creation.report.fast_nodes:
+        cause = "the model has no node that takes it, and none is made without optimize=True"
+        creation.report.warnings.append(_stock.warn(f"ortnorm's fast precision has no effect: {cause}"))
     if isinstance(getattr(session, "report", creation.report), Report):  # A subclass may have a use for the name.
         session.report = creation.report
     log(session, creation.outcome)
@@ -126,7 +129,8 @@ class _Creation:
         if _wire.is_ort_format(self._original):
             self.outcome = "nothing is fused in a model in .ort format."
             return False
-        if self._is_optimized(device, settings):
+        if (stamp := self._matching_stamp(device, settings)) is not None:
+            self.report = Report(precision=stamp.precision, fast_nodes=stamp.fast_nodes)
             self.outcome = f"ortnorm {__version__} has optimized it already."
             return False
 
@@ -148,13 +152,14 @@ class _Creation:
             self._start(model)
         return True
 
-    def _is_optimized(self, device: Device, settings: Settings) -> bool:
-        """Whether `optimize` has made the very rewrite that this session would."""
+    def _matching_stamp(self, device: Device, settings: Settings) -> _stamp.Stamp | None:
+        """The model's, if `optimize` has made the very rewrite that this session would."""
         if device is Device.OTHER or self._serves_standard:
-            return False
-        if _stamp.read(self._original) != _stamp.Stamp.of(__version__, settings):
-            return False
-        return not any(map(Supplied(self.options).has_initializer, _stamp.initializer_names(self._original)))
+            return None
+        if (stamp := _stamp.read(self._original)) is None or not stamp.matches(__version__, settings):
+            return None
+        is_replaced = any(map(Supplied(self.options).has_initializer, _stamp.initializer_names(self._original)))
+        return None if is_replaced else stamp
 
     def _start_original(self, cause: Exception) -> None:
         self.report = Report(disabled_optimizers=self.report.disabled_optimizers)

@@ -11,7 +11,7 @@ from typing import Any
 import onnxruntime
 
 from ortnorm._choices import Choices
-from ortnorm._options import OPTIMIZE_KEY, STANDARD_KEY, config_entry
+from ortnorm._options import OPTIMIZE_KEY, PRECISION_KEY, STANDARD_KEY, config_entry
 from ortnorm._session import _stock
 from ortnorm._session._create import Request, create, log
 from ortnorm._session._providers import ProviderOptions, Providers
@@ -98,7 +98,7 @@ def _request_of(session: onnxruntime.InferenceSession, disabled_optimizers: Any)
         if patches and options is not None and options.optimized_model_filepath and OPTIMIZE_KEY not in asked:
             patches = []  # Whoever saves a model expects one that onnxruntime alone can load.
             log(session, "nothing is fused in a session that saves its model.")
-        if not patches and not asked:
+        if not (patches or asked or (options and config_entry(options, PRECISION_KEY))):
             return None
         state[_REQUEST] = Request(
             Choices(),

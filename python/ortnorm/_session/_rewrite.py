@@ -43,9 +43,15 @@ def rewritten(
             if fuses:
                 report, has_fused = rewrite(source, device, settings, settings.matmuls or prepacks(options))
                 changed |= has_fused
+            else:
+                with about(source.label):
+                    report = report if standard_nodes == "none" else fusion.scan(source.model)
+                    fusion.set_precision(source.model, settings.precision, report)
+                    if report.changed:  # An older file's functions do not declare the attribute.
+                        lowering.attach_functions(source.model)
+                        changed = True
             if standard_nodes != "none":
                 with about(source.label):
-                    report = report if fuses else fusion.scan(source.model)
                     changed |= _standard.serve(source.model, everything=standard_nodes == "all")
             model = original if isinstance(original, str | bytes) and not changed else stage.hand_over(source)
         try:
@@ -82,7 +88,11 @@ def rewrite(source: _files.Loaded, device: Device, settings: Settings, may_pack:
         must_split = settings.for_gpu or not (may_pack or PRODUCT_OPS.isdisjoint(ours))
         is_split = must_split and lowering.split_convolutions(model)
         report = fusion.fuse(
-            model, convolutions=settings.convolutions, matmuls=settings.matmuls, for_gpu=settings.for_gpu
+            model,
+            convolutions=settings.convolutions,
+            matmuls=settings.matmuls,
+            for_gpu=settings.for_gpu,
+            precision=settings.precision,
         )
         # onnxruntime cannot infer types through a function that holds one of our nodes; attaching inlines it.
         nodes = (node for function in model.functions.values() for node in function.all_nodes())

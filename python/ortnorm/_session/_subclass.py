@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import onnxruntime
 
-from ortnorm._choices import Choices
+from ortnorm._choices import Choices, Precision, checked_precision
 from ortnorm._options import load_kernels
 from ortnorm._report import Report
 from ortnorm._session import _stock
@@ -24,7 +24,7 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
     It takes onnxruntime's arguments, and an `onnx.ModelProto` or an `onnx_ir.Model` too. Whatever onnxruntime loads
     loads here: a model that cannot be rewritten runs as it is, with a RuntimeWarning. On an accelerator for which
     there are no kernels, nothing is fused. `convolutions=False` leaves the convolutions to onnxruntime, and
-    `matmuls=False` the matrix products and attention. Their defaults are as for `register`.
+    `matmuls=False` the matrix products and attention. Their defaults, and `precision`, are as for `register`.
     """
 
     report: Report
@@ -40,11 +40,13 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
         path_or_bytes: Source | None = None,
         convolutions: bool | None = None,
         matmuls: bool | None = None,
+        precision: Precision | None = None,
         **kwargs: Any,
     ) -> None:
         source = path_or_bytes if model is None else model
         if source is None or (model is not None and path_or_bytes is not None):
             raise TypeError("InferenceSession takes one model: first, or as `model` or `path_or_bytes`")
+        choices = Choices(convolutions, matmuls, checked_precision(precision))
         if isinstance(source, bytearray | memoryview):
             source = bytes(source)
         load_kernels(options := onnxruntime.SessionOptions() if sess_options is None else sess_options)
@@ -59,7 +61,7 @@ class InferenceSession(onnxruntime.InferenceSession):  # type: ignore[misc]
                 source = load(in_memory).to_proto().SerializeToString()
         else:
             disabled = frozenset(kwargs.get("disabled_optimizers") or ())
-            self._request = Request(Choices(convolutions, matmuls), disabled, in_memory)
+            self._request = Request(choices, disabled, in_memory)
             if in_memory is not None:
                 source = b""
         super().__init__(source, options, providers, provider_options, **kwargs)

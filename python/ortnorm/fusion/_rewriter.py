@@ -1,4 +1,7 @@
-"""The passes, each run once: repairs, norms, attention, convolutions and products, epilogues, Pow, Softmax, Shape."""
+"""The passes, each run once: repairs, norms, attention, convolutions and products, epilogues, Pow, Softmax, Shape.
+
+The precision is set last.
+"""
 
 from __future__ import annotations
 
@@ -6,10 +9,12 @@ from collections.abc import Callable
 
 import onnx_ir as ir
 
+from ortnorm._choices import Precision, Settings
 from ortnorm._graph import OLDEST_OPSET, check_limits, inline, sort_nodes, standard_opset, walk
 from ortnorm._ops import MATMUL_OPS
 from ortnorm._report import Report, Skipped
 from ortnorm.fusion import _functions
+from ortnorm.fusion._precision import set_precision
 from ortnorm.fusion._widen import widen
 from ortnorm.fusion.attention import fuse_attention
 from ortnorm.fusion.common import Editor, Rewrite, View
@@ -33,6 +38,7 @@ def fuse(
     convolutions: bool = True,
     matmuls: bool | None = None,
     for_gpu: bool = False,
+    precision: Precision | None = None,
     is_repeat: bool = False,
     progress: Progress | None = None,
 ) -> Report:
@@ -41,6 +47,7 @@ def fuse(
     With `convolutions`, those are taken too, and a Softmax along an inner axis, into nodes that only the CPU runs.
     With `matmuls`, so are matrix products and attention. By default it follows `convolutions`.
     With `for_gpu`, what onnxruntime fuses further there is left to it.
+    A `precision` goes to every node that takes one. Without it old nodes keep theirs, and new ones are in full.
     With `is_repeat`, this rewrite has been made before, and the convolutions that it left stay. The cost model might
     judge them otherwise beside our nodes.
     `progress` receives (nodes done, nodes in all) now and then.
@@ -51,23 +58,25 @@ def fuse(
             warnings=[f"nothing is fused in a model of opset {opset}; the oldest supported is {OLDEST_OPSET}"]
         )
     matmuls = convolutions if matmuls is None else matmuls
+    settings = Settings(convolutions, matmuls, for_gpu, precision)
     chosen, refused = _functions.select(model, convolutions=convolutions, matmuls=matmuls)
     report = None
     if chosen:
         # Inlining is a change too, so it is made only if a trial shows that something then fuses.
         trial = model.clone()
         inline(trial, chosen, everywhere=False)
-        report = _run_passes(trial, convolutions, matmuls, for_gpu, is_repeat, None)
+        report = _run_passes(trial, settings, is_repeat, None)
         if report.changed:
             inline(model, chosen, everywhere=False)
     if report is None or report.changed:
-        report = _run_passes(model, convolutions, matmuls, for_gpu, is_repeat, progress)
+        report = _run_passes(model, settings, is_repeat, progress)
     with_norms = dict(_functions.select(model)[1] if refused else ())
     with_convolutions = dict(_functions.select(model, convolutions=convolutions)[1] if refused else ())
     for function, reason in refused:
         entries = report.skipped_convolutions if function in with_convolutions else report.skipped_matmuls
         entries = report.skipped if function in with_norms else entries
         entries.append(Skipped(function.name, function.name, f"the function cannot be inlined: {reason}"))
+    set_precision(model, precision, report)
     return report
 
 
@@ -83,14 +92,13 @@ def scan(model: ir.Model) -> Report:
     return report
 
 
-def _run_passes(
-    model: ir.Model, convolutions: bool, matmuls: bool, for_gpu: bool, is_repeat: bool, progress: Progress | None
-) -> Report:
+def _run_passes(model: ir.Model, settings: Settings, is_repeat: bool, progress: Progress | None) -> Report:
+    convolutions, matmuls, for_gpu, precision = settings
     sort_nodes(model)
     repaired = []
     while more := repair(model, view := View(model), for_gpu=for_gpu):
         repaired += more
-    rewrite = Rewrite(view, Editor(model, view), for_gpu)
+    rewrite = Rewrite(view, Editor(model, view), for_gpu, is_fast=precision == "fast")
     removed = rewrite.editor.removed
     nodes = list(walk(model.graph))
     # To judge a Div is to match a norm, so the Divs wait until those that are norms have gone.

@@ -18,6 +18,8 @@ class Rewrite:
     view: View
     editor: Editor
     for_gpu: bool = False
+    is_fast: bool = False
+    """Whether the nodes that take a precision will be given "fast"."""
     fused: dict[ir.Node, Fused] = field(default_factory=dict)
     skipped: dict[ir.Node, Skipped] = field(default_factory=dict)
     skipped_convolutions: dict[ir.Node, Skipped] = field(default_factory=dict)

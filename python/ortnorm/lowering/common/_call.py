@@ -126,7 +126,8 @@ def _attributes(node: ir.Node, op: str) -> dict[str, Any]:
         values = _core.attributes(op, given)
     except (TypeError, ValueError) as error:
         refuse(node, str(error).removeprefix(f"{op}: "))
-    return {name: _as_stored(value) for name, value in values.items()}
+    # `precision` is only a permission, which no decomposition uses.
+    return {name: _as_stored(value) for name, value in values.items() if name != "precision"}
 
 
 def _as_stored(value: Any) -> Any:
