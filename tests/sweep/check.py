@@ -1,6 +1,6 @@
 """Checks every export in FOLDER against stock onnxruntime with its optimizations off, and times it against stock.
 
-python -m sweep.check FOLDER [PATTERN ...]
+python -m sweep.check FOLDER [PATTERN ...] [--precision full|fast|both]
 
 It fails if an output is wrong or a session falls back to the original model. A slower model is only listed.
 """
@@ -26,10 +26,13 @@ import onnxruntime
 
 import ortnorm
 from ortnorm import _timing
+from ortnorm._choices import PRECISIONS, Precision
 
 Feeds = dict[str, np.ndarray]
 
 _TOLERANCES = {np.dtype(np.float32): 1e-4, np.dtype(np.float16): 1e-2}
+_FAST_TOLERANCE = 5e-3  # As in `ortnorm verify`.
+_FAST_STEP = 1e-4  # A node's error in fast precision, which takes the place of the last bit.
 _LAST_BITS = 4  # A model that magnifies rounding may differ by this many times what its inputs' last bit does.
 _DRAWS = 5  # What the last bit does varies fourfold from one draw to the next.
 _SLOWER = 0.95
@@ -41,8 +44,8 @@ class Outcome:
     faults: list[str] = field(default_factory=list)
     runs: int = 0
     """How many sets of inputs stock onnxruntime runs."""
-    speed: float | None = None
-    """Against stock's, if something was fused."""
+    speeds: dict[Precision, float] = field(default_factory=dict)
+    """Against stock's, in each precision that changes something."""
 
 
 def _options(threads: int = 1) -> onnxruntime.SessionOptions:
@@ -70,10 +73,11 @@ def _partly_zero(feeds: Feeds) -> Feeds:
     return padded
 
 
-def _last_bit_changed(feeds: Feeds, seed: int) -> Feeds:
+def _nudged(feeds: Feeds, seed: int, step: float) -> Feeds:
+    """By `step` of each value, or by its last bit if that is more."""
     rng = np.random.default_rng(seed)
     return {
-        name: x * (1 + np.finfo(x.dtype).eps * rng.integers(-1, 2, x.shape)).astype(x.dtype)
+        name: x * (1 + max(step, np.finfo(x.dtype).eps) * rng.integers(-1, 2, x.shape)).astype(x.dtype)
         if x.dtype.kind == "f"
         else x
         for name, x in feeds.items()
@@ -97,16 +101,20 @@ def _error(results: Sequence[np.ndarray], wanted: Sequence[np.ndarray]) -> float
     return max(errors)
 
 
-def _sessions(path: Path, folder: Path) -> Iterator[tuple[str, Any]]:
-    yield "the session", ortnorm.InferenceSession(path, _options())
-    ortnorm.optimize(path, optimized := folder / "optimized.onnx", convolutions=True)
-    yield "the optimized file without the plugin", onnxruntime.InferenceSession(optimized, _options())
+def _sessions(path: Path, folder: Path, precision: Precision) -> Iterator[tuple[str, Any, Precision]]:
+    """Each way to run it, and the precision in which that computes."""
+    session = ortnorm.InferenceSession(path, _options(), precision=precision)
+    yield "the session", session, "fast" if session.report.fast_nodes else "full"
+    ortnorm.optimize(path, optimized := folder / "optimized.onnx", convolutions=True, precision=precision)
+    yield "the optimized file without the plugin", onnxruntime.InferenceSession(optimized, _options()), "full"
     ortnorm.lower(optimized, lowered := folder / "lowered.onnx")
-    yield "the lowered file", onnxruntime.InferenceSession(lowered, _options())
+    yield "the lowered file", onnxruntime.InferenceSession(lowered, _options()), "full"
 
 
-def _references(path: Path) -> Iterator[tuple[Feeds, list[np.ndarray], float]]:
-    """Each set of inputs that stock runs, with its outputs and their tolerance."""
+def _references(
+    path: Path, precisions: Sequence[Precision]
+) -> Iterator[tuple[Feeds, list[np.ndarray], dict[Precision, float]]]:
+    """Each set of inputs that stock runs, with its outputs and their tolerance in each precision."""
     options = _options()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
@@ -119,30 +127,42 @@ def _references(path: Path) -> Iterator[tuple[Feeds, list[np.ndarray], float]]:
             want = _run(stock, feeds)
         except Exception:  # A trace can fix a size that it declares dynamic.
             continue
-        noise = np.median([_error(_run(stock, _last_bit_changed(feeds, seed)), want) for seed in range(_DRAWS)])
-        yield feeds, want, max(_TOLERANCES[want[0].dtype], _LAST_BITS * noise if np.isfinite(noise) else 0)
+        tolerances: dict[Precision, float] = {
+            "full": max(_TOLERANCES[want[0].dtype], _magnified(stock, feeds, want, 0))
+        }
+        if "fast" in precisions:
+            tolerances["fast"] = max(tolerances["full"], _FAST_TOLERANCE, _magnified(stock, feeds, want, _FAST_STEP))
+        yield feeds, want, tolerances
 
 
-def check(path: Path) -> Outcome:
-    references = list(_references(path))
+def _magnified(stock: onnxruntime.InferenceSession, feeds: Feeds, want: list[np.ndarray], step: float) -> float:
+    """The tolerance that the model earns by what it makes of a nudge to its inputs."""
+    noise = np.median([_error(_run(stock, _nudged(feeds, seed, step)), want) for seed in range(_DRAWS)])
+    return _LAST_BITS * noise if np.isfinite(noise) else 0
+
+
+def check(path: Path, precisions: Sequence[Precision] = ("full",)) -> Outcome:
+    references = list(_references(path, precisions))
     outcome = Outcome(runs=len(references))
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("error", RuntimeWarning)  # A session that falls back gives one.
         warnings.simplefilter("ignore", UserWarning)
-        try:
-            for way, session in _sessions(path, Path(folder)) if references else ():
-                for run, (feeds, want, tolerance) in enumerate(references):
-                    if (error := _error(_run(session, feeds), want)) > tolerance:
-                        outcome.faults.append(f"{way} is off by {error:.1e} on run {run}, past {tolerance:.1e}")
-        except Exception as error:
-            outcome.faults.append(f"{type(error).__name__}: {error}")
+        for precision in precisions if references else ():
+            try:
+                for way, session, computed in _sessions(path, Path(folder, precision), precision):
+                    for run, (feeds, want, tolerances) in enumerate(references):
+                        if (error := _error(_run(session, feeds), want)) > (tolerance := tolerances[computed]):
+                            fault = f"{way} is off by {error:.1e} on run {run}, past {tolerance:.1e}"
+                            outcome.faults.append(f"{precision}: {fault}")
+            except Exception as error:
+                outcome.faults.append(f"{precision}: {type(error).__name__}: {error}")
     return outcome
 
 
-def _speed(path: Path, seconds: float, threads: int = 1) -> float | None:
+def _speed(path: Path, precision: Precision, seconds: float, threads: int = 1) -> float | None:
     """At the worst of its sizes."""
-    ours = ortnorm.InferenceSession(path, _options(threads))
-    if not ours.report.changed:
+    ours = ortnorm.InferenceSession(path, _options(threads), precision=precision)
+    if not (ours.report.fast_nodes if precision == "fast" else ours.report.changed):
         return None
     speeds = []
     with contextlib.suppress(Exception):  # Its own optimizations break some models, and a trace can fix a size.
@@ -154,22 +174,23 @@ def _speed(path: Path, seconds: float, threads: int = 1) -> float | None:
     return min(speeds, default=None)
 
 
-def _check_and_time(path: Path) -> Outcome:
-    outcome = check(path)
-    if outcome.runs and not outcome.faults:
-        outcome.speed = _speed(path, seconds=0.05)
+def _check_and_time(path: Path, precisions: Sequence[Precision]) -> Outcome:
+    outcome = check(path, precisions)
+    for precision in precisions if outcome.runs and not outcome.faults else ():
+        if (speed := _speed(path, precision, seconds=0.05)) is not None:
+            outcome.speeds[precision] = speed
     return outcome
 
 
-def _slower(speeds: dict[Path, float]) -> set[Path]:
+def _slower(speeds: dict[Path, float], precision: Precision) -> set[Path]:
     """Prints them. `speeds` are from short runs side by side, so the doubtful ones are timed again alone."""
     slower = set()
     for threads in (1, 2):
         for path, speed in speeds.items():
             if threads > 1:
-                speed = _speed(path, 0.03, threads) or 1
-            if speed < 0.97 and (speed := _speed(path, 0.3, threads) or 1) < _SLOWER:
-                print(f"{path.stem}: {speed:.2f} of stock's speed on {threads} threads", flush=True)
+                speed = _speed(path, precision, 0.03, threads) or 1
+            if speed < 0.97 and (speed := _speed(path, precision, 0.3, threads) or 1) < _SLOWER:
+                print(f"{path.stem}: {precision}: {speed:.2f} of stock's speed on {threads} threads", flush=True)
                 slower.add(path)
     return slower
 
@@ -178,7 +199,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("folder", type=Path)
     parser.add_argument("patterns", nargs="*", help="of architectures, such as 'monai.*'")
+    parser.add_argument("--precision", choices=(*PRECISIONS, "both"), default="full", help="default: full")
     arguments = parser.parse_args()
+    precisions = PRECISIONS if arguments.precision == "both" else (arguments.precision,)
     paths = [
         path
         for path in sorted(arguments.folder.glob("*__*.onnx"))
@@ -187,20 +210,23 @@ def main() -> int:
     _timing.keep_freed_memory()
     outcomes = {}
     with ProcessPoolExecutor(len(_timing.cores())) as pool:
-        for path, outcome in zip(paths, pool.map(_check_and_time, paths), strict=True):
+        results = pool.map(functools.partial(_check_and_time, precisions=precisions), paths)
+        for path, outcome in zip(paths, results, strict=True):
             outcomes[path] = outcome
             for note in outcome.faults or ([] if outcome.runs else ["stock onnxruntime does not run it"]):
                 print(f"{path.stem}: {note}", flush=True)
 
-    speeds = {path: outcome.speed for path, outcome in outcomes.items() if outcome.speed is not None}
-    slower = _slower(speeds)
+    for precision in precisions:
+        speeds = {path: each.speeds[precision] for path, each in outcomes.items() if precision in each.speeds}
+        slower, median = _slower(speeds, precision), statistics.median(speeds.values() or [1])
+        print(
+            f"{precision} precision: {len(slower)} of {len(speeds)} timed are below {_SLOWER} of "
+            f"stock's speed on one or two threads, median speed-up on one {median:.2f}"
+        )
     checked = [path.stem for path, outcome in outcomes.items() if outcome.runs]
     architectures = len({name.rpartition("__")[0] for name in checked})
     wrong = sum(bool(outcome.faults) for outcome in outcomes.values())
-    print(
-        f"{len(checked)} exports of {architectures} architectures: {wrong} wrong, {len(slower)} below {_SLOWER} of "
-        f"stock's speed on one or two threads, median speed-up on one {statistics.median(speeds.values() or [1]):.2f}"
-    )
+    print(f"{len(checked)} exports of {architectures} architectures: {wrong} wrong")
     return int(wrong > 0 or architectures < (1 if arguments.patterns else _FEWEST_ARCHITECTURES))
 
 
