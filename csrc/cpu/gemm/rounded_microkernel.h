@@ -47,7 +47,7 @@ ORTNORM_INLINE void multiply_rounded_tile(const float* rows, Index stride, const
       b += words * kStrip;
     };
     const Index words = least(depth.block, depth.words - block * depth.block);
-    for (const float* const end = b + (words & -kUnroll) * kStrip; b != end;) {
+    for (Index left = words & -kUnroll; left != 0; left -= kUnroll) {
       fetch();
       turn(std::integral_constant<int, kUnroll>{});
     }

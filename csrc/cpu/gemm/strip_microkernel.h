@@ -133,14 +133,11 @@ struct StripTiles {
         a.advance(ks);
         b += ks * kStrip;
       };
-      for (const float* const end = b + (product.k & -kLineFloats) * kStrip; b != end;) {
-        a.prefetch_next();
-        unrolled<kLineFloats / kUnroll>([&](auto) ORTNORM_LAMBDA {
-          ahead.fetch();
-          turn(std::integral_constant<int, kUnroll>{});
-        });
+      for (Index left = product.k & -kUnroll; left != 0; left -= kUnroll) {
+        ahead.fetch();
+        turn(std::integral_constant<int, kUnroll>{});
       }
-      for (Index left = product.k & (kLineFloats - 1); left > 0; --left) turn(std::integral_constant<int, 1>{});
+      for (Index left = product.k & (kUnroll - 1); left != 0; --left) turn(std::integral_constant<int, 1>{});
       finish_strip_tile<Rows, Vectors>(sums, product, row);
     }
     next = ahead;
@@ -169,7 +166,7 @@ void multiply_strip(const gemm::StripProduct& product, const More&... more) {
   if (product.columns > kFloats) {
     run_passes<Wide>(product, std::make_integer_sequence<int, kSums / 2>{}, more...);
   } else {
-    run_passes<Narrow>(product, std::make_integer_sequence<int, 12>{}, more...);
+    run_passes<Narrow>(product, std::make_integer_sequence<int, 8>{}, more...);
   }
 }
 
