@@ -60,7 +60,7 @@ if(ORTNORM_PYTHON)
   set(PYBIND11_FINDPYTHON ON)
   find_package(pybind11 CONFIG REQUIRED)
   pybind11_add_module(_core NO_EXTRAS csrc/bindings/arrays.cc csrc/bindings/conv.cc csrc/bindings/module.cc
-                      csrc/bindings/schemas.cc)
+                      csrc/bindings/schemas.cc csrc/bindings/task_times.cc)
   target_link_libraries(_core PRIVATE ortnorm_registry)
   install(TARGETS _core LIBRARY DESTINATION ortnorm)
 endif()

@@ -14,6 +14,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
 import models
@@ -45,10 +46,17 @@ print(json.dumps([loaded, int(open("/proc/self/status").read().split("VmHWM:")[1
 def write_over_2gb(path: Path, layers: int = 36, width: int = 4096) -> models.Inputs:
     rng = np.random.default_rng(0)
     matrix = rng.standard_normal((width, width), dtype=np.float32) / np.float32(width**0.5)
+
+    def rolled(layer: int) -> ir.Tensor:
+        """Equal weights would be packed only once."""
+        return ir.Tensor(np.roll(matrix, layer, 0))
+
     x = h = ir.val("x", ir.DataType.FLOAT, ["tokens", width])
     graph = ir.Graph([x], [], nodes=[], opset_imports={"": 18}, name="stack")
     for layer in range(layers):
-        weight = ir.val(f"weight{layer}", const_value=ir.tensor(matrix))
+        weight = ir.val(
+            f"weight{layer}", const_value=ir.LazyTensor(partial(rolled, layer), x.dtype, ir.Shape([width] * 2))
+        )
         scale = ir.val(f"scale{layer}", const_value=ir.tensor(rng.random(width, dtype=np.float32)))
         graph.initializers.update({weight.name: weight, scale.name: scale})
         graph.append(product := ir.node("MatMul", [h, weight]))

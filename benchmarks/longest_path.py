@@ -1,4 +1,4 @@
-"""Simulates our convolutions of a model on more cores than the machine has.
+"""Simulates our convolutions, matrix products and attentions of a model on more cores than the machine has.
 
 python benchmarks/longest_path.py FOLDER NAME [NAME ...] [--threads 2 4 8 16]
 
@@ -23,16 +23,16 @@ import onnxruntime
 
 import ortnorm
 from ortnorm import _core, _timing
-from ortnorm._ops import CONVOLUTION_OPS, DOMAIN
+from ortnorm._ops import CONVOLUTION_OPS, DOMAIN, MATMUL_OPS, OPS
 
 BARRIER = 2e-6  # seconds, about what onnxruntime's spinning pool takes to start and join a loop
 REPEATS = 3
 
-Call = tuple[str, tuple[tuple[int, ...] | None, ...], tuple[tuple[str, Any], ...]]
+Call = tuple[str, tuple[tuple[int, ...] | None, ...], tuple[tuple[str, Any], ...], tuple[int, ...]]
 
 
 def calls_of(name: str, folder: Path) -> Counter[Call]:
-    """The op, the shapes of the inputs and the attributes of each convolution."""
+    """The op, the shapes of the inputs, the attributes and the outputs of each such node."""
     model = ortnorm.optimize(onnx.load(models.fetch(name, folder)), convolutions=True).model
     for index, node in enumerate(model.graph.node):
         node.name = f"node{index}"
@@ -40,19 +40,23 @@ def calls_of(name: str, folder: Path) -> Counter[Call]:
     shapes = {event["name"]: event["args"]["input_type_shape"] for event in events}
     calls: Counter[Call] = Counter()
     for node in model.graph.node:
-        if node.domain == DOMAIN and node.op_type in CONVOLUTION_OPS:
+        if node.domain == DOMAIN and node.op_type in CONVOLUTION_OPS | MATMUL_OPS:
             present = (tuple(*entry.values()) for entry in shapes[f"{node.name}_kernel_time"])
             values = ((a.name, onnx.helper.get_attribute_value(a)) for a in node.attribute)
             attributes = tuple((key, tuple(value) if isinstance(value, list) else value) for key, value in values)
-            calls[node.op_type, tuple(next(present) if name else None for name in node.input), attributes] += 1
+            outputs = tuple(index for index, name in enumerate(node.output) if name)
+            calls[node.op_type, tuple(next(present) if name else None for name in node.input), attributes, outputs] += 1
     return calls
 
 
 def longest_path(call: Call, threads: int) -> float:
-    op, shapes, attributes = call
+    op, shapes, attributes, outputs = call
     rng = np.random.default_rng(0)
     inputs = [None if shape is None else rng.random(shape, np.float32) - np.float32(0.4) for shape in shapes]
-    runs = [_core.conv_task_times(op, inputs, dict(attributes), threads) for _ in range(REPEATS)]
+    for index, slot in enumerate(OPS[op].inputs[: len(inputs)]):
+        if slot == "condition" and inputs[index] is not None:
+            inputs[index] = inputs[index] > 0
+    runs = [_core.task_times(op, inputs, dict(attributes), outputs, threads) for _ in range(REPEATS)]
     path = 0.0
     for loop in zip(*runs, strict=True):
         ends = [0.0] * threads

@@ -11,6 +11,7 @@
 #include "bindings/conv.h"
 #include "bindings/cuda_module.h"
 #include "bindings/schemas.h"
+#include "bindings/task_times.h"
 #include "cpu/runtime/dispatch.h"
 #include "cpu/runtime/threads.h"
 
@@ -48,6 +49,7 @@ PYBIND11_MODULE(_core, module) {
   module.def("run", bindings::run);
   bindings::define_schemas(module);
   bindings::define_conv(module);
+  bindings::define_task_times(module);
   module.def("isa", [] { return cpu::select_isa().name; });
   module.def("available_isas", bindings::isa_names);
 #ifdef ORTNORM_WITH_CUDA

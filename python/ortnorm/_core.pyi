@@ -57,9 +57,14 @@ def conv_estimates(
     x: Sequence[int], w: Sequence[int], attributes: Mapping[str, object], lanes: int, is_hand_made: bool, /
 ) -> dict[str, tuple[float, list[float]]]: ...
 
-# The seconds of each task of each parallel loop, when a convolution is cut for that many threads and runs on one.
-def conv_task_times(
-    op: str, inputs: Sequence[ArrayLike | None], attributes: Mapping[str, object], threads: int, /
+# The seconds of each task of each parallel loop, when a call is cut for that many threads and runs on one.
+def task_times(
+    op: str,
+    inputs: Sequence[ArrayLike | None],
+    attributes: Mapping[str, object],
+    outputs: Sequence[int],
+    threads: int,
+    /,
 ) -> list[list[float]]: ...
 def activations() -> list[str]: ...
 def isa() -> str: ...

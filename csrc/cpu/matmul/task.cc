@@ -8,9 +8,6 @@
 namespace ortnorm::cpu::matmul {
 namespace {
 
-// Weights that are not packed yet are packed this many columns at a time, so that each row gives several cache lines.
-constexpr std::int64_t kColumnsAtOnce = 64;
-
 // For each K block, the rows are read, and then each panel runs down them.
 class Task {
  public:

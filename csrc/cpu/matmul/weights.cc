@@ -54,9 +54,16 @@ Panel Layout::panel(std::int64_t index) const {
 }
 
 void Layout::pack(Range ks, Range panels, float* to) const {
-  for (std::int64_t index = panels.first; index < panels.end(); ++index, to += ks.count * width()) {
-    const auto [sibling, columns] = panel(index);
-    kernels_.pack(gemm::block(matrix_of(config_, weights_[sibling]), ks, columns), 1, to, width());
+  // A few rows at a time, whose pages and cache lines the panels share.
+  constexpr std::int64_t kRowsAtOnce = 32;
+  for (std::int64_t done = 0; done < ks.count; done += kRowsAtOnce) {
+    const Range rows{ks.first + done, std::min(kRowsAtOnce, ks.count - done)};
+    for (std::int64_t i = 0; i < panels.count; ++i) {
+      const auto [sibling, columns] = panel(panels.first + i);
+      float* const part = to + (i * ks.count + done) * width();
+      if (columns.count < width()) std::fill_n(part, rows.count * width(), 0.0F);
+      kernels_.pack(gemm::block(matrix_of(config_, weights_[sibling]), rows, columns), 1, part, width());
+    }
   }
 }
 
@@ -78,20 +85,25 @@ std::int64_t PackedWeights::panel_floats(const Layout& layout, std::int64_t bloc
 }
 
 bool PackedWeights::pack(const Layout& layout) {
-  const std::int64_t size = offset(layout, layout.blocks() - 1, panels_);
-  prefer_huge_pages(values_.reserve(size), size * sizeof(float));
-  Scratch<float> unrounded(rounding_ != nullptr ? layout.block(0).count * layout.width() : 0);
+  auto made = std::make_shared<SharedFloats>(offset(layout, layout.blocks() - 1, panels_));
+  prefer_huge_pages(made->values.data(), made->count * sizeof(float));
+  const std::int64_t width = layout.width();
+  const std::int64_t at_once = kColumnsAtOnce / width;
+  Scratch<float> unrounded(rounding_ != nullptr ? layout.block(0).count * kColumnsAtOnce : 0);
   for (std::int64_t block = 0; block < layout.blocks(); ++block) {
     const Range ks = layout.block(block);
-    for (std::int64_t panel = 0; panel < panels_; ++panel) {
-      float* const to = values_.data() + offset(layout, block, panel);
-      layout.pack(ks, {panel, 1}, rounding_ != nullptr ? unrounded.data() : to);
-      if (rounding_ == nullptr) continue;
-      const std::int64_t columns = layout.panel(panel).columns.count;
-      if (rounding_->round_panel(unrounded.data(), ks.count, columns, gemm::rounded_depth(ks.count), to) != 0)
-        return false;
+    for (std::int64_t first = 0; first < panels_; first += at_once) {
+      const Range panels{first, std::min(at_once, panels_ - first)};
+      float* const to = made->values.data() + offset(layout, block, first);
+      layout.pack(ks, panels, rounding_ != nullptr ? unrounded.data() : to);
+      for (std::int64_t i = 0; rounding_ != nullptr && i < panels.count; ++i) {
+        const float* const panel = unrounded.data() + i * ks.count * width;
+        float* const rounded = to + i * panel_floats(layout, block);
+        if (rounding_->round_panel(panel, ks.count, width, gemm::rounded_depth(ks.count), rounded) != 0) return false;
+      }
     }
   }
+  packed_ = share(std::move(made));
   return true;
 }
 

@@ -6,10 +6,13 @@
 
 #include "cpu/gemm/matrix.h"
 #include "cpu/gemm/rounding.h"
-#include "cpu/runtime/scratch.h"
+#include "cpu/runtime/shared_floats.h"
 #include "ops/matmul/plan.h"
 
 namespace ortnorm::cpu::matmul {
+
+// Weights are packed this many columns at a time, so that each row gives several cache lines.
+inline constexpr std::int64_t kColumnsAtOnce = 128;
 
 // Which columns of which product a panel holds.
 struct Panel {
@@ -57,7 +60,7 @@ class PackedWeights {
   const gemm::RoundingKernels* rounding() const { return rounding_; }
   std::int64_t panel_floats(const Layout& layout, std::int64_t block) const;
   const float* at(const Layout& layout, std::int64_t block, std::int64_t panel) const {
-    return values_.data() + offset(layout, block, panel);
+    return packed_->values.data() + offset(layout, block, panel);
   }
 
  private:
@@ -69,7 +72,7 @@ class PackedWeights {
 
   std::int64_t panels_ = 0;
   const gemm::RoundingKernels* rounding_ = nullptr;
-  Scratch<float, 64> values_;
+  std::shared_ptr<const SharedFloats> packed_;  // Layers may share weights, as ALBERT's do.
 };
 
 }  // namespace ortnorm::cpu::matmul
