@@ -54,8 +54,9 @@ const Algorithm* preferred_algorithm() {
 }
 
 void convolve(const Convolution& convolution, const Algorithm* preferred) {
-  const auto all =
-      estimates({convolution.geometry, convolution.weights.scheme, loops_for<gemm::Kernels>(convolution.isa).lanes});
+  const Weights& weights = convolution.weights;
+  const std::int64_t lanes = loops_for<gemm::Kernels>(convolution.isa).lanes;
+  const auto all = estimates({convolution.geometry, weights.scheme, lanes, weights.rounded.has_value()});
   const auto time = [&](const Estimate& each) { return each.algorithm == preferred ? -1 : each.nanoseconds; };
   const auto is_faster = [&](const Estimate& a, const Estimate& b) { return time(a) < time(b); };
   std::min_element(all.begin(), all.end(), is_faster)->algorithm->run(convolution);

@@ -35,6 +35,7 @@ struct Problem {
   const Geometry& geometry;
   const std::optional<Scheme>& scheme;
   std::int64_t lanes;
+  bool may_round;  // The filters are kept rounded too.
 
   // How many vectors that many elements take.
   double vectors(std::int64_t count) const { return static_cast<double>(ceil_div(count, lanes)); }

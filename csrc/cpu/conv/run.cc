@@ -48,7 +48,7 @@ void run_epilogue_after(const ConvPlan& plan, const float* sums, void* y, const 
 
 ConvState::ConvState(const ConvConfig& config, const Node& node, const Context& context) {
   if (const auto constant = constant_weights(config, node)) {
-    weights.emplace(conv::Geometry(config, *constant), constant->tensor, context.isa, context.pool);
+    weights.emplace(conv::Geometry(config, *constant), constant->tensor, context.isa, context.pool, config.may_round);
   }
 }
 
@@ -61,7 +61,7 @@ void run_norm_conv(const ConvPlan& plan, const Outputs& outputs, const ConvState
   const conv::Geometry geometry(plan.config, plan.weights, plan.conv_shape[0], plan.axes);
   std::optional<conv::Weights> own;
   const conv::Weights& weights =
-      state.weights ? *state.weights : own.emplace(geometry, plan.weights.tensor, isa, context.pool);
+      state.weights ? *state.weights : own.emplace(geometry, plan.weights.tensor, isa, context.pool, false);
   const auto convolve = [&](const conv::Output& output) {
     Census::Count count(state.census, context.pool);
     conv::convolve({geometry, weights, prologue, output, isa, count.pool(), count.threads()}, state.preferred);

@@ -27,9 +27,12 @@ gemm::Matrices matrices_of(const Geometry& geometry, const Tensor& tensor) {
 
 }  // namespace
 
-Weights::Weights(const Geometry& geometry, const Tensor& tensor, const Isa& isa, const Pool& pool)
+Weights::Weights(const Geometry& geometry, const Tensor& tensor, const Isa& isa, const Pool& pool, bool may_round)
     : scheme(scheme_for(geometry, tensor, isa, pool, importance)),
       packed(loops_for<gemm::Kernels>(isa), matrices_of(geometry, tensor), scheme ? scheme->taps() : 1,
-             geometry.groups == 1, pool) {}
+             geometry.groups == 1, pool) {
+  if (may_round && suits_rounding(geometry) && rounded.emplace(geometry, tensor, isa).kernels == nullptr)
+    rounded.reset();
+}
 
 }  // namespace ortnorm::cpu::conv

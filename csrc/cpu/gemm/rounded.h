@@ -10,6 +10,9 @@
 
 namespace ortnorm::cpu::gemm {
 
+// With a smaller K or N, rounding the data costs what it saves.
+inline constexpr std::int64_t kLeastRounded = 32;
+
 // Null if this instruction set has none.
 inline const RoundingKernels* rounding_for(const Isa& isa) {
   const auto& all = loops_for<AllRoundingKernels>(isa);

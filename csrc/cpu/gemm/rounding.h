@@ -27,16 +27,22 @@ struct RoundedDepth {
   std::int64_t blocks;
 };
 
+// Row i is at values + offsets[i], and whole vectors of it can be read.
+struct FloatPanel {
+  const float* values;
+  const std::int64_t* offsets;
+  std::int64_t k;
+  std::int64_t columns;
+};
+
 // Rounding refuses a block that has a NaN or an infinity, or whose norm is neither 0 nor between 2^-50 and 2^50. The
 // caller then computes in float32. The operands are floats in name only, and are never loaded as such.
 struct RoundingKernels {
   // A row becomes its words, and then each block's scale. `stride` has room for both, and for 16 more. Sets the flag of
   // each row that is refused.
   void (*round_rows)(const Matrix& rows, const RoundedDepth& depth, float* to, std::int64_t stride, bool* refused);
-  // A panel of that many columns, [k][width], becomes [words][width] and then each block's scales. Returns a bit for
-  // each column that is refused.
-  std::uint32_t (*round_panel)(const float* panel, std::int64_t k, std::int64_t columns, const RoundedDepth& depth,
-                               float* to);
+  // A panel becomes [words][width], and then each block's scales. Returns a bit for each column that is refused.
+  std::uint32_t (*round_panel)(const FloatPanel& panel, const RoundedDepth& depth, float* to);
   // As StripKernels', for an A of contiguous rows. They do not read the products' `k`.
   void (*multiply)(const StripProduct& product, const RoundedDepth& depth);
   void (*multiply_pair)(const StripProduct& first, const StripProduct& second, const RoundedDepth& depth);

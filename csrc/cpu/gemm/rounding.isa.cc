@@ -92,42 +92,58 @@ void round_rows(const gemm::Matrix& given, const gemm::RoundedDepth& depth, floa
   }
 }
 
-std::uint32_t round_panel(const float* panel, Index k, Index columns, const gemm::RoundedDepth& depth, float* to) {
-  std::uint32_t refused = 0;
-  for (Index column = 0; column < columns; column += kFloats) {
-    for (Index block = 0; block < depth.blocks; ++block) {
-      const Index first = 2 * block * depth.block;
-      const Index count = least(2 * depth.block, k - first);
-      const float* const x = panel + first * kStrip + column;
-      const auto each_pair = [&](auto f) ORTNORM_LAMBDA {
-        Index at = 0;
-        for (; at + 1 < count; at += 2) f(at / 2, load(x + at * kStrip), load(x + (at + 1) * kStrip));
-        if (at < count) f(at / 2, load(x + at * kStrip), Floats{});
-      };
-      Floats squares[2] = {};
-      Ints largest{};  // the bits of the largest magnitude
-      each_pair([&](Index, Floats low, Floats high) ORTNORM_LAMBDA {
-        squares[0] = mul_add(low, low, squares[0]);
-        squares[1] = mul_add(high, high, squares[1]);
-        const auto larger = [](Ints a, Ints b) ORTNORM_LAMBDA { return a > b ? a : b; };
-        largest = larger(largest, larger(bits_as<Ints>(low) & 0x7FFFFFFF, bits_as<Ints>(high) & 0x7FFFFFFF));
-      });
-      const Floats sums = squares[0] + squares[1];
-      const auto is_ordinary = (sums >= kLeastSquares) & (sums <= kMostSquares);
-      const Floats by_norm = root(sums) / static_cast<float>(gemm::kColumnNorm);
-      const Floats by_largest = bits_as<Floats>(largest) / 32766.0F;
-      const Floats scales = is_ordinary ? (by_norm > by_largest ? by_norm : by_largest) : Floats{};
-      const Floats factors = is_ordinary ? 1 / scales : Floats{};
-      const auto is_refused = ~is_ordinary & (largest != 0);
-      for (Index lane = 0; lane < kFloats && __builtin_expect(any(is_refused), 0); ++lane) {
-        if (is_refused[lane] != 0) refused |= 1U << (column + lane);
-      }
-      float* const words = to + first / 2 * kStrip + column;
-      each_pair([&](Index word, Floats low, Floats high) ORTNORM_LAMBDA {
-        store_words(words + word * kStrip, paired_across(nearest(low * factors), nearest(high * factors)));
-      });
-      store(to + (depth.words + block) * kStrip + column, scales);
+// One block. Returns a bit for each column that is refused.
+template <int Vectors>
+ORTNORM_INLINE std::uint32_t round_columns(const gemm::FloatPanel block, float* words, float* scales) {
+  const auto each_pair = [&](auto f) ORTNORM_LAMBDA {
+    const auto both = [&](Index at, auto high) ORTNORM_LAMBDA {
+      const float* const low = block.values + block.offsets[at];
+      unrolled<Vectors>([&](auto j) ORTNORM_LAMBDA { f(at / 2, j, load(low + j * kFloats), high(j)); });
+    };
+    Index at = 0;
+    for (; at + 1 < block.k; at += 2) {
+      both(at, [&](int j) ORTNORM_LAMBDA { return load(block.values + block.offsets[at + 1] + j * kFloats); });
     }
+    if (at < block.k) both(at, [](int) ORTNORM_LAMBDA { return Floats{}; });
+  };
+  Floats squares[Vectors][2] = {};
+  Ints largest[Vectors] = {};  // the bits of the largest magnitude
+  each_pair([&](Index, auto j, Floats low, Floats high) ORTNORM_LAMBDA {
+    squares[j][0] = mul_add(low, low, squares[j][0]);
+    squares[j][1] = mul_add(high, high, squares[j][1]);
+    const auto larger = [](Ints a, Ints b) ORTNORM_LAMBDA { return a > b ? a : b; };
+    largest[j] = larger(largest[j], larger(bits_as<Ints>(low) & 0x7FFFFFFF, bits_as<Ints>(high) & 0x7FFFFFFF));
+  });
+  std::uint32_t refused = 0;
+  Floats factors[Vectors];
+  unrolled<Vectors>([&](auto j) ORTNORM_LAMBDA {
+    const Floats sums = squares[j][0] + squares[j][1];
+    const auto is_ordinary = (sums >= kLeastSquares) & (sums <= kMostSquares);
+    const Floats by_norm = root(sums) * (1.0F / gemm::kColumnNorm);
+    const Floats by_largest = bits_as<Floats>(largest[j]) * (1.0F / 32766);
+    const Floats scale = is_ordinary ? (by_norm > by_largest ? by_norm : by_largest) : Floats{};
+    store(scales + j * kFloats, scale);
+    factors[j] = is_ordinary ? 1 / scale : Floats{};
+    const auto is_refused = ~is_ordinary & (largest[j] != 0);
+    for (Index lane = 0; lane < kFloats && __builtin_expect(any(is_refused), 0); ++lane) {
+      if (is_refused[lane] != 0) refused |= 1U << (j * kFloats + lane);
+    }
+  });
+  each_pair([&](Index word, auto j, Floats low, Floats high) ORTNORM_LAMBDA {
+    store_words(words + word * kStrip + j * kFloats,
+                paired_across(nearest(low * factors[j]), nearest(high * factors[j])));
+  });
+  return refused;
+}
+
+std::uint32_t round_panel(const gemm::FloatPanel& panel, const gemm::RoundedDepth& depth, float* to) {
+  std::uint32_t refused = 0;
+  for (Index block = 0; block < depth.blocks; ++block) {
+    const Index first = 2 * block * depth.block;
+    const gemm::FloatPanel part{panel.values, panel.offsets + first, least(2 * depth.block, panel.k - first), 0};
+    float* const words = to + first / 2 * kStrip;
+    float* const scales = to + (depth.words + block) * kStrip;
+    refused |= panel.columns > kFloats ? round_columns<2>(part, words, scales) : round_columns<1>(part, words, scales);
   }
   return refused;
 }

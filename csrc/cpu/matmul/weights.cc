@@ -1,6 +1,7 @@
 #include "cpu/matmul/weights.h"
 
 #include <algorithm>
+#include <vector>
 
 #include "cpu/gemm/hand_made.h"
 #include "cpu/gemm/rounded.h"
@@ -11,8 +12,6 @@ namespace {
 
 // A panel streams from the second-level cache, so a K block can be long. Longer sums would round more.
 constexpr std::int64_t kLongestBlock = 768;
-// On fewer rows or columns, rounding X costs what it saves.
-constexpr std::int64_t kLeastRounded = 32;
 
 // K x N
 gemm::Matrix matrix_of(const MatMulConfig& config, const Tensor& tensor) {
@@ -21,7 +20,7 @@ gemm::Matrix matrix_of(const MatMulConfig& config, const Tensor& tensor) {
 }
 
 bool suits_rounding(const gemm::Matrix& weights) {
-  return std::min(weights.rows, weights.columns) >= kLeastRounded && !gemm::has_hand_made_column(weights);
+  return std::min(weights.rows, weights.columns) >= gemm::kLeastRounded && !gemm::has_hand_made_column(weights);
 }
 
 }  // namespace
@@ -90,6 +89,8 @@ bool PackedWeights::pack(const Layout& layout) {
   const std::int64_t width = layout.width();
   const std::int64_t at_once = kColumnsAtOnce / width;
   Scratch<float> unrounded(rounding_ != nullptr ? layout.block(0).count * kColumnsAtOnce : 0);
+  std::vector<std::int64_t> offsets(layout.block(0).count);
+  for (std::int64_t k = 0; k < layout.block(0).count; ++k) offsets[k] = k * width;
   for (std::int64_t block = 0; block < layout.blocks(); ++block) {
     const Range ks = layout.block(block);
     for (std::int64_t first = 0; first < panels_; first += at_once) {
@@ -97,9 +98,9 @@ bool PackedWeights::pack(const Layout& layout) {
       float* const to = made->values.data() + offset(layout, block, first);
       layout.pack(ks, panels, rounding_ != nullptr ? unrounded.data() : to);
       for (std::int64_t i = 0; rounding_ != nullptr && i < panels.count; ++i) {
-        const float* const panel = unrounded.data() + i * ks.count * width;
+        const gemm::FloatPanel panel{unrounded.data() + i * ks.count * width, offsets.data(), ks.count, width};
         float* const rounded = to + i * panel_floats(layout, block);
-        if (rounding_->round_panel(panel, ks.count, width, gemm::rounded_depth(ks.count), rounded) != 0) return false;
+        if (rounding_->round_panel(panel, gemm::rounded_depth(ks.count), rounded) != 0) return false;
       }
     }
   }

@@ -6,6 +6,7 @@
 
 #include "core/choice.h"
 #include "ops/activation_rule.h"
+#include "ops/precision.h"
 
 namespace ortnorm {
 namespace {
@@ -90,12 +91,14 @@ std::vector<Attribute> conv_attributes() {
           {"upsample", positive},
           {"group", kPositiveInteger, std::int64_t{1}},
           {"transposed", kFlag, std::int64_t{0}},
-          {"output_padding", {AttributeType::kInts, for_each_axis<0>}}};
+          {"output_padding", {AttributeType::kInts, for_each_axis<0>}},
+          precision_attribute()};
 }
 
 ConvConfig configure_conv(const Node& node) {
   ConvConfig config;
   config.norm = configure_norm(node);
+  config.may_round = may_round(node);
   for (const Attribute& attribute : node.schema.attributes) {
     if (const auto value = attribute.read(config.op(), node.attributes)) {
       assign(config, {config.op(), attribute.name, *value});

@@ -30,6 +30,7 @@ struct ConvConfig {
   double output_alpha = 0;
   PadMode pad_mode = PadMode::kConstant;
   bool transposed = false;
+  bool may_round = false;
   std::int64_t groups = 1;  // the convolution's; the norm has its own
   // Depth, height and width. With fewer spatial axes the leading ones keep their defaults.
   std::array<Window, kMaxSpatialAxes> windows;

@@ -15,7 +15,7 @@ constexpr std::int64_t kSmallestTask = 1 << 14;  // vector multiply-adds
 
 }  // namespace
 
-Boxes::Boxes(const Geometry& geometry, std::int64_t lanes, std::int64_t threads)
+Boxes::Boxes(const Geometry& geometry, std::int64_t lanes, std::int64_t threads, bool rounds)
     : geometry_(geometry),
       lanes_(lanes),
       unit_(kTileVectors * lanes),
@@ -24,6 +24,7 @@ Boxes::Boxes(const Geometry& geometry, std::int64_t lanes, std::int64_t threads)
   std::int64_t copies = channels * geometry.live_taps(kDepth).count;
   for (const int axis : {kHeight, kWidth})
     copies *= Sharing(geometry.axes[axis], geometry.live_taps(axis).count).segments;
+  if (rounds) copies = std::max(copies, channels * geometry.taps() / 2);
   const std::int64_t wanted = std::clamp(kBoxFloats / (copies * lanes), kFewestVectors, kMostVectors);
   const double products =
       product_of(geometry.samples, geometry.output_plane(), geometry.filters, channels * geometry.live_taps() + 16);

@@ -12,7 +12,7 @@ namespace ortnorm::cpu::conv {
 
 class Boxes {
  public:
-  Boxes(const Geometry& geometry, std::int64_t lanes, std::int64_t threads);
+  Boxes(const Geometry& geometry, std::int64_t lanes, std::int64_t threads, bool rounds);
 
   Patch box(std::int64_t index) const;
   BoxShape largest() const;

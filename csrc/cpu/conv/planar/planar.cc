@@ -18,6 +18,20 @@ Geometry flattened_if_pointwise(const Geometry& geometry) {
   return geometry.is_pointwise() ? geometry.flattened() : geometry;
 }
 
+// In the time of a vector multiply-add in float32: one in int16, and what rounding adds for each vector of the windows
+// and of the sums.
+constexpr double kRoundedProduct = 0.58;
+constexpr double kRoundingWindow = 8;
+constexpr double kRoundedSum = 4;
+
+// What is left of the multiply-adds' time in fast precision, or 1 if they stay in float32.
+double rounded_share(const Geometry& geometry, bool may_round) {
+  if (!may_round || geometry.live_taps() != geometry.taps()) return 1;
+  const double share = kRoundedProduct + kRoundingWindow / product_of(geometry.filters) +
+                       kRoundedSum / product_of(geometry.channels, geometry.taps());
+  return share < 0.9 ? share : 1;
+}
+
 class Planar {
  public:
   explicit Planar(const Convolution& convolution) : convolution_(convolution) {
@@ -41,6 +55,7 @@ class Planar {
     block_channels_ = ceil_div(channels_, ceil_div(channels_, kLongestBlock));
     block_taps_ = ceil_div(taps_, ceil_div(taps_, kLongestBlock / block_channels_));
     k_blocks_ = ceil_div(taps_, block_taps_) * ceil_div(channels_, block_channels_);
+    if (rounds_) offsets_ = window_offsets(geometry_, staging_);
   }
 
   void run() const {
@@ -54,6 +69,7 @@ class Planar {
     float* a;
     float* c;
     std::vector<gemm::Span> spans;
+    std::optional<RoundedWindows> windows{};
   };
 
   static Extent extent_of(const Patch& box) { return {box[1], box[2], box[3]}; }
@@ -66,12 +82,15 @@ class Planar {
     const std::int64_t batch =
         std::clamp<std::int64_t>(4096 / (channels_ * staging_.channel_stride), 1, geometry_.groups);
     float* const a = workspace(Workspace::kA, batch * channels_ * staging_.channel_stride);
-    Task task{box, a, workspace(Workspace::kTask, panel_width_ * staggered(staging_.m(box) + lanes_)), {}};
+    Task task{box,
+              a,
+              workspace(Workspace::kTask, (rounds_ ? 2 : 1) * panel_width_ * staggered(staging_.m(box) + lanes_)),
+              {}};
     const bool has_groups = geometry_.groups > 1;
     const Range groups = has_groups ? part_of(geometry_.groups, boxes_.parts, part) : Range{0, 1};
     const Range panels = has_groups ? Range{0, b_.panels()} : part_of(b_.panels(), boxes_.parts, part);
     // Pools give a thread neighbouring tasks, so each prefetches the next box.
-    const bool looks_ahead = is_far_ && !has_groups && boxes_.parts == 1 && index + 1 < boxes_.count;
+    const bool looks_ahead = is_far_ && !rounds_ && !has_groups && boxes_.parts == 1 && index + 1 < boxes_.count;
     const Patch next = looks_ahead ? boxes_.box(index + 1) : Patch{};
     const Extent next_source = looks_ahead ? geometry_.source_extent(extent_of(next)) : Extent{};
     for (std::int64_t group = groups.first; group < groups.end(); ++group) {
@@ -81,12 +100,15 @@ class Planar {
                    group == groups.first);
       }
       task.a = a + staged * channels_ * staging_.channel_stride;
+      if (const auto& rounded = convolution_.weights.rounded; rounded && rounds_) {
+        task.windows.emplace(*rounded, 2 * lanes_, offsets_, task.a, staging_.m(box));
+      }
       const std::int64_t end = std::min((group + 1) * filters_, panels.end() * panel_width_);
       for (std::int64_t first = std::max(group * filters_, panels.first * panel_width_); first < end;) {
         const Range filters{first, std::min(end - first, panel_width_ - first % panel_width_)};
         const std::int64_t panel = first / panel_width_;
         task.spans.clear();
-        if (!has_groups && panel + 1 < panels.end()) {
+        if (!rounds_ && !has_groups && panel + 1 < panels.end()) {
           task.spans.push_back(gemm::span_of(b_.at(panel + 1, 0, 0), b_.panel_bytes(panel + 1)));
         }
         for (std::int64_t sample = next[0].first; sample < next[0].end(); ++sample) {
@@ -106,16 +128,28 @@ class Planar {
     const std::int64_t m = staging_.m(task.box);
     const bool is_one_run =
         samples.count == 1 && (rows.count == 1 || (staging_.pitch == width.output && columns.count == width.output));
-    if (is_one_run && m >= lanes_ && writer_.has_target()) {
+    if (!rounds_ && is_one_run && m >= lanes_ && writer_.has_target()) {
       const gemm::Target target = writer_.target(samples.first, filters.first, place);
       multiply(task, filters, m, &target);
       return writer_.complete(samples.first, filters, {place, columns.count}, rows.count);
     }
     const std::int64_t whole = ceil_div(m, lanes_) * lanes_;
-    multiply(task, filters, whole, nullptr);
+    task.windows ? multiply_rounded(task, *task.windows, filters, whole) : multiply(task, filters, whole, nullptr);
     for (std::int64_t index = 0; index < samples.count; ++index) {
       writer_.write_planar(samples.first + index, filters, {place, columns.count}, rows.count,
                            task.c + index * staging_.sample_stride, staggered(whole), staging_.pitch);
+    }
+  }
+
+  // The outputs that rounding refuses are taken from the sums in float32.
+  void multiply_rounded(Task& task, const RoundedWindows& windows, Range filters, std::int64_t m) const {
+    const std::int64_t stride = staggered(m);
+    windows.multiply(filters, task.c, stride);
+    if (windows.refused.empty()) return;
+    Task exact{task.box, task.a, task.c + panel_width_ * stride, {}};
+    multiply(exact, filters, m, nullptr);
+    for (std::int64_t row = 0; row < filters.count * stride; row += stride) {
+      for (const std::int64_t output : windows.refused) task.c[row + output] = exact.c[row + output];
     }
   }
 
@@ -159,13 +193,15 @@ class Planar {
   const std::int64_t panel_width_ = kernels_.interleaved.columns;
   const std::int64_t channels_ = geometry_.channels / geometry_.groups;  // of a group
   const std::int64_t filters_ = geometry_.filters / geometry_.groups;
-  const Boxes boxes_{geometry_, lanes_, convolution_.threads};
+  const bool rounds_ = rounded_share(geometry_, convolution_.weights.rounded.has_value()) < 1;
+  const Boxes boxes_{geometry_, lanes_, convolution_.threads, rounds_};
   const Staging staging_{geometry_, boxes_.largest(), boxes_.shares(), lanes_};
   // Prefetching costs more than it gains where the tensors come from the cache as fast as AVX2 multiplies them.
   const bool is_far_ = geometry_.samples * (geometry_.channels * geometry_.input_plane() +
                                             geometry_.filters * geometry_.output_plane()) >=
                        (lanes_ == kMaxLanes ? 1 << 19 : 1 << 22);
   std::vector<gemm::PlanarTerm> terms_;
+  std::vector<std::int64_t> offsets_;
   std::int64_t taps_;
   std::int64_t block_channels_;
   std::int64_t block_taps_;
@@ -175,7 +211,8 @@ class Planar {
 std::optional<Work> work(const Problem& problem) {
   if (problem.geometry.transposed) return std::nullopt;
   const Geometry geometry = flattened_if_pointwise(problem.geometry);
-  const Boxes boxes(geometry, problem.lanes, 1);
+  const double share = rounded_share(geometry, problem.may_round);
+  const Boxes boxes(geometry, problem.lanes, 1, share < 1);
   const auto [samples, rows, columns] = boxes.largest();
   const Staging staging(geometry, boxes.largest(), boxes.shares(), problem.lanes);
   const std::int64_t channels = geometry.channels / geometry.groups;
@@ -186,7 +223,7 @@ std::optional<Work> work(const Problem& problem) {
   const double vectors = problem.vectors(staging.m(boxes.box(0)));
   const double sums = product_of(count, vectors, geometry.filters);
   const double tile = product_of(std::min(vectors, 8.0), std::min(filters, problem.lanes / 2));
-  const double products = product_of(sums, channels, taps, stalled(tile));
+  const double products = product_of(sums, channels, taps, stalled(tile), share);
   const double staged = product_of(count, geometry.channels, staging.channel_stride);
   const bool is_one_run = samples == 1 && (rows == 1 || staging.pitch == columns);
   const double runs = staged / static_cast<double>(staging.pitch) +
@@ -197,7 +234,7 @@ std::optional<Work> work(const Problem& problem) {
   return Work{products, product_of(sums, ceil_div(channels * taps, kLongestBlock)) + product_of(sums, taps) / 8,
               staged / static_cast<double>(problem.lanes), runs, loads, product_of(boxes.count, geometry.groups + 8),
               // Weights that are packed for Winograd's algorithm lie apart, and a short row is written piecemeal.
-              problem.scheme ? product_of(boxes.count, geometry.filters, channels, taps) : 0,
+              problem.scheme && share == 1 ? product_of(boxes.count, geometry.filters, channels, taps) : 0,
               columns < problem.lanes ? product_of(count, geometry.filters, samples, rows) : 0};
 }
 

@@ -12,7 +12,7 @@ _NARROWEST = 32
 _FREE = frozenset(("bias", "relu", "leaky_relu", "sigmoid", "hard_sigmoid"))
 
 
-def check_worthwhile(view: View, plan: Plan) -> None:
+def check_worthwhile(view: View, plan: Plan, is_fast: bool) -> None:
     first = plan.products[0]
     reader = view.sole_reader(first.y)
     if first.is_plain and view.op(reader) == "BatchNormalization" and len(view.shape(first.y) or ()) == 2:
@@ -26,5 +26,5 @@ def check_worthwhile(view: View, plan: Plan) -> None:
     fewest = rows if isinstance(rows, int) else int(rows.coefficient)
     # A row alone waits on the weights, as long as about eight would.
     depth, columns = first.linear.depth, first.linear.columns
-    if max(fewest, 8) * depth * columns < _LEAST_WORK or min(depth, columns) < _NARROWEST:
+    if max(fewest, 8) * depth * columns < _LEAST_WORK // (16 if is_fast else 1) or min(depth, columns) < _NARROWEST:
         raise RefusalError("it is small, and has nothing beside it to absorb")

@@ -68,6 +68,8 @@ class Layer:
     """Whether its weights and bias are constant. If not, ours packs them on each call, and onnxruntime unfolds."""
     is_hand_made: bool = False
     """Whether its weights keep our kernel from Winograd's algorithm."""
+    is_fast: bool = False
+    """Whether ours may multiply in int16."""
     producers: list[Link] = field(default_factory=list)
     """The nearest convolutions whose results reach its data."""
     consumers: list[Link] = field(default_factory=list)
@@ -153,15 +155,16 @@ def _stock_time(shape: Shape, lanes: int, is_fixed: bool) -> float:
 
 
 @functools.lru_cache(4096)
-def _our_time(shape: Shape, lanes: int, upsample: Ints, is_hand_made: bool) -> float:
+def _our_time(shape: Shape, lanes: int, upsample: Ints, is_hand_made: bool, is_fast: bool) -> float:
     try:
-        return min(time for time, _ in shape.estimates(lanes, upsample=upsample, is_hand_made=is_hand_made).values())
+        estimates = shape.estimates(lanes, upsample=upsample, is_hand_made=is_hand_made, is_fast=is_fast)
+        return min(time for time, _ in estimates.values())
     except (ValueError, TypeError):  # No tensor is that large.
         return math.inf
 
 
 def _ours(layer: Layer, shape: Shape, lanes: int, threads: int) -> float:
-    time = _MARGIN * _our_time(shape, lanes, layer.upsample, layer.is_hand_made) + _COLD_START
+    time = _MARGIN * _our_time(shape, lanes, layer.upsample, layer.is_hand_made, layer.is_fast) + _COLD_START
     if not layer.is_fixed:
         time += _PACKING[0] + _PACKING[1] * math.prod(shape.weights)
     return time + (threads - 1) * min(time, _SHARING) + layer.strands_activation * threads * _pass(shape.outputs)
