@@ -175,6 +175,21 @@ def _export_smollm2(path: Path) -> None:
     )
 
 
+def _export_trained(repository: str, part: str | None, shape: tuple[int, ...], path: Path) -> None:
+    import torch
+    from transformers import AutoModel
+
+    model = AutoModel.from_pretrained(repository)
+    module = getattr(model, part) if part else model
+    _export(
+        path, module, lambda m, x: m(x).last_hidden_state, {"x": torch.zeros(2, *shape[1:])}, {"x": {0: "batch"}}, "y"
+    )
+
+
+def _trained(title: str, repository: str, shape: tuple[int, ...], part: str | None = None) -> Model:
+    return Model(title, partial(_export_trained, repository, part, shape), lambda rng: {"x": _normal(rng, *shape)})
+
+
 def _copy_densenet(path: Path) -> None:
     shutil.copyfile(Path(onnx.__file__).parent / "backend/test/data/light/light_densenet121.onnx", path)
 
@@ -247,6 +262,8 @@ MODELS = {
         partial(_download, "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"),
         lambda rng: {**_tokens(rng, 8, 128), "token_type_ids": np.zeros((8, 128), np.int64)},
     ),
+    "dinov2": _trained("DINOv2-small", "facebook/dinov2-small", (1, 3, 224, 224)),
+    "whisper_encoder": _trained("Whisper-tiny encoder", "openai/whisper-tiny", (1, 80, 3000), "encoder"),
     "smollm2": Model("SmolLM2-135M", _export_smollm2, lambda rng: _tokens(rng, 1, 128)),
 }
 MODELS |= {

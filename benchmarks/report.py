@@ -40,6 +40,8 @@ MODELS = (
         "mobilenet_v2",
         "efficientnet_b0",
         "minilm",
+        "dinov2",
+        "whisper_encoder",
     ),
 )
 OTHER_SETS = {
@@ -64,12 +66,15 @@ def machine() -> str:
 
 def models(folder: Path) -> str:
     rows = (whole_models.measure(name, folder, THREADS, seconds=3) for name in MODELS)
-    return table("model | difference | stock, ms | ortnorm | OpenVINO | stock again", rows)
+    return table(whole_models.HEADER, rows)
 
 
 def threads(folder: Path) -> str:
     counts = [2, 4, 8, 16]
-    rows = (longest_path.measure(name, folder, counts) for name in ("ddpm", "vae_decoder", "resnet_50"))
+    rows = (
+        longest_path.measure(name, folder, counts)
+        for name in ("ddpm", "vae_decoder", "resnet_50", "dinov2", "whisper_encoder")
+    )
     return table(f"model | {' | '.join(map(str, counts))}", rows)
 
 
