@@ -8,6 +8,7 @@ from support.attention import LOWEST, oracle, plain_call, random_call
 from support.matmul import BOUND, TYPES
 from support.nodes import load, run, run_directly
 from support.products import node_model
+from support.tool_models import parse
 
 
 def attend(inputs, threads=1, **attributes):
@@ -116,6 +117,25 @@ def test_a_nan_among_the_keys_or_values(isa, slot, masking, nan_to_zero):
     elif masking == "mask":
         inputs["mask"] = np.where(visible, 0, -np.inf).astype(np.float32)
     check(inputs, nan_to_zero=nan_to_zero)
+
+
+@pytest.mark.parametrize("value", [1, np.nan, np.inf, -np.inf])
+@pytest.mark.parametrize("floor", [-np.inf, LOWEST])
+@pytest.mark.parametrize(("queries", "keys", "width"), [(1, 70, 16), (37, 37, 5), (40, 301, 33)])
+def test_masks_that_cut_off_the_last_keys(isa, queries, keys, width, floor, value):
+    """As in onnxruntime's own ops, a weight of zero hides nothing in V that is not finite."""
+    lengths = np.array([1, 2, 17, keys // 2, keys - 1, keys - 1])
+    inputs = plain_call((len(lengths),), queries, keys, 9, width)
+    inputs["V"][range(5), [1, keys - 1, 17, keys - 2, keys - 1], [0, -1, 3, -1, -1]] = value
+    padding = np.arange(keys) < lengths[:, None, None]
+    stock = parse("""
+    g (float[b, l, d] Q, float[b, s, d] K, float[b, s, e] V, float[b, m, s] mask) => (float[b, l, e] Y) {
+        k = Transpose <perm = [0, 2, 1]> (K)  s = MatMul(Q, k)  t = Add(s, mask)  p = Softmax(t)  Y = MatMul(p, V)
+    }""")
+    session = load(stock)
+    for visible in (padding, padding & np.tri(queries, keys, dtype=bool)):
+        inputs["mask"] = np.where(visible, 0, floor).astype(np.float32)
+        np.testing.assert_allclose(check(inputs, counts=(3,)), session.run(None, inputs)[0], rtol=0, atol=BOUND)
 
 
 def ones(*shape, dtype=np.float32):

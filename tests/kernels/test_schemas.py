@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 from ortnorm import _core
+from support.conv import CONVS
+from support.matmul import MATMULS
 
 SCHEMAS = {(schema["domain"], schema["name"]): schema for schema in _core.schemas()}
 
@@ -57,6 +59,15 @@ def test_other_spellings(name, given, canonical):
 def test_refusals_name_the_op_the_value_and_the_rule(name, given, error, message):
     with pytest.raises(error, match=f"^LayerNorm: .*{message}"):
         _core.attributes("LayerNorm", {name: given})
+
+
+def test_products_and_convolutions_take_a_precision():
+    takers = {op for (_, op), schema in SCHEMAS.items() if "precision" in [a["name"] for a in schema["attributes"]]}
+    assert takers == {*MATMULS, *CONVS}
+    for op in takers:
+        assert _core.attributes(op, {"num_groups": 2})["precision"] == "full"
+        with pytest.raises(ValueError, match=f"^{op}: precision is 'turbo', but it must be"):
+            _core.attributes(op, {"num_groups": 2, "precision": "turbo"})
 
 
 def test_a_missing_attribute_and_an_unknown_op():

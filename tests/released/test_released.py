@@ -24,9 +24,20 @@ WAYS = {
 def test_it_still_runs(path, way):
     session, stored = WAYS[way](path), np.load(path.with_suffix(".npz"))
     results = session.run(None, {value.name: stored[f"0/in/{value.name}"] for value in session.get_inputs()})
+    nodes = onnx.load(path).graph.node
+    fast = {
+        name
+        for node in nodes
+        for a in node.attribute
+        if (a.name, a.s) == ("precision", b"fast")
+        for name in node.output
+    }
+    may_round = way in ("plugin", "session")
     for index, got in enumerate(results):
         want = stored[f"0/out/{index}"].astype(np.float64)
         tolerance = 4e-3 if got.dtype == np.float16 else 1e-5
+        if may_round and session.get_outputs()[index].name in fast:
+            tolerance = max(tolerance, 1e-3)
         np.testing.assert_allclose(got, want, rtol=0, atol=tolerance * max(1, np.abs(want).max()))
 
 

@@ -53,9 +53,12 @@ def channels_first(x: np.ndarray) -> np.ndarray:
 
 
 def random_call(
-    op: str, seed: int, dtype=np.float32, small: bool = False, first: str = ""
+    op: str, seed: int, dtype=np.float32, small: bool = False, first: str = "", least: int = 1
 ) -> tuple[Arrays, list[str], dict]:
-    """Inputs by name, the outputs wanted, and attributes. `first` is one of `FIRSTS`, or empty."""
+    """Inputs by name, the outputs wanted, and attributes. `first` is one of `FIRSTS`, or empty.
+
+    No K or N is below `least`.
+    """
     rng = np.random.default_rng([seed, MATMULS.index(op)])
 
     def size(*limits: int) -> int:
@@ -70,19 +73,19 @@ def random_call(
     def array(shape: tuple[int, ...], own_type=None, deviation: float = 1) -> np.ndarray:
         return np.asarray(rng.normal(0, deviation, shape)).astype(own_type or (TYPES[chance()] if is_mixed else dtype))
 
-    is_mixed, transposed, depth = chance(), int(chance()), size(8, 70, 300, 1700)
+    is_mixed, transposed, depth = chance(), int(chance()), least - 1 + size(8, 70, 300, 1700)
     rows = [(), (size(40),), (size(40, 300),), (size(3), size(40)), (2, size(3), size(20))][rng.integers(5)]
     if first:
         rows = (size(3), *[(size(2, 40, 300),), (size(3, 20), size(3, 20)), (2, size(3), size(20))][rng.integers(3)])
     gate = str(rng.choice(["none", "none", "sibling", "first_half", "second_half"]))
     attributes = {"transposed": transposed, "gate": gate, "alpha": 0.25}
     attributes["activation"] = str(rng.choice(ACTIVATIONS)) if chance(0.7) else "none"
-    width = size(8, 70, 300)
+    width = least - 1 + size(8, 70, 300)
     widths = {"": 2 * width if gate.endswith("half") else width}
     if gate == "sibling" or chance(0.4):
-        widths["2"] = width if gate == "sibling" else size(8, 70, 300)
+        widths["2"] = width if gate == "sibling" else least - 1 + size(8, 70, 300)
         if chance():
-            widths["3"] = size(8, 70, 300)
+            widths["3"] = least - 1 + size(8, 70, 300)
 
     inputs = {"X": array((*rows, depth), dtype)}
     for index, columns in widths.items():

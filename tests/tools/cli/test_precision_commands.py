@@ -63,7 +63,7 @@ def test_verify_s_tolerances_follow_the_precision(command, model, fast):
 
 
 def test_a_node_without_the_permission_keeps_its_tolerance(command, tmp_path):
-    result = command("verify", save(norm_model(), tmp_path / "m.onnx"), "--precision", "fast", "--json")
+    result = command("verify", save(norm_model(), tmp_path / "m.onnx"), "--no-matmuls", "--precision", "fast", "--json")
     assert [node["tolerance"] for node in result["nodes"]] == [1e-4]
 
 
@@ -79,7 +79,9 @@ def test_bench_shows_both_precisions(words, chosen, command, model):
 
 
 def test_bench_shows_one_where_no_node_takes_it(command, tmp_path):
-    result = command("bench", save(norm_model(), tmp_path / "m.onnx"), "--seconds", "0", "--threads", "1", "--json")
+    result = command(
+        "bench", save(norm_model(), tmp_path / "m.onnx"), "--no-matmuls", "--seconds", "0", "--threads", "1", "--json"
+    )
     assert result["precisions"].keys() == {"full"}
 
 
