@@ -52,13 +52,19 @@ class Division : public Call {
       for (std::size_t i = 0; i < weights_.size(); ++i) weights_[i] = std::sin(static_cast<float>(i));
     }
     const Operator& op = find_operator(its_case.op);
-    const Node node{op.schema, [&](const char* name) -> std::optional<AttributeValue> {
-                      const auto found = its_case.attributes.find(name);
-                      if (found == its_case.attributes.end()) return std::nullopt;
-                      return found->second;
-                    }};
+    Node node{op.schema, [&](const char* name) -> std::optional<AttributeValue> {
+                const auto found = its_case.attributes.find(name);
+                if (found == its_case.attributes.end()) return std::nullopt;
+                return found->second;
+              }};
     threads_ = threads;
-    op.cpu.run_once(node, *this, {*cpu::available_isas().front(), {share_out, this, threads}});
+    const cpu::Isa& isa = *cpu::available_isas().front();
+    if (its_case.attributes.count("precision") != 0) {  // Only constant weights are rounded.
+      node.constant = [this](std::size_t index) { return index == (is_conv_ ? 0U : 1U) ? input(index) : Tensor{}; };
+      op.cpu.create(node, {isa, {}})->run(*this, {isa, {share_out, this, threads}});
+    } else {
+      op.cpu.run_once(node, *this, {isa, {share_out, this, threads}});
+    }
     write_time_ += newly_written();
   }
 
@@ -135,6 +141,7 @@ std::vector<Case> cases() {
   const std::pair<const std::string, AttributeValue> from_planes{"x_channels_first", kOne};
   const std::pair<const std::string, AttributeValue> to_planes{"y_channels_first", kOne};
   const std::pair<const std::string, AttributeValue> scale{"scale", 0.002};
+  const std::pair<const std::string, AttributeValue> fast{"precision", std::string("fast")};
   return {
       {"GroupNorm", {2, 320, 64, 64}, 1, {groups, silu}},
       {"GroupNorm", {2, 1280, 8, 8}, 1, {groups, silu}},
@@ -161,6 +168,9 @@ std::vector<Case> cases() {
       {"Conv", {1, 1024, 14, 14}, 1, {}, 64, {256, 1024, 1, 1}},
       {"Conv", {1, 48, 160, 160}, 1, {}, 64, {64, 48, 1, 1}},
       {"Conv", {1, 144, 56, 56}, 1, {pads, {"group", std::int64_t{144}}}, 64, {144, 1, 3, 3}},
+      {"Conv", {1, 1024, 14, 14}, 1, {fast}, 64, {256, 1024, 1, 1}},
+      {"Conv", {1, 96, 80, 80}, 1, {fast}, 64, {128, 96, 1, 1}},
+      {"Conv", {1, 64, 160, 160}, 1, {pads, strides, fast}, 12, {64, 64, 3, 3}},
       {"MatMul", {8, 128, 384}, 2, {}, 64, {384, 384}},
       {"MatMul", {197, 3072}, 1, {{"transposed", kOne}}, 64, {768, 3072}},
       {"MatMul", {3, 37, 53, 131}, 3, {to_planes}, 64, {131, 67}},
@@ -168,6 +178,10 @@ std::vector<Case> cases() {
       {"LayerNormMatMul", {2, 96, 56, 56}, 1, {from_planes, silu}, 64, {96, 384}},
       {"RMSNormMatMul", {1, 2048}, 1, {silu, gate}, 64, {2048, 4096}},
       {"RMSNormMatMul", {5, 768, 7, 7}, 1, {from_planes, to_planes}, 64, {768, 768}},
+      {"MatMul", {8, 128, 384}, 2, {fast}, 64, {384, 384}},
+      {"LayerNormMatMul", {777, 1001}, 1, {silu, gate, fast}, 64, {1001, 302}},
+      {"RMSNormMatMul", {1, 2048}, 1, {silu, gate, fast}, 64, {2048, 4096}},
+      {"RMSNormMatMul", {5, 768, 7, 7}, 1, {from_planes, to_planes, fast}, 64, {768, 768}},
       {"Attention", {2, 12, 197, 64}, 3, {scale}, 64, {2, 12, 197, 64}},
       {"Attention", {1, 1, 1024, 512}, 3, {scale}, 64, {1, 1, 1024, 512}},
       {"Attention", {1, 32, 1, 64}, 3, {scale}, 32, {1, 32, 1500, 64}},

@@ -81,12 +81,15 @@ void try_matmul(Trial& trial) {
 
   // The rows, K and N are chosen in turn, from any one on, for as long as the work allows.
   std::int64_t sizes[3];
-  std::int64_t room = kMaxWork / (trial.one_in(8) ? 1 : 16);
+  // Fast precision needs a K and an N of 32 or more.
+  const std::int64_t extra = trial.is_fast() && !trial.one_in(3) ? 31 : 0;
+  std::int64_t room = kMaxWork / (trial.one_in(8) ? 1 : 16) / (extra > 0 ? 400 : 1);
   for (std::int64_t turn = 0, first = trial.below(3); turn < 3; ++turn) {
     const std::int64_t size = 1 + (trial.one_in(3) ? trial.below(256) * (1 + trial.below(8)) : trial.below(40));
     room /= sizes[(first + turn) % 3] = std::min(size, room);
   }
-  const std::int64_t k = sizes[1];
+  sizes[2] += extra;
+  const std::int64_t k = sizes[1] + extra;
   const std::int64_t batch = trial.one_in(30) ? 0 : 1 + trial.below(3);
   const Dims shapes[] = {{batch, ceil_div(sizes[0], std::max<std::int64_t>(batch, 1)), k}, {sizes[0], k}, {k}};
   const bool turns = config.x_channels_first;
@@ -104,7 +107,7 @@ void try_matmul(Trial& trial) {
   for (std::size_t sibling = 0; sibling < kMaxSiblings; ++sibling) {
     const bool is_gated = sibling == 0 || (sibling == 1 && config.gate == MatMulGate::kSibling);
     const bool is_present = is_gated || trial.one_in(3);
-    const std::int64_t n = is_gated ? sizes[2] * (config.halves() ? 2 : 1) : 1 + trial.below(sizes[2]);
+    const std::int64_t n = is_gated ? sizes[2] * (config.halves() ? 2 : 1) : extra + 1 + trial.below(sizes[2]);
     const auto small = [k](double noise) { return noise / std::sqrt(k); };
     const Dims weights = config.transposed ? Dims{n, k} : Dims{k, n};
     trial.inputs.push_back(is_present ? trial.tensor(either(), weights, small) : Tensor{});

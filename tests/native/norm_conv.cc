@@ -109,7 +109,9 @@ void try_norm_conv(Trial& trial) {
   const ConvConfig config = configure_conv(trial.node());
   static char algorithms[][32] = {"ORTNORM_CONV=planar", "ORTNORM_CONV=direct",    "ORTNORM_CONV=winograd",
                                   "ORTNORM_CONV=runs",   "ORTNORM_CONV=depthwise", "ORTNORM_CONV=grouped"};
-  putenv(algorithms[trial.below(std::size(algorithms))]);
+  // Fast precision needs the planar algorithm, and about 40 filters of 40 weights.
+  const bool rounds = trial.is_fast() && config.groups == 1 && !config.transposed && !trial.one_in(3);
+  putenv(algorithms[rounds ? 0 : trial.below(std::size(algorithms))]);
 
   // Sizes are chosen in turn, from any one on, for as long as the work allows.
   Dims shape = Dims::ones(2 + static_cast<int>(kernel.size()));
@@ -117,12 +119,17 @@ void try_norm_conv(Trial& trial) {
   std::copy(kernel.begin(), kernel.end(), weights.data() + 2);
   const std::int64_t groups = std::clamp<std::int64_t>(config.norm.groups, 1, 4);
   std::int64_t room = kMaxWork / (trial.one_in(8) ? 2 : 16) / weights.count() / groups;
+  if (rounds) room = std::min<std::int64_t>(room, 200) / groups;
   std::int64_t filters = 1;
   for (int turn = 0, first = static_cast<int>(trial.below(8)); turn < shape.rank(); ++turn) {
     const int axis = (first + turn) % shape.rank();
     const std::int64_t size = 1 + trial.below(std::clamp<std::int64_t>(room, 1, trial.one_in(4) ? 255 : 18));
     (axis == 0 ? filters : shape[axis]) = size;
     room /= size;
+  }
+  if (rounds) {
+    filters += 39;
+    shape[1] += 40 / weights.count();
   }
   shape[0] = trial.one_in(4) ? trial.below(4) : 1;
   const std::int64_t own_groups = std::min<std::int64_t>(config.groups, 20);

@@ -10,6 +10,8 @@
 namespace ortnorm::test {
 namespace {
 
+constexpr double kFastFactor = 100;  // Fast precision's 1e-3, over full precision's 1e-5.
+
 void compare(const char* op, const cpu::Isa& isa, const Buffer& buffer, DType type, const std::vector<double>& want,
              double bound) {
   if (buffer.size() != want.size() * size_of(type)) std::abort();
@@ -44,7 +46,7 @@ std::optional<AttributeValue> Trial::any_attribute(const Attribute& attribute) {
       {"sets", {"layer", "group", "instance", "batch"}},
       {"statistic", {"centered", "uncentered", "square"}},
       {"average", {"mean", "unbiased", "sum"}},
-      {"precision", {"full"}},
+      {"precision", {"full", "fast"}},
       {"gate", {"none", "none", "none", "sigmoid", "identity", "gelu"}}};
   if (const auto found = kChoices.find(name); found != kChoices.end())
     return found->second[below(found->second.size())];
@@ -96,16 +98,26 @@ void* Trial::Run::output(std::size_t index, const OutputSpec& spec) {
   return (outputs[index] = {spec.type, Buffer(spec.shape.count() * size_of(spec.type))}).second.data();
 }
 
+bool Trial::is_fast() const {
+  const auto found = attributes.find("precision");
+  const std::string* const value = found != attributes.end() ? std::get_if<std::string>(&found->second) : nullptr;
+  return value != nullptr && *value == "fast";
+}
+
 void Trial::check(Expected want, double bound) {
   cpu::Threads threads(one_in(4) ? 1 : 3);
   Node its_node = node();
-  if (one_in(2)) its_node.constant = [this](std::size_t index) { return inputs.at(index); };
+  const bool has_constants = is_fast() ? !one_in(8) : one_in(2);
+  if (has_constants) its_node.constant = [this](std::size_t index) { return inputs.at(index); };
   for (const cpu::Isa* isa : cpu::available_isas()) {
+    const bool may_round = has_constants && is_fast() && std::string(isa->name) != "baseline";
     Run run(*this);
     op_.cpu.create(its_node, {*isa, {}})->run(run, {*isa, threads.pool()});
     for (const std::size_t index : wanted) {
       const auto& [type, buffer] = run.outputs.at(index);
-      compare(op_.schema.name, *isa, buffer, type, want[op_.schema.outputs[index].role], bound);
+      const Code role = op_.schema.outputs[index].role;
+      const bool is_rounded = may_round && op_.schema.outputs[index].name[0] == 'Y';  // not Sum or Normalized
+      compare(op_.schema.name, *isa, buffer, type, want[role], is_rounded ? kFastFactor * bound : bound);
     }
   }
 }

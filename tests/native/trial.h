@@ -36,6 +36,7 @@ class Trial {
   Tensor tensor(DType type, const Dims& shape, const std::function<double(double)>& value);
 
   Node node() const;
+  bool is_fast() const;
 
   // The plan that the kernel will be given.
   template <class Config, class Plan>
@@ -47,6 +48,7 @@ class Trial {
   }
 
   // Aborts unless each wanted output is within `bound` of the largest expected value, on every instruction set.
+  // Outputs that fast precision may round get a wider one.
   void check(Expected want, double bound);
 
   const Operator& op() const { return op_; }
