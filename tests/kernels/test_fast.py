@@ -85,7 +85,7 @@ def test_zeros_stay_zeros(isa):
     assert y[5, 9] == 0
 
 
-@pytest.mark.parametrize(("gate", "depth"), [("none", 801), ("sibling", 801), ("second_half", 33)])
+@pytest.mark.parametrize(("gate", "depth"), [("none", 801), ("sibling", 801), ("second_half", 65)])
 @pytest.mark.parametrize("first", ["", *FIRSTS])
 @pytest.mark.parametrize("op", MATMULS)
 def test_a_refused_row_reaches_no_other(isa, op, first, gate, depth):
@@ -122,7 +122,7 @@ def test_refused_rows_are_as_in_full_precision(isa, rows):
 
 
 def test_nothing_is_left_of_an_earlier_call(isa):
-    inputs, earlier = bare_call(7, 35, 33), bare_call(90, 900, 200)
+    inputs, earlier = bare_call(7, 67, 33), bare_call(90, 900, 200)
     want = check(isa, "MatMul", inputs)["Y"]
     for value in (np.nan, 1e14):
         results("MatMul", earlier | {"X": np.full_like(earlier["X"], value)})
@@ -143,7 +143,7 @@ def test_a_hand_made_column_keeps_its_node_in_float32(isa, name, column):
         np.testing.assert_array_equal(y[:, 39], inputs["X"] @ column)
 
 
-@pytest.mark.parametrize(("depth", "width"), [(31, 64), (64, 31)])
+@pytest.mark.parametrize(("depth", "width"), [(31, 128), (128, 31), (33, 60)])
 def test_small_weights_stay_in_float32(isa, depth, width):
     check(isa, "MatMul", bare_call(9, depth, width), rounds=False)
 

@@ -13,6 +13,9 @@ namespace {
 // A panel streams from the second-level cache, so a K block can be long. Longer sums would round more.
 constexpr std::int64_t kLongestBlock = 768;
 
+// Even with K and N of gemm::kLeastRounded, so few weights gain less than rounding X costs.
+constexpr std::int64_t kFewestRounded = 2048;
+
 // K x N
 gemm::Matrix matrix_of(const MatMulConfig& config, const Tensor& tensor) {
   const gemm::Matrix stored{tensor.data, tensor.type, tensor.shape[0], tensor.shape[1], tensor.shape[1], 1};
@@ -20,7 +23,8 @@ gemm::Matrix matrix_of(const MatMulConfig& config, const Tensor& tensor) {
 }
 
 bool suits_rounding(const gemm::Matrix& weights) {
-  return std::min(weights.rows, weights.columns) >= gemm::kLeastRounded && !gemm::has_hand_made_column(weights);
+  return std::min(weights.rows, weights.columns) >= gemm::kLeastRounded &&
+         weights.rows * weights.columns >= kFewestRounded && !gemm::has_hand_made_column(weights);
 }
 
 }  // namespace
