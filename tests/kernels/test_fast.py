@@ -22,13 +22,13 @@ def bare_call(rows, depth, width):
 @pytest.mark.parametrize("op", MATMULS)
 def test_random_calls(isa, op, first):
     for seed in range(4):
-        inputs, outputs, attributes = random_call(op, seed + 4 * len(first), TYPES[seed == 0], first=first, least=32)
+        inputs, outputs, attributes = random_call(op, seed + 4 * len(first), TYPES[seed == 0], first=first, least=46)
         check(isa, op, inputs, outputs, rounds=inputs["X"].dtype == np.float32 or None, **attributes)
 
 
 @pytest.mark.parametrize("depth", [32, 33, 47, 63, 65, 255, 256, 257, 513, 767, 768, 769, 1537, 2311])
 def test_depths_around_the_blocks(isa, depth):
-    check(isa, "MatMul", bare_call(13, depth, 49))
+    check(isa, "MatMul", bare_call(13, depth, 65))
 
 
 @pytest.mark.parametrize("width", [32, 33, 41, 64, 97])
