@@ -39,7 +39,7 @@ Rows::Rows(const Reader& reader, Range rows, bool writes) : reader_(reader), row
   if (plan_.config.x_channels_first) {
     type_ = DType::kFloat32;
     stride_ = staggered(plan_.k);
-    float* const turned = workspace(Workspace::kPhases, rows.count * stride_);
+    float* const turned = workspace(Workspace::kData, rows.count * stride_);
     const gemm::Matrix planes{plan_.norm.in.x.data, plan_.type(), plan_.plane(), plan_.k, 1, plan_.plane()};
     for_each_sample(planes, rows, {0, plan_.k}, [&](std::int64_t done, const gemm::Matrix& part) {
       loops_for<gemm::StripKernels>(reader.isa_).pack(part, 1, turned + done * stride_, stride_);
@@ -51,7 +51,7 @@ Rows::Rows(const Reader& reader, Range rows, bool writes) : reader_(reader), row
     sum_ = at(reader.outputs_[Out::kSum], rows.first, 0);
     normalized_ = at(reader.outputs_[MatMulOut::kNormalized], rows.first, 0);
   }
-  if (reader.source_ && sum_ == nullptr) sum_ = workspace(Workspace::kPhases, rows.count * plan_.k);
+  if (reader.source_ && sum_ == nullptr) sum_ = workspace(Workspace::kData, rows.count * plan_.k);
   x_ = sum_ != nullptr ? sum_ : at(plan_.norm.in.x.data, rows.first, 0);
 }
 

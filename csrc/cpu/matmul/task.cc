@@ -8,6 +8,8 @@
 namespace ortnorm::cpu::matmul {
 namespace {
 
+constexpr std::int64_t kCachedFloats = 256 << 10;
+
 // For each K block, the rows are read, and then each panel runs down them.
 class Task {
  public:
@@ -41,6 +43,8 @@ class Task {
     const std::int64_t size = packed != nullptr ? packed->panel_floats(layout_, block) : ks.count * width_;
     float* const own = packed != nullptr ? nullptr : workspace(Workspace::kB, ks.count * kColumnsAtOnce);
     const float* const first = packed != nullptr ? packed->at(layout_, block, panels_.first) : own;
+    // A single pass has no time to spare for prefetching weights that are likely in the cache.
+    const bool fetches = rows_.count > 2 * job_.kernels.few_rows || size * layout_.panels() > kCachedFloats;
     const auto [a, stride] = read(ks);
     for (std::int64_t done = 0, count = 0; done < panels_.count; done += count) {
       const std::int64_t index = panels_.first + done;
@@ -56,7 +60,7 @@ class Task {
         float* const c = strip(done + i);
         products[i] = {a, stride, 1, b, rows_.count, ks.count, columns, c, width_, block > 0 ? c : nullptr};
       }
-      if (packed != nullptr) {
+      if (packed != nullptr && fetches) {
         const bool turns = done + 1 == panels_.count && !is_last;
         products[0].next_b = turns ? packed->at(layout_, block + 1, panels_.first) : products[0].b + size;
       }

@@ -7,10 +7,10 @@
 namespace ortnorm::cpu {
 
 enum class Workspace : std::uint8_t {
-  kPhases,  // a dilated convolution's tensors, rearranged for all threads of a call
-  kB,       // a product's right operand, prepared once for all threads of a call
-  kA,       // its packed left operand: one task's, or that of several for all threads
-  kTask,    // whatever else one step of a task needs
+  kData,  // data that is rearranged before it is packed: a dilated convolution's phases, or a product's rows
+  kB,     // a product's right operand, or its rounded data: one task's, or prepared once for all threads
+  kA,     // its packed left operand: one task's, or that of several for all threads
+  kTask,  // whatever else one step of a task needs
 };
 
 // The calling thread's: uninitialized, aligned to a cache line, and valid until it asks for the same one again.

@@ -80,7 +80,7 @@ def test_ranks(shape):
 
 
 def test_one_column():
-    original = model("p = MatMul(x, w) a = Add(p, b) g = Gelu(a) y = Mul(g, gamma)", w=(8, 1), b=(1,))
+    original = model("p = MatMul(x, w) a = Add(p, b) y = Mul(a, gamma)", w=(8, 1), b=(1,))
     assert fused(original) == "*MatMul Mul"
 
 

@@ -39,6 +39,10 @@ def test_quantized_weights():
     assert "quantized" in reasons(rewrite(original, convolutions=True))
 
 
+def test_an_activation_on_few_columns():
+    assert "so few columns" in reasons(check_layers(model("p = MatMul(x, w) y = Gelu(p)", w=(8, 3))))
+
+
 def test_float64():
     original = model("p = MatMul(x, w) y = Add(p, x)", "double[B,T,8] x", "double[?,?,?] y", dtype=np.float64)
     assert "float32 or float16" in reasons(check_layers(original))

@@ -33,7 +33,7 @@ class Phases {
                                        ceil_div(kFewestWaveOutputs, across_ * plain_.output_plane()));
     const std::int64_t waves = ceil_div(strips, most * ceil_div(convolution_.threads, 2));
     const std::int64_t largest = ceil_div(strips, waves) * across_;
-    float* const x = workspace(Workspace::kPhases, staggered(largest * x_floats_) + largest * y_floats_);
+    float* const x = workspace(Workspace::kData, staggered(largest * x_floats_) + largest * y_floats_);
     float* const y = x + staggered(largest * x_floats_);
     const std::vector<float> no_offsets(largest * geometry_.filters);
     for (std::int64_t wave = 0; wave < waves; ++wave) {

@@ -27,6 +27,7 @@ from ortnorm.fusion.matmul._after import After, begin, follow
 from ortnorm.fusion.matmul._read import Linear, read_linear
 
 _MAX_PRODUCTS = 3
+_SHORTEST_NORM = 8  # The norm's own kernel is faster on shorter rows.
 _NORM_INPUTS = frozenset(("scale", "bias", "skip", "skip_bias"))
 
 
@@ -108,6 +109,8 @@ def _norm_before(view: View, x: ir.Value, linear: Linear) -> tuple[ir.Node, Slot
     if node is None or slots is None or node.graph is not linear.node.graph or slots.outputs.get("Y") is not x:
         return None
     shape = view.strict.shape(x) or ()
+    if linear.depth < _SHORTEST_NORM:
+        return None
     if attribute(node, "axis", -1) not in (-1, len(shape) - 1) or attribute(node, "activation", "none") != "none":
         return None
     if slots.inputs.keys() - _NORM_INPUTS or slots.outputs.keys() - {"Y", "Sum"} or shape[-1:] != (linear.depth,):

@@ -9,6 +9,7 @@ from ortnorm.fusion.matmul._plan import Plan
 # Our call costs half a microsecond more than onnxruntime's, and this many multiply-adds take some fifty times that.
 _LEAST_WORK = 1 << 21
 _NARROWEST = 32
+_VECTOR = 8  # columns, with AVX2
 _FREE = frozenset(("bias", "relu", "leaky_relu", "sigmoid", "hard_sigmoid"))
 
 
@@ -17,6 +18,8 @@ def check_worthwhile(view: View, plan: Plan, is_fast: bool) -> None:
     reader = view.sole_reader(first.y)
     if first.is_plain and view.op(reader) == "BatchNormalization" and len(view.shape(first.y) or ()) == 2:
         raise RefusalError("onnxruntime folds the BatchNormalization after it into its weights")
+    if "activation" in first.attributes and first.columns < _VECTOR:
+        raise RefusalError("it has so few columns that its activation would mostly run on padding")
     leading = (view.shape(plan.x) or ())[:-1]
     rows = product(leading)
     # onnxruntime makes a Gemm, which absorbs those steps too, only of a matrix or of static sizes.
