@@ -162,7 +162,7 @@ def test_a_stamp_without_a_precision_means_full():
 
 @pytest.mark.parametrize("start", [by_class, by_kernels_alone])
 def test_a_released_file_becomes_fast(start):
-    assert start(TESTS / "released/0.5/every_product.onnx", "fast").report.fast_nodes
+    assert start(TESTS / "released/0.4/every_product.onnx", "fast").report.fast_nodes
 
 
 def test_a_fast_file_loads_without_the_rewriter(tmp_path):

@@ -7,7 +7,10 @@
 namespace ortnorm::cpu::attention {
 
 Head::Head(const AttentionPlan& plan, void* output, std::int64_t index, const Isa& isa)
-    : config(*plan.config), kernels(loops_for<gemm::StripKernels>(isa)), loops(loops_for<AttentionLoops>(isa)) {
+    : config(*plan.config),
+      kernels(loops_for<gemm::StripKernels>(isa)),
+      loops(loops_for<AttentionLoops>(isa)),
+      rounding(rounding_for(plan, isa)) {
   Dims place = plan.batch;
   const int last = place.rank() - 1;
   for (int axis = last; axis >= 0; index /= plan.batch[axis--]) place[axis] = index % plan.batch[axis];

@@ -4,6 +4,7 @@
 #include <cstdint>
 
 #include "cpu/attention/loops.h"
+#include "cpu/attention/rounded.h"
 #include "cpu/gemm/matrix.h"
 #include "ops/attention/plan.h"
 
@@ -29,6 +30,7 @@ struct Head {
   const AttentionConfig& config;
   const gemm::StripKernels& kernels;
   const AttentionLoops& loops;
+  const gemm::RoundingKernels* rounding;  // or null
   gemm::Matrix q, k, v;
   gemm::Matrix bias, condition, mask;  // [queries, keys], or without data
   gemm::MatrixOf<void*> y;

@@ -4,6 +4,8 @@
 #include <set>
 #include <string_view>
 
+#include "ops/precision.h"
+
 namespace ortnorm {
 namespace {
 
@@ -51,7 +53,8 @@ std::vector<Schema> schemas() {
             {"y_axes", axes},
             {"scale", kAnyReal, 1.0},
             {"fill_where", kFlag, std::int64_t{0}},
-            {"nan_to_zero", kFlag, std::int64_t{0}}}}};
+            {"nan_to_zero", kFlag, std::int64_t{0}},
+            precision_attribute()}}};
 }
 
 std::vector<Types> types(const Schema& /*schema*/, bool /*on_host*/) { return {{DType::kFloat32}, {DType::kFloat16}}; }
@@ -73,6 +76,7 @@ void assign(AttentionConfig& config, std::string_view name, const AttributeValue
 
 AttentionConfig configure(const Node& node) {
   AttentionConfig config;
+  config.may_round = may_round(node);
   for (const Attribute& attribute : node.schema.attributes) {
     if (const auto value = attribute.read(node.schema.name, node.attributes)) assign(config, attribute.name, *value);
   }

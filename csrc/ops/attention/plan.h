@@ -31,6 +31,7 @@ struct AttentionConfig {
   double scale = 1;
   bool fill_where = false;
   bool nan_to_zero = false;
+  bool may_round = false;
 };
 
 // A batch of matrices. An axis that is broadcast has a stride of 0.
