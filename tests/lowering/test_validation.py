@@ -10,7 +10,7 @@ from ortnorm.lowering.ops._families import _FAMILIES
 from support.fusion import assert_close, session
 
 VALUES = [0, 1, 2, -1, 10, 0.5, -0.5, float("nan"), float("inf"), "", "swish", "LeakyRelu", "tanh", "wrap"]
-VALUES += ["sibling", "first_half"]
+VALUES += ["sibling", "first_half", "fast"]
 VALUES += [[1], [2], [0], [-1], [1, 1], [0.5], np.ones(1, "f")]
 RNG = np.random.default_rng(0)
 ARRAYS = {"X": RNG.normal(size=(2, 4, 4)), "more": RNG.normal(size=(2, 4, 4)), "W": RNG.normal(size=(4, 4, 2))}
