@@ -38,7 +38,9 @@ TIMINGS = ROOT / "benchmarks/cost_timings.csv"
 ACTIVATION_TIMINGS = ROOT / "benchmarks/cost_activations.json"
 OUR_RATES = ROOT / "csrc/cpu/conv/rates.h"
 STOCK_RATES = ROOT / "python/ortnorm/fusion/norm_conv/cost/rates.json"
-ALGORITHMS = ("planar", "direct", "winograd", "runs", "depthwise", "grouped")  # in the order of algorithm.cc
+# In the order of algorithm.cc.
+FULL = ("planar", "direct", "winograd", "runs", "depthwise", "grouped")
+ALGORITHMS = (*FULL, "rounded_planar", "rounded_winograd")
 REORDERS = ("ReorderInput", "ReorderOutput")
 LANES = {"avx512": 16, "avx2": 8}
 SLOW_ACTIVATIONS = {
@@ -102,7 +104,7 @@ def shapes() -> Iterator[Shape]:
             yield shape
 
 
-def model_of(shape: Shape, ours: bool) -> bytes:
+def model_of(shape: Shape, ours: bool, precision: str = "full") -> bytes:
     """Copies of the layer with weights of their own, so that those come from as far away as in a network."""
     copies = int(np.clip(3e7 // (multiplications(shape) + 30 * (shape.inputs + shape.outputs)), 1, 6))
     weights = np.random.default_rng(0).standard_normal(shape.weights, np.float32)
@@ -111,7 +113,7 @@ def model_of(shape: Shape, ours: bool) -> bytes:
         own = {f"w{i}": weights + np.float32(i / 64), f"b{i}": weights.ravel()[:1].repeat(shape.filters) + i}
         constants += (onnx.numpy_helper.from_array(array, name) for name, array in own.items())
         if ours:
-            given = {**shape.attributes, "transposed": int(shape.transposed)}
+            given = {**shape.attributes, "transposed": int(shape.transposed), "precision": precision}
             nodes.append(helper.make_node("Conv", [*own, "", "", "x"], [f"y{i}"], domain=DOMAIN, **given))
         else:
             op = "ConvTranspose" if shape.transposed else "Conv"
@@ -146,12 +148,12 @@ def nanoseconds(session: onnxruntime.InferenceSession) -> Times:
 
 
 def measure_layer(shape: Shape, lanes: int, folder: Path) -> Times:
-    products = {name: counts[0] for name, (_, counts) in shape.estimates(lanes).items()}
-    ours = model_of(shape, ours=True)
+    products = {name: counts[0] for name, (_, counts) in shape.estimates(lanes, is_fast=True).items()}
     sessions = {"stock": start(model_of(shape, ours=False), "", folder / "stock")}
     for name in products:
         if products[name] <= max(10 * min(products.values()), 1e6):
-            sessions[name] = start(ours, name, folder / name)
+            ours = model_of(shape, ours=True, precision="full" if name in FULL else "fast")
+            sessions[name] = start(ours, name.removeprefix("rounded_"), folder / name)
     feeds = {"x": np.random.default_rng(0).standard_normal((shape.batch, shape.channels, *shape.sizes), np.float32)}
     for session in [*sessions.values()] * RUNS:
         session.run(None, feeds)
@@ -211,6 +213,11 @@ def solve(relative: np.ndarray) -> list[float]:
     return [float(f"{rate:.3g}") for rate in found.x * (found.x > 2e-3) * relative.any(0) / scale]
 
 
+def chosen_time(shape: Shape, lanes: int, times: Times, rates: dict[str, list[float]], is_fast: bool) -> float:
+    counts = {name: counts for name, (_, counts) in shape.estimates(lanes, is_fast=is_fast).items() if name in times}
+    return times[min(counts, key=lambda name: np.dot(counts[name], rates[f"our {name}"]))]
+
+
 def fit() -> None:
     samples: dict[str, list[tuple[list[float], float]]] = defaultdict(list)
     for shape, lanes, times in timings():
@@ -219,7 +226,7 @@ def fit() -> None:
         for op, elements in zip(REORDERS, (shape.inputs, shape.outputs), strict=True):
             if op in times:
                 samples["conversion"].append((conversion_counts(elements), times[op]))
-        for name, (_, counts) in shape.estimates(lanes).items():
+        for name, (_, counts) in shape.estimates(lanes, is_fast=True).items():
             if name in times:
                 samples[f"our {name}"].append((counts, times[name]))
 
@@ -229,14 +236,15 @@ def fit() -> None:
         relative = np.array([np.divide(*row) for row in rows])
         rates[name] = solve(relative)
         print(f"| {name} | {len(rows)} | {spread(relative @ rates[name])} |")
-    losses, speeds = [], []
+    ratios = defaultdict(list)
     for shape, lanes, times in timings():
-        estimates = {name: np.dot(counts, rates[f"our {name}"]) for name, (_, counts) in shape.estimates(lanes).items()}
-        chosen = times[min(estimates.keys() & times.keys(), key=estimates.get)]
-        losses.append(chosen / min(times[name] for name in ALGORITHMS if name in times))
-        speeds.append(times["stock"] / chosen)
-    print(f"| time of our choice ÷ our best | {len(losses)} | {spread(losses)} |")
-    print(f"| stock's time ÷ our choice's | {len(speeds)} | {spread(speeds)} |")
+        full, fast = (chosen_time(shape, lanes, times, rates, is_fast) for is_fast in (False, True))
+        ratios["time of our choice ÷ our best"].append(full / min(times[name] for name in FULL if name in times))
+        ratios["stock's time ÷ our choice's"].append(times["stock"] / full)
+        if fast != full:
+            ratios["full precision's time ÷ fast's, where they differ"].append(full / fast)
+    for title, values in ratios.items():
+        print(f"| {title} | {len(values)} | {spread(values)} |")
 
     rates |= {name: [time] for name, time in json.loads(ACTIVATION_TIMINGS.read_text()).items()}
     lines = "".join(f"    {{{str(rates.pop(f'our {name}'))[1:-1]}}},  // {name}\n" for name in ALGORITHMS)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from ortnorm._ops import DOMAIN
-from support.fast import WORST, assert_close, bits, check, model_of, results, worst_vectors
+from support.fast import WORST, assert_close, bits, check, error_in_other_units, model_of, results, worst_vectors
 from support.matmul import FIRSTS, MATMULS, TYPES, channels_first, plain_call, random_call
 from support.nodes import load, run, run_directly
 
@@ -70,8 +70,32 @@ def test_the_largest_floats_and_denormals_beside_ordinary_values(isa):
 @pytest.mark.parametrize("factor", [1e-42, 1e-20, 1e20, 1e36, np.inf, np.nan])
 def test_weights_out_of_range_stay_in_float32(isa, factor):
     inputs = bare_call(9, 800, 70)
-    inputs["W"][slice(400, None) if np.isfinite(factor) else -1, -1] *= factor
+    inputs["W"][np.s_[:] if factor < 1 else np.s_[400:, -1] if np.isfinite(factor) else np.s_[-1, -1]] *= factor
     check(isa, "MatMul", inputs, rounds=False)
+
+
+def test_dead_weights_do_not_keep_the_others_from_rounding(isa):
+    inputs = bare_call(9, 800, 70)
+    inputs["W"][:, 3] *= 1e-20
+    inputs["W"][400:, 4] *= 1e-42
+    check(isa, "MatMul", inputs)
+
+
+@pytest.mark.parametrize("depth", [40, 300, 1000])
+def test_the_units_of_rows_and_columns_of_the_weights_do_not_matter(isa, depth):
+    assert error_in_other_units("MatMul", bare_call(50, depth, 70)) < 5e-4
+
+
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_what_no_weight_reads_does_not_count(isa, transposed):
+    inputs = bare_call(9, 100, 70)
+    inputs["W"][[7, 99]] = 0
+    inputs["W"] = inputs["W"].T.copy() if transposed else inputs["W"]
+    want = check(isa, "MatMul", inputs, transposed=transposed)["Y"]
+    inputs["X"][:, 7], inputs["X"][8, 99] = -1e9, np.inf
+    y = results("MatMul", inputs, transposed=transposed)["Y"]
+    assert bits(y[:8]) == bits(want[:8])
+    assert np.isnan(y[8]).all()
 
 
 def test_zeros_stay_zeros(isa):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from support.conv import BOUND, CONVS, oracle, plain_call
-from support.fast import WORST, bits, check, results, worst_vectors
+from support.fast import WORST, bits, check, error_in_other_units, results, worst_vectors
 
 # The shape of X, the kernel, and attributes. Each has enough terms and filters to be rounded.
 LAYERS = {
@@ -115,11 +115,28 @@ def test_windows_of_every_magnitude(isa, of_weights):
     check(isa, "Conv", inputs, bound=WORST, rounds=None if of_weights > 0 else True, strides=[2])
 
 
-@pytest.mark.parametrize("factor", [1e-42, 1e-20, 1e20, np.nan])
-def test_filters_out_of_range_stay_in_float32(isa, factor):
+@pytest.mark.parametrize(("first", "factor"), [(0, 1e-42), (0, 1e-20), (-1, 1e20), (-1, np.nan)])
+def test_filters_out_of_range_stay_in_float32(isa, first, factor):
     inputs, attributes = bare_call("3x3")
-    inputs["W"][-1] *= factor
+    inputs["W"][first:] *= factor
     check(isa, "Conv", inputs, rounds=False, **attributes)
+
+
+def test_dead_filters_do_not_keep_the_others_from_rounding(isa):
+    inputs, attributes = bare_call("3x3")
+    inputs["W"][3] *= 1e-20
+    want = check(isa, "Conv", inputs, **attributes)["Y"]
+    inputs["W"][4] *= 1e-40
+    y = results("Conv", inputs, **attributes)["Y"]
+    assert abs(y[:, 4]).max() < 1e-38
+    np.testing.assert_allclose(y[:, 5:], want[:, 5:], rtol=0, atol=1e-3)
+    assert (bits(y) == bits(results("Conv", inputs, precision="full", **attributes)["Y"])) == (isa == "baseline")
+
+
+@pytest.mark.parametrize("layer", ["1x1", "3x3, several blocks", "11 taps, strided"])
+def test_the_units_of_channels_and_filters_do_not_matter(isa, layer):
+    inputs, attributes = bare_call(layer)
+    assert error_in_other_units("Conv", inputs, **attributes) < 5e-4
 
 
 def test_nothing_is_left_of_an_earlier_call(isa):
@@ -164,4 +181,4 @@ def test_other_layers_stay_in_float32(isa, channels, filters, attributes):
 def test_threads_do_not_change_which_algorithm_is_taken(isa, layer, monkeypatch):
     monkeypatch.delenv("ORTNORM_CONV")
     inputs, attributes = bare_call(layer, 128)
-    check(isa, "Conv", inputs, rounds=None, **attributes)
+    check(isa, "Conv", inputs, bound=WORST, rounds=None, **attributes)

@@ -109,9 +109,10 @@ void try_norm_conv(Trial& trial) {
   const ConvConfig config = configure_conv(trial.node());
   static char algorithms[][32] = {"ORTNORM_CONV=planar", "ORTNORM_CONV=direct",    "ORTNORM_CONV=winograd",
                                   "ORTNORM_CONV=runs",   "ORTNORM_CONV=depthwise", "ORTNORM_CONV=grouped"};
-  // Fast precision needs the planar algorithm, and about 40 filters of 40 weights.
+  // Fast precision needs about 40 filters of 40 weights, or for Winograd's algorithm of 32 channels.
   const bool rounds = trial.is_fast() && config.groups == 1 && !config.transposed && !trial.one_in(3);
-  putenv(algorithms[rounds ? 0 : trial.below(std::size(algorithms))]);
+  const bool transforms = rounds && trial.one_in(2);
+  putenv(algorithms[rounds ? (transforms ? 2 : 0) : trial.below(std::size(algorithms))]);
 
   // Sizes are chosen in turn, from any one on, for as long as the work allows.
   Dims shape = Dims::ones(2 + static_cast<int>(kernel.size()));
@@ -129,7 +130,7 @@ void try_norm_conv(Trial& trial) {
   }
   if (rounds) {
     filters += 39;
-    shape[1] += 40 / weights.count();
+    shape[1] += transforms ? 31 : 40 / weights.count();
   }
   shape[0] = trial.one_in(4) ? trial.below(4) : 1;
   const std::int64_t own_groups = std::min<std::int64_t>(config.groups, 20);

@@ -118,6 +118,23 @@ def check(
     return got
 
 
+def error_in_other_units(op: str, inputs: dict, **attributes) -> float:
+    """The relative L2 error of the worst output channel, once each channel of X and of Y has units of its own."""
+    rng, w = np.random.default_rng(0), inputs["W"]
+    is_conv = op in conv.CONVS
+    (x,) = inputs["X"] if is_conv else [inputs["X"]]
+    of_x = np.ldexp(np.float32(1), rng.choice([0, 0, 0, 3, 8, 17], x.shape[1])).reshape(-1, *[1] * (x.ndim - 2))
+    of_y = np.ldexp(np.float32(1), rng.integers(-5, 5, w.shape[0 if is_conv else 1]))
+    w = (w / of_x * of_y.reshape(-1, 1, *of_x.shape[1:])) if is_conv else w / of_x[:, None] * of_y
+    inputs = {"X": [x * of_x] if is_conv else x * of_x, "W": w}
+    got, want = (
+        results(op, inputs, **attributes)["Y"],
+        (conv if is_conv else matmul).oracle(op, inputs, **attributes)["Y"],
+    )
+    others = (0, *range(2, want.ndim))
+    return np.sqrt(np.sum((got - want) ** 2, others) / np.sum(want**2, others)).max()
+
+
 def bits(y: np.ndarray) -> bytes:
     """All NaNs count as one."""
     return np.where(np.isnan(y), y.dtype.type(np.nan), y).tobytes()

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
 namespace ortnorm::cpu::attention {
 
@@ -22,7 +23,7 @@ Rounder::Rounder(const gemm::RoundingKernels& kernels, std::int64_t k, std::int6
 float Rounder::round_rows(const float* rows, std::int64_t count, std::int64_t stride, float* to) const {
   bool refused[gemm::kLongestRounded] = {};
   const std::int64_t to_stride = row_stride(depth_);
-  kernels_.round_rows({rows, DType::kFloat32, count, k_, stride, 1}, depth_, to, to_stride, refused);
+  kernels_.round_rows({rows, count, k_, stride}, depth_, to, to_stride, refused);
   float largest = 0;
   for (std::int64_t row = 0; row < count; ++row) {
     largest = refused[row] ? HUGE_VALF : std::max(largest, to[row * to_stride + depth_.words]);
@@ -31,7 +32,8 @@ float Rounder::round_rows(const float* rows, std::int64_t count, std::int64_t st
 }
 
 float Rounder::round_panel(const float* panel, std::int64_t columns, float* to) const {
-  const std::uint64_t refused = kernels_.round_panel({panel, offsets_, k_, columns}, depth_, to);
+  static const std::vector<float> ones(gemm::kLongestRounded, 1);
+  const std::uint64_t refused = kernels_.round_panel({panel, offsets_, k_, columns, {ones.data()}}, depth_, to);
   const float* const scales = to + depth_.words * width_;
   return refused % (std::uint64_t{1} << columns) != 0 ? HUGE_VALF : *std::max_element(scales, scales + columns);
 }

@@ -12,7 +12,8 @@
 namespace ortnorm::cpu::conv {
 namespace {
 
-constexpr std::array kAlgorithms = {&kPlanar, &kDirect, &kWinograd, &kRuns, &kDepthwise, &kGrouped};
+constexpr std::array kAlgorithms = {&kPlanar,    &kDirect,  &kWinograd,      &kRuns,
+                                    &kDepthwise, &kGrouped, &kRoundedPlanar, &kRoundedWinograd};
 static_assert(std::size(kRates) == kAlgorithms.size());
 
 // The call itself, the elements of X and of Y, those beyond the second-level cache, and the weights that arithmetic
@@ -46,6 +47,7 @@ const Algorithm* preferred_algorithm() {
   const std::string wanted = environment_variable("ORTNORM_CONV");
   std::string names;
   for (const Algorithm* algorithm : kAlgorithms) {
+    if (algorithm->unrounded != nullptr) continue;
     if (wanted == algorithm->name) return algorithm;
     names += (names.empty() ? "" : ", ") + std::string(algorithm->name);
   }
@@ -56,8 +58,11 @@ const Algorithm* preferred_algorithm() {
 void convolve(const Convolution& convolution, const Algorithm* preferred) {
   const Weights& weights = convolution.weights;
   const std::int64_t lanes = loops_for<gemm::Kernels>(convolution.isa).lanes;
-  const auto all = estimates({convolution.geometry, weights.scheme, lanes, weights.rounded.has_value()});
-  const auto time = [&](const Estimate& each) { return each.algorithm == preferred ? -1 : each.nanoseconds; };
+  const auto all = estimates({convolution.geometry, weights.scheme, lanes, weights.balance.has_value()});
+  const auto time = [&](const Estimate& each) {
+    if (preferred != nullptr && each.algorithm->unrounded == preferred) return -2.0;
+    return each.algorithm == preferred ? -1 : each.nanoseconds;
+  };
   const auto is_faster = [&](const Estimate& a, const Estimate& b) { return time(a) < time(b); };
   std::min_element(all.begin(), all.end(), is_faster)->algorithm->run(convolution);
 }

@@ -35,7 +35,7 @@ struct Problem {
   const Geometry& geometry;
   const std::optional<Scheme>& scheme;
   std::int64_t lanes;
-  bool may_round;  // The filters are kept rounded too.
+  bool may_round;
 
   // How many vectors that many elements take.
   double vectors(std::int64_t count) const { return static_cast<double>(ceil_div(count, lanes)); }
@@ -51,6 +51,7 @@ struct Algorithm {
   const char* name;
   std::optional<Work> (*work)(const Problem& problem);  // none if it cannot compute that
   void (*run)(const Convolution& convolution);
+  const Algorithm* unrounded = nullptr;  // if this is the form of that one for fast precision
 };
 
 extern const Algorithm kPlanar;
@@ -59,6 +60,8 @@ extern const Algorithm kWinograd;
 extern const Algorithm kRuns;
 extern const Algorithm kDepthwise;
 extern const Algorithm kGrouped;
+extern const Algorithm kRoundedPlanar;
+extern const Algorithm kRoundedWinograd;
 
 struct Estimate {
   const Algorithm* algorithm;
@@ -72,7 +75,7 @@ std::vector<Estimate> estimates(const Problem& problem);
 // The one that ORTNORM_CONV names, for tests and benchmarks, or null.
 const Algorithm* preferred_algorithm();
 
-// With `preferred` if that can compute it.
+// With `preferred` if that can compute it, and rounded if that can too.
 void convolve(const Convolution& convolution, const Algorithm* preferred);
 
 }  // namespace ortnorm::cpu::conv

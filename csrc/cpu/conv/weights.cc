@@ -3,19 +3,10 @@
 #include <utility>
 
 #include "cpu/conv/winograd/filters.h"
-#include "cpu/runtime/dispatch.h"
+#include "cpu/gemm/rounded.h"
 
 namespace ortnorm::cpu::conv {
 namespace {
-
-std::optional<Scheme> scheme_for(const Geometry& geometry, const Tensor& tensor, const Isa& isa, const Pool& pool,
-                                 std::vector<float>& importance) {
-  const std::optional<Scheme> scheme = choose_scheme(geometry);
-  if (!scheme) return std::nullopt;
-  FilterSurvey survey(tensor, isa, pool);
-  importance = std::move(survey.importance);
-  return survey.needs_direct_sums ? std::nullopt : scheme;
-}
 
 gemm::Matrices matrices_of(const Geometry& geometry, const Tensor& tensor) {
   const std::int64_t taps = tensor.shape.count(2, tensor.shape.rank());
@@ -27,12 +18,29 @@ gemm::Matrices matrices_of(const Geometry& geometry, const Tensor& tensor) {
 
 }  // namespace
 
+bool suits_rounding(const Geometry& geometry) {
+  const std::int64_t k = geometry.channels * geometry.taps();
+  return geometry.groups == 1 && !geometry.transposed && std::min(k, geometry.filters) >= gemm::kLeastRounded;
+}
+
 Weights::Weights(const Geometry& geometry, const Tensor& tensor, const Isa& isa, const Pool& pool, bool may_round)
-    : scheme(scheme_for(geometry, tensor, isa, pool, importance)),
-      packed(loops_for<gemm::Kernels>(isa), matrices_of(geometry, tensor), scheme ? scheme->taps() : 1,
-             geometry.groups == 1, pool) {
-  if (may_round && suits_rounding(geometry) && rounded.emplace(geometry, tensor, isa).kernels == nullptr)
-    rounded.reset();
+    : packed(loops_for<gemm::Kernels>(isa), matrices_of(geometry, tensor),
+             survey(geometry, tensor, isa, pool, may_round), geometry.groups == 1, pool) {}
+
+std::int64_t Weights::survey(const Geometry& geometry, const Tensor& tensor, const Isa& isa, const Pool& pool,
+                             bool may_round) {
+  const std::optional<Scheme> suited = choose_scheme(geometry);
+  const bool rounds = may_round && suits_rounding(geometry) && gemm::rounding_for(isa) != nullptr;
+  if (!suited && !rounds) return 1;
+  FilterSurvey filters(tensor, isa, pool);
+  if (filters.needs_direct_sums) return 1;
+  scheme = suited;
+  importance = std::move(filters.importance);
+  if (rounds) {
+    const std::int64_t k = geometry.channels * geometry.taps();
+    balance = gemm::Balance::of({{tensor.data, tensor.type, k, geometry.filters, 1, k}}, geometry.taps(), isa);
+  }
+  return scheme ? scheme->taps() : 1;
 }
 
 }  // namespace ortnorm::cpu::conv

@@ -36,6 +36,7 @@ class PackedB {
   PackedB(const Kernels& kernels, const Matrices& matrices, std::int64_t together, bool fills_k, const Pool& pool);
 
   std::int64_t together() const { return together_; }
+  std::int64_t sets() const { return sets_; }
   std::int64_t panels() const { return ceil_div(n_vectors_, panel_vectors_); }
   // In vectors. Only the last can be narrower than the first.
   Range panel(std::int64_t index) const {

@@ -20,9 +20,9 @@ inline const RoundingKernels* rounding_for(const Isa& isa) {
 }
 
 // The blocks are as equal as they can be.
-inline RoundedDepth rounded_depth(std::int64_t k) {
+inline RoundedDepth rounded_depth(std::int64_t k, std::int64_t longest = kLongestRounded) {
   const std::int64_t words = ceil_div(k, 2);
-  const std::int64_t block = ceil_div(ceil_div(words, ceil_div(k, kLongestRounded)), 16) * 16;
+  const std::int64_t block = ceil_div(ceil_div(words, ceil_div(k, longest)), 16) * 16;
   return {words, block, ceil_div(words, block)};
 }
 

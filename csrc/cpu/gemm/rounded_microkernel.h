@@ -3,6 +3,7 @@
 
 #include "cpu/gemm/rounding.h"
 #include "cpu/gemm/strip_microkernel.h"
+#include "cpu/gemm/target.h"
 #include "cpu/simd/pairs.h"
 
 namespace ortnorm::cpu::ORTNORM_ISA {
@@ -23,9 +24,8 @@ ORTNORM_INLINE void multiply_rounded_tile(const float* rows, Index stride, const
   const auto of_b = [apart](const float* b, int j)
                         ORTNORM_LAMBDA { return displaced(b, j / 2 * apart) + j % 2 * kFloats; };
   const float* b = panels[0];
-  unrolled<Vectors * Rows>([&](auto i) ORTNORM_LAMBDA { totals[i / Rows][i % Rows] = Floats{}; });
-  for (Index block = 0; block < depth.blocks; ++block) {
-    asm volatile("" : "+m"(totals));  // There are no registers left for them.
+  alignas(kBytes) float earlier[Vectors * Rows * kFloats];  // There are no registers left for the blocks before.
+  for (Index block = 0;; ++block) {
     Ints sums[Vectors][Rows];
     unrolled<Vectors * Rows>([&](auto i) ORTNORM_LAMBDA { sums[i / Rows][i % Rows] = Ints{}; });
     const auto turn = [&](auto words) ORTNORM_LAMBDA {
@@ -38,8 +38,11 @@ ORTNORM_INLINE void multiply_rounded_tile(const float* rows, Index stride, const
             std::int32_t word = 0;
             __builtin_memcpy(&word, a.at(i, k), sizeof(word));
             const Ints pair = word - Ints{};
-            unrolled<kHeld>([&](auto j)
-                                ORTNORM_LAMBDA { add_pair_products<Vnni>(sums[2 * panel + j][i], pair, held[j]); });
+            if constexpr (kHeld == 1) {
+              add_pair_products<Vnni>(sums[0][i], pair, held[0]);
+            } else {
+              add_pair_products<Vnni>(sums[2 * panel][i], sums[2 * panel + 1][i], pair, held[0], held[1]);
+            }
           });
         });
       });
@@ -57,10 +60,17 @@ ORTNORM_INLINE void multiply_rounded_tile(const float* rows, Index stride, const
     unrolled<Rows>([&](auto i) ORTNORM_LAMBDA {
       unrolled<Vectors>([&](auto j) ORTNORM_LAMBDA {
         const Floats scaled = __builtin_convertvector(sums[j][i], Floats) * load(of_b(column_scales, j));
-        totals[j][i] = mul_add(scaled, splat(*row_scale), totals[j][i]);
+        totals[j][i] = scaled * *row_scale;
       });
       row_scale = opaque(row_scale + stride);
     });
+    float* const kept = opaque(+earlier);
+    const auto each = [&](auto f) ORTNORM_LAMBDA {
+      unrolled<Vectors * Rows>([&](auto i) ORTNORM_LAMBDA { f(totals[i / Rows][i % Rows], kept + i * kFloats); });
+    };
+    if (block > 0) each([](Floats& total, const float* at) ORTNORM_LAMBDA { total += load(at); });
+    if (block + 1 == depth.blocks) return;
+    each([](Floats total, float* at) ORTNORM_LAMBDA { store(at, total); });
   }
 }
 
@@ -72,6 +82,7 @@ struct RoundedTiles {
     NextPanel ahead = next;
     for (; passes > 0; --passes, row += Rows) {
       prefetch_upcoming<Rows>(product, row);
+      if (product.prefetch != nullptr) prefetch_lines(*product.prefetch, Rows);
       Floats totals[Vectors][Rows];
       multiply_rounded_tile<Rows, Vectors, Vnni>(product.a + row * product.a_row_stride, product.a_row_stride,
                                                  {product.b, nullptr}, depth, totals,

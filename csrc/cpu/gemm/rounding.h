@@ -27,20 +27,43 @@ struct RoundedDepth {
   std::int64_t blocks;
 };
 
+// Before it is rounded, element k of a row or column is multiplied by of_k[k], and afterwards its scale by `unit`.
+// Rows may have none. Two vectors past the last factor can be read.
+struct Factors {
+  const float* of_k = nullptr;
+  float unit = 1;
+};
+
+// Each row's vectors have `gap` floats between them.
+struct FloatRows {
+  const float* values;
+  std::int64_t rows;
+  std::int64_t k;
+  std::int64_t stride;
+  Factors factors = {};
+  std::int64_t gap = 0;
+};
+
 // Row i is at values + offsets[i], and whole vectors of it can be read.
 struct FloatPanel {
   const float* values;
   const std::int64_t* offsets;
   std::int64_t k;
   std::int64_t columns;
+  Factors factors;
 };
 
-// Rounding refuses a block that has a NaN or an infinity, or whose norm is neither 0 nor between 2^-50 and 2^50. The
-// caller then computes in float32. The operands are floats in name only, and are never loaded as such.
+// Within these, no square that counts underflows, and the scales and their products with any sum are in range.
+inline constexpr float kLeastSquares = 0x1p-100F;
+inline constexpr float kMostSquares = 0x1p100F;
+
+// Rounding refuses a block whose squares add up to neither 0 nor something within those. The block then counts as
+// zeros, but in a row as NaNs if that sum is not finite. The operands are floats in name only, and are never loaded as
+// such.
 struct RoundingKernels {
-  // A row becomes its words, and then each block's scale. `stride` has room for both, and for 16 more. Sets the flag of
-  // each row that is refused.
-  void (*round_rows)(const Matrix& rows, const RoundedDepth& depth, float* to, std::int64_t stride, bool* refused);
+  // A row becomes its words, and then each block's scale. `stride` has room for both, and for whole vectors of words.
+  // Sets the flag of each row that is refused, unless `refused` is null.
+  void (*round_rows)(const FloatRows& rows, const RoundedDepth& depth, float* to, std::int64_t stride, bool* refused);
   // A panel becomes [words][width], and then each block's scales. Returns a bit for each column that is refused.
   std::uint32_t (*round_panel)(const FloatPanel& panel, const RoundedDepth& depth, float* to);
   // As StripKernels', for an A of contiguous rows. They do not read the products' `k`.

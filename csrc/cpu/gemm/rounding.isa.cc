@@ -11,9 +11,8 @@ namespace {
 
 #if defined(__AVX2__)
 
-// Within these, no square that counts underflows, and the scales and their products with any sum are in range.
-constexpr float kLeastSquares = 0x1p-100F;
-constexpr float kMostSquares = 0x1p100F;
+using gemm::kLeastSquares;
+using gemm::kMostSquares;
 
 ORTNORM_INLINE void store_words(float* p, Ints words) { __builtin_memcpy(p, &words, sizeof(words)); }
 
@@ -23,88 +22,112 @@ ORTNORM_INLINE Floats load_up_to(const float* p, Index count) {
   return count >= kFloats ? load(p) : load_part(p, count);
 }
 
-bool are_zeros(const float* x, Index count) {
-  for (Index at = 0; at < count; at += kFloats) {
-    if (any(load_up_to(x + at, count - at) != 0)) return false;
+// One block of four rows.
+struct FourRows {
+  const float* x[4];
+  float* words[4];
+  const float* factors;
+  Index count;
+  Index step;   // from one vector to the next
+  Index ahead;  // to the four rows after
+
+  // Calls f(index of a strip, read), where read(row, 0 or 1) gives one of its vectors.
+  template <bool Scales, class F>
+  ORTNORM_INLINE void each_strip(F f) const {
+    const auto call = [&](Index strip, auto get) ORTNORM_LAMBDA {
+      f(strip, [&](int row, int half) ORTNORM_LAMBDA {
+        const Floats value = get(x[row] + (2 * strip + half) * step, half);
+        return Scales ? value * load(factors + strip * kStrip + half * kFloats) : value;
+      });
+    };
+    const Index whole = count / kStrip;
+    for (Index strip = 0; strip < whole; ++strip)
+      call(strip, [](const float* p, int) ORTNORM_LAMBDA { return load(p); });
+    if (const Index left = count - whole * kStrip; left != 0) {
+      call(whole, [left](const float* p, int half) ORTNORM_LAMBDA { return load_up_to(p, left - half * kFloats); });
+    }
+  }
+};
+
+bool are_zeros(const float* x, Index count, Index step) {
+  for (; count > 0; count -= kFloats, x += step) {
+    if (any(load_up_to(x, count) != 0)) return false;
   }
   return true;
 }
 
-// One block of four rows. Gives each row's scale back, which is 0 for one that is refused.
-ORTNORM_INLINE auto round_block(const float* const (&x)[4], Index count, float* const (&to)[4], bool (&refused)[4]) {
-  const Index whole = count & -kStrip;
+// Gives each row's scale back.
+template <bool Scales>
+ORTNORM_INLINE auto round_block(const FourRows& block, bool* refused) {
   Floats squares[2][4] = {};
-  const auto add_squares = [&](auto read) ORTNORM_LAMBDA {
+  block.each_strip<Scales>([&](Index strip, auto read) ORTNORM_LAMBDA {
     unrolled<8>([&](auto i) ORTNORM_LAMBDA {
-      const Floats value = read(x[i / 2], i % 2 * kFloats);
-      squares[i % 2][i / 2] = mul_add(value, value, squares[i % 2][i / 2]);
+      constexpr int kRow = i / 2, kHalf = i % 2;
+      // With two vectors to a line, this reaches each line once, whether it holds two of one row or of two.
+      if (kBytes == kLine || kRow % 2 == kHalf) prefetch(block.x[kRow], block.ahead + (2 * strip + kHalf) * block.step);
+      const Floats value = read(kRow, kHalf);
+      squares[kHalf][kRow] = mul_add(value, value, squares[kHalf][kRow]);
     });
-  };
-  const auto each_strip = [&](auto f) ORTNORM_LAMBDA {
-    for (Index at = 0; at < whole; at += kStrip) {
-      f(at, [at](const float* row, Index half) ORTNORM_LAMBDA { return load(row + at + half); });
-    }
-    if (whole == count) return;
-    f(whole, [&](const float* row, Index half)
-                 ORTNORM_LAMBDA { return load_up_to(row + whole + half, count - whole - half); });
-  };
-  each_strip([&](Index, auto read) ORTNORM_LAMBDA { add_squares(read); });
+  });
   unrolled<4>([&](auto i) ORTNORM_LAMBDA { squares[0][i] += squares[1][i]; });
   const auto sums = totals<float>(squares[0]);
   using Quad = std::remove_const_t<decltype(sums)>;
   const auto is_ordinary = (sums >= kLeastSquares) & (sums <= kMostSquares);
-  const Quad scales = is_ordinary ? _mm_sqrt_ps(sums) / static_cast<float>(gemm::kRowNorm) : Quad{};
+  const Quad scales = is_ordinary ? _mm_sqrt_ps(sums) * (1.0F / gemm::kRowNorm) : sums * 0;
   const Quad factors = is_ordinary ? 1 / scales : Quad{};
-  for (int i = 0; i < 4 && __builtin_expect(any(~is_ordinary), 0); ++i) {
-    refused[i] |= is_ordinary[i] == 0 && !are_zeros(x[i], count);
+  for (int i = 0; i < 4 && refused != nullptr && __builtin_expect(any(~is_ordinary), 0); ++i) {
+    refused[i] |= is_ordinary[i] == 0 && !are_zeros(block.x[i], block.count, block.step);
   }
-  each_strip([&](Index at, auto read) ORTNORM_LAMBDA {
+  block.each_strip<Scales>([&](Index strip, auto read) ORTNORM_LAMBDA {
     unrolled<4>([&](auto i) ORTNORM_LAMBDA {
       const float factor = factors[i()];
-      store_words(to[i] + at / 2, paired_along(nearest(read(x[i], 0) * factor), nearest(read(x[i], kFloats) * factor)));
+      store_words(block.words[i] + strip * kFloats,
+                  paired_along(nearest(read(i, 0) * factor), nearest(read(i, 1) * factor)));
     });
   });
   return scales;
 }
 
-void round_rows(const gemm::Matrix& given, const gemm::RoundedDepth& depth, float* to, Index stride, bool* refused) {
-  const gemm::Matrix rows = given;  // a copy, which the stores below cannot alias
+template <bool Scales>
+void round_rows_as(const gemm::FloatRows rows, const gemm::RoundedDepth depth, float* to, Index stride, bool* refused) {
+  const Index step = kFloats + rows.gap;
   for (Index first = 0; first < rows.rows; first += 4) {
     const Index last = least(3, rows.rows - 1 - first);  // past the end, the last row stands in
     bool flags[4] = {};
     // The last block goes first, since its last vector runs on into the scales.
-    for (Index block = depth.blocks - 1; block >= 0; --block) {
-      const Index k = 2 * block * depth.block;
-      const float* x[4];
-      float* words[4];
+    for (Index index = depth.blocks - 1; index >= 0; --index) {
+      const Index k = 2 * index * depth.block;
+      FourRows block{
+          {}, {}, Scales ? rows.factors.of_k + k : nullptr, least(2 * depth.block, rows.k - k), step, 4 * rows.stride};
       unrolled<4>([&](auto i) ORTNORM_LAMBDA {
-        x[i] = static_cast<const float*>(rows.data) + (first + least(i, last)) * rows.row_stride + k;
-        words[i] = to + (first + least(i, last)) * stride + k / 2;
+        block.x[i] = rows.values + (first + least(i, last)) * rows.stride + k / kFloats * step;
+        block.words[i] = to + (first + least(i, last)) * stride + k / 2;
       });
-      const Index count = least(2 * depth.block, rows.columns - k);
-      for (Index at = 0; at < count; at += kLineFloats) {
-        unrolled<4>([&](auto i) ORTNORM_LAMBDA { prefetch(x[i], 4 * rows.row_stride + at); });
-      }
-      const auto scales = round_block(x, count, words, flags);
-      unrolled<4>([&](auto i) ORTNORM_LAMBDA { words[i][depth.words - k / 2 + block] = scales[i()]; });
+      const auto scales = round_block<Scales>(block, refused != nullptr ? flags : nullptr) * rows.factors.unit;
+      unrolled<4>([&](auto i) ORTNORM_LAMBDA { block.words[i][depth.words - k / 2 + index] = scales[i()]; });
     }
-    for (Index i = 0; i <= last; ++i) refused[first + i] |= flags[i];
+    for (Index i = 0; i <= last && refused != nullptr; ++i) refused[first + i] |= flags[i];
   }
+}
+
+void round_rows(const gemm::FloatRows& rows, const gemm::RoundedDepth& depth, float* to, Index stride, bool* refused) {
+  (rows.factors.of_k != nullptr ? round_rows_as<true> : round_rows_as<false>)(rows, depth, to, stride, refused);
 }
 
 // One block. Returns a bit for each column that is refused.
 template <int Vectors>
 ORTNORM_INLINE std::uint32_t round_columns(const gemm::FloatPanel block, float* words, float* scales) {
+  const auto read = [&](Index k, int j) ORTNORM_LAMBDA {
+    return load(block.values + block.offsets[k] + j * kFloats) * block.factors.of_k[k];
+  };
   const auto each_pair = [&](auto f) ORTNORM_LAMBDA {
-    const auto both = [&](Index at, auto high) ORTNORM_LAMBDA {
-      const float* const low = block.values + block.offsets[at];
-      unrolled<Vectors>([&](auto j) ORTNORM_LAMBDA { f(at / 2, j, load(low + j * kFloats), high(j)); });
-    };
-    Index at = 0;
-    for (; at + 1 < block.k; at += 2) {
-      both(at, [&](int j) ORTNORM_LAMBDA { return load(block.values + block.offsets[at + 1] + j * kFloats); });
+    Index k = 0;
+    for (; k + 1 < block.k; k += 2) {
+      Floats pairs[Vectors][2];
+      unrolled<2 * Vectors>([&](auto i) ORTNORM_LAMBDA { pairs[i / 2][i % 2] = read(k + i % 2, i / 2); });
+      unrolled<Vectors>([&](auto j) ORTNORM_LAMBDA { f(k / 2, j, pairs[j][0], pairs[j][1]); });
     }
-    if (at < block.k) both(at, [](int) ORTNORM_LAMBDA { return Floats{}; });
+    if (k < block.k) unrolled<Vectors>([&](auto j) ORTNORM_LAMBDA { f(k / 2, j, read(k, j), Floats{}); });
   };
   Floats squares[Vectors][2] = {};
   Ints largest[Vectors] = {};  // the bits of the largest magnitude
@@ -122,7 +145,7 @@ ORTNORM_INLINE std::uint32_t round_columns(const gemm::FloatPanel block, float* 
     const Floats by_norm = root(sums) * (1.0F / gemm::kColumnNorm);
     const Floats by_largest = bits_as<Floats>(largest[j]) * (1.0F / 32766);
     const Floats scale = is_ordinary ? (by_norm > by_largest ? by_norm : by_largest) : Floats{};
-    store(scales + j * kFloats, scale);
+    store(scales + j * kFloats, scale * block.factors.unit);
     factors[j] = is_ordinary ? 1 / scale : Floats{};
     const auto is_refused = ~is_ordinary & (largest[j] != 0);
     for (Index lane = 0; lane < kFloats && __builtin_expect(any(is_refused), 0); ++lane) {
@@ -140,7 +163,11 @@ std::uint32_t round_panel(const gemm::FloatPanel& panel, const gemm::RoundedDept
   std::uint32_t refused = 0;
   for (Index block = 0; block < depth.blocks; ++block) {
     const Index first = 2 * block * depth.block;
-    const gemm::FloatPanel part{panel.values, panel.offsets + first, least(2 * depth.block, panel.k - first), 0};
+    const gemm::FloatPanel part{panel.values,
+                                panel.offsets + first,
+                                least(2 * depth.block, panel.k - first),
+                                0,
+                                {panel.factors.of_k + first, panel.factors.unit}};
     float* const words = to + first / 2 * kStrip;
     float* const scales = to + (depth.words + block) * kStrip;
     refused |= panel.columns > kFloats ? round_columns<2>(part, words, scales) : round_columns<1>(part, words, scales);

@@ -52,23 +52,24 @@ class TileOfA {
 
 template <int Rows, int Vectors>
 ORTNORM_INLINE void finish_strip_tile(Floats (&sums)[Vectors][Rows], const gemm::StripProduct& product, Index row) {
-  const auto each = [&](const float* from, Index stride, auto f) ORTNORM_LAMBDA {
+  const auto each = [&](const float* from, Index stride, Index step, auto f) ORTNORM_LAMBDA {
     if (from == nullptr) return;
     from += row * stride;
     unrolled<Rows>([&](auto i) ORTNORM_LAMBDA {
-      unrolled<Vectors>([&](auto j) ORTNORM_LAMBDA { sums[j][i] = f(sums[j][i], load(from + j * kFloats)); });
+      unrolled<Vectors>([&](auto j) ORTNORM_LAMBDA { sums[j][i] = f(sums[j][i], load(from + j * step)); });
       from += stride;
     });
   };
   const auto add = [](Floats a, Floats b) ORTNORM_LAMBDA { return a + b; };
   const Index stride = opaque(product.c_stride);
-  each(product.partial, kStrip, add);
-  each(product.bias, 0, add);
-  each(product.scale, 0, [](Floats a, Floats b) ORTNORM_LAMBDA { return a * b; });
-  each(product.residual, stride, add);
+  const Index step = kFloats + product.c_gap;
+  each(product.partial, kStrip, kFloats, add);
+  each(product.bias, 0, kFloats, add);
+  each(product.scale, 0, kFloats, [](Floats a, Floats b) ORTNORM_LAMBDA { return a * b; });
+  each(product.residual, stride, step, add);
   float* c = product.c + row * stride;
   unrolled<Rows>([&](auto i) ORTNORM_LAMBDA {
-    unrolled<Vectors>([&](auto j) ORTNORM_LAMBDA { store(c + j * kFloats, sums[j][i]); });
+    unrolled<Vectors>([&](auto j) ORTNORM_LAMBDA { store(c + j * step, sums[j][i]); });
     c += stride;
   });
 }

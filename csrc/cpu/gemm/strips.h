@@ -8,7 +8,7 @@
 #include <cstdint>
 
 #include "core/types.h"
-#include "cpu/runtime/isa.h"
+#include "cpu/gemm/kernels.h"
 
 namespace ortnorm::cpu::gemm {
 
@@ -45,6 +45,8 @@ struct StripProduct {
   const void* next_b = nullptr;
   const void* upcoming[2] = {};
   std::int64_t upcoming_bytes = 0;  // from one row to the next
+  std::int64_t c_gap = 0;           // between the two vectors of a row of c
+  Prefetch* prefetch = nullptr;     // for rounded operands; its rate counts one multiply-add for each row
 };
 
 struct StripKernels {

@@ -30,8 +30,9 @@ class Task {
     depth_ = gemm::rounded_depth(ks.count);
     const std::int64_t stride = row_stride(depth_);
     float* const to = workspace(Workspace::kB, rows_.count * stride);
-    job_.rounding->round_rows({rows.values, DType::kFloat32, rows_.count, ks.count, rows.stride, 1}, depth_, to, stride,
-                              refused_);
+    job_.rounding->round_rows(
+        {rows.values, rows_.count, ks.count, rows.stride, job_.packed->balance().of_data(ks.first)}, depth_, to, stride,
+        refused_);
     return {to, stride};
   }
 

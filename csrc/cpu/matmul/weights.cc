@@ -75,10 +75,17 @@ PackedWeights::PackedWeights(const MatMulConfig& config, const Node& node, const
   if (!weights[0]) return;
   const Layout layout(config, weights, isa);
   panels_ = layout.panels();
-  const auto suits = [&](const Tensor& tensor) { return !tensor || suits_rounding(matrix_of(config, tensor)); };
-  if (config.may_round && std::all_of(weights.begin(), weights.end(), suits)) rounding_ = gemm::rounding_for(isa);
-  if (pack(layout)) return;
-  rounding_ = nullptr;
+  std::vector<gemm::Matrix> matrices;
+  for (const Tensor& tensor : weights) {
+    if (tensor) matrices.push_back(matrix_of(config, tensor));
+  }
+  const gemm::RoundingKernels* const rounding = config.may_round ? gemm::rounding_for(isa) : nullptr;
+  if (rounding != nullptr && std::all_of(matrices.begin(), matrices.end(), suits_rounding)) {
+    if (auto balance = gemm::Balance::of(matrices, 1, isa)) {
+      rounding_ = rounding;
+      balance_ = std::move(*balance);
+    }
+  }
   pack(layout);
 }
 
@@ -87,7 +94,7 @@ std::int64_t PackedWeights::panel_floats(const Layout& layout, std::int64_t bloc
   return (rounding_ != nullptr ? gemm::panel_rows(gemm::rounded_depth(k)) : k) * layout.width();
 }
 
-bool PackedWeights::pack(const Layout& layout) {
+void PackedWeights::pack(const Layout& layout) {
   auto made = std::make_shared<SharedFloats>(offset(layout, layout.blocks() - 1, panels_));
   prefer_huge_pages(made->values.data(), made->count * sizeof(float));
   const std::int64_t width = layout.width();
@@ -102,14 +109,13 @@ bool PackedWeights::pack(const Layout& layout) {
       float* const to = made->values.data() + offset(layout, block, first);
       layout.pack(ks, panels, rounding_ != nullptr ? unrounded.data() : to);
       for (std::int64_t i = 0; rounding_ != nullptr && i < panels.count; ++i) {
-        const gemm::FloatPanel panel{unrounded.data() + i * ks.count * width, offsets.data(), ks.count, width};
-        float* const rounded = to + i * panel_floats(layout, block);
-        if (rounding_->round_panel(panel, gemm::rounded_depth(ks.count), rounded) != 0) return false;
+        const gemm::FloatPanel panel{unrounded.data() + i * ks.count * width, offsets.data(), ks.count, width,
+                                     balance_.of_weights(ks.first)};
+        rounding_->round_panel(panel, gemm::rounded_depth(ks.count), to + i * panel_floats(layout, block));
       }
     }
   }
   packed_ = share(std::move(made));
-  return true;
 }
 
 }  // namespace ortnorm::cpu::matmul

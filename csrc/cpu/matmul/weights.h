@@ -4,8 +4,8 @@
 #include <array>
 #include <cstdint>
 
+#include "cpu/gemm/balance.h"
 #include "cpu/gemm/matrix.h"
-#include "cpu/gemm/rounding.h"
 #include "cpu/runtime/shared_floats.h"
 #include "ops/matmul/plan.h"
 
@@ -58,20 +58,21 @@ class PackedWeights {
   bool serve(const Layout& layout) const { return layout.panels() == panels_; }
   // Null if they are in float32.
   const gemm::RoundingKernels* rounding() const { return rounding_; }
+  const gemm::Balance& balance() const { return balance_; }
   std::int64_t panel_floats(const Layout& layout, std::int64_t block) const;
   const float* at(const Layout& layout, std::int64_t block, std::int64_t panel) const {
     return packed_->values.data() + offset(layout, block, panel);
   }
 
  private:
-  // Returns false if rounding refuses a weight.
-  bool pack(const Layout& layout);
+  void pack(const Layout& layout);
   std::int64_t offset(const Layout& layout, std::int64_t block, std::int64_t panel) const {
     return block * panels_ * panel_floats(layout, 0) + panel * panel_floats(layout, block);
   }
 
   std::int64_t panels_ = 0;
   const gemm::RoundingKernels* rounding_ = nullptr;
+  gemm::Balance balance_;
   std::shared_ptr<const SharedFloats> packed_;  // Layers may share weights, as ALBERT's do.
 };
 

@@ -11,6 +11,7 @@ constexpr std::int64_t kBoxFloats = 48 << 10;
 constexpr std::int64_t kFewestVectors = 12;
 constexpr std::int64_t kMostVectors = 96;
 constexpr std::int64_t kTileVectors = 3;
+constexpr std::int64_t kStripVectors = 2;
 constexpr std::int64_t kSmallestTask = 1 << 14;  // vector multiply-adds
 
 }  // namespace
@@ -18,7 +19,7 @@ constexpr std::int64_t kSmallestTask = 1 << 14;  // vector multiply-adds
 Boxes::Boxes(const Geometry& geometry, std::int64_t lanes, std::int64_t threads, bool rounds)
     : geometry_(geometry),
       lanes_(lanes),
-      unit_(kTileVectors * lanes),
+      unit_((rounds ? kStripVectors : kTileVectors) * lanes),
       units_(std::max<std::int64_t>((geometry.axes[kWidth].output + lanes) / unit_, 1)) {
   const std::int64_t channels = geometry.channels / geometry.groups;
   std::int64_t copies = channels * geometry.live_taps(kDepth).count;

@@ -13,28 +13,15 @@ namespace {
 
 // Of K. A block's A and B stay in the first-level cache, and longer sums would round more.
 constexpr std::int64_t kLongestBlock = 96;
+constexpr std::int64_t kLongestRoundedWindow = 1 << 14;  // A box keeps each of those whole.
 
 Geometry flattened_if_pointwise(const Geometry& geometry) {
   return geometry.is_pointwise() ? geometry.flattened() : geometry;
 }
 
-// In the time of a vector multiply-add in float32: one in int16, and what rounding adds for each vector of the windows
-// and of the sums.
-constexpr double kRoundedProduct = 0.58;
-constexpr double kRoundingWindow = 8;
-constexpr double kRoundedSum = 4;
-
-// What is left of the multiply-adds' time in fast precision, or 1 if they stay in float32.
-double rounded_share(const Geometry& geometry, bool may_round) {
-  if (!may_round || geometry.live_taps() != geometry.taps()) return 1;
-  const double share = kRoundedProduct + kRoundingWindow / product_of(geometry.filters) +
-                       kRoundedSum / product_of(geometry.channels, geometry.taps());
-  return share < 0.9 ? share : 1;
-}
-
 class Planar {
  public:
-  explicit Planar(const Convolution& convolution) : convolution_(convolution) {
+  Planar(const Convolution& convolution, bool rounds) : convolution_(convolution), rounds_(rounds) {
     const auto& [depth, height, width] = geometry_.axes;
     const Range zs = geometry_.live_taps(kDepth);
     const Range ys = geometry_.live_taps(kHeight);
@@ -55,7 +42,10 @@ class Planar {
     block_channels_ = ceil_div(channels_, ceil_div(channels_, kLongestBlock));
     block_taps_ = ceil_div(taps_, ceil_div(taps_, kLongestBlock / block_channels_));
     k_blocks_ = ceil_div(taps_, block_taps_) * ceil_div(channels_, block_channels_);
-    if (rounds_) offsets_ = window_offsets(geometry_, staging_);
+    if (!rounds_) return;
+    offsets_ = window_offsets(geometry_, staging_);
+    rounded_ =
+        &convolution.weights.rounded_filters.get(convolution.weights, geometry_, convolution.isa, convolution.pool);
   }
 
   void run() const {
@@ -90,7 +80,7 @@ class Planar {
     const Range groups = has_groups ? part_of(geometry_.groups, boxes_.parts, part) : Range{0, 1};
     const Range panels = has_groups ? Range{0, b_.panels()} : part_of(b_.panels(), boxes_.parts, part);
     // Pools give a thread neighbouring tasks, so each prefetches the next box.
-    const bool looks_ahead = is_far_ && !rounds_ && !has_groups && boxes_.parts == 1 && index + 1 < boxes_.count;
+    const bool looks_ahead = is_far_ && !has_groups && boxes_.parts == 1 && index + 1 < boxes_.count;
     const Patch next = looks_ahead ? boxes_.box(index + 1) : Patch{};
     const Extent next_source = looks_ahead ? geometry_.source_extent(extent_of(next)) : Extent{};
     for (std::int64_t group = groups.first; group < groups.end(); ++group) {
@@ -100,9 +90,7 @@ class Planar {
                    group == groups.first);
       }
       task.a = a + staged * channels_ * staging_.channel_stride;
-      if (const auto& rounded = convolution_.weights.rounded; rounded && rounds_) {
-        task.windows.emplace(*rounded, 2 * lanes_, offsets_, task.a, staging_.m(box));
-      }
+      if (rounds_) task.windows.emplace(*rounded_, 2 * lanes_, offsets_, task.a, staging_.m(box));
       const std::int64_t end = std::min((group + 1) * filters_, panels.end() * panel_width_);
       for (std::int64_t first = std::max(group * filters_, panels.first * panel_width_); first < end;) {
         const Range filters{first, std::min(end - first, panel_width_ - first % panel_width_)};
@@ -144,7 +132,7 @@ class Planar {
   // The outputs that rounding refuses are taken from the sums in float32.
   void multiply_rounded(Task& task, const RoundedWindows& windows, Range filters, std::int64_t m) const {
     const std::int64_t stride = staggered(m);
-    windows.multiply(filters, task.c, stride);
+    windows.multiply(filters, task.c, stride, task.spans);
     if (windows.refused.empty()) return;
     Task exact{task.box, task.a, task.c + panel_width_ * stride, {}};
     multiply(exact, filters, m, nullptr);
@@ -183,6 +171,7 @@ class Planar {
   }
 
   const Convolution& convolution_;
+  const bool rounds_;
   const Geometry geometry_ = flattened_if_pointwise(convolution_.geometry);
   const Reader reader_{geometry_, convolution_.input, convolution_.isa};
   const Writer writer_{geometry_, convolution_.output, convolution_.isa};
@@ -193,7 +182,6 @@ class Planar {
   const std::int64_t panel_width_ = kernels_.interleaved.columns;
   const std::int64_t channels_ = geometry_.channels / geometry_.groups;  // of a group
   const std::int64_t filters_ = geometry_.filters / geometry_.groups;
-  const bool rounds_ = rounded_share(geometry_, convolution_.weights.rounded.has_value()) < 1;
   const Boxes boxes_{geometry_, lanes_, convolution_.threads, rounds_};
   const Staging staging_{geometry_, boxes_.largest(), boxes_.shares(), lanes_};
   // Prefetching costs more than it gains where the tensors come from the cache as fast as AVX2 multiplies them.
@@ -202,17 +190,22 @@ class Planar {
                        (lanes_ == kMaxLanes ? 1 << 19 : 1 << 22);
   std::vector<gemm::PlanarTerm> terms_;
   std::vector<std::int64_t> offsets_;
+  const RoundedFilters* rounded_ = nullptr;
   std::int64_t taps_;
   std::int64_t block_channels_;
   std::int64_t block_taps_;
   std::int64_t k_blocks_;
 };
 
+template <bool Rounds>
 std::optional<Work> work(const Problem& problem) {
   if (problem.geometry.transposed) return std::nullopt;
   const Geometry geometry = flattened_if_pointwise(problem.geometry);
-  const double share = rounded_share(geometry, problem.may_round);
-  const Boxes boxes(geometry, problem.lanes, 1, share < 1);
+  if (Rounds && (!problem.may_round || geometry.live_taps() != geometry.taps() ||
+                 geometry.channels * geometry.taps() > kLongestRoundedWindow)) {
+    return std::nullopt;
+  }
+  const Boxes boxes(geometry, problem.lanes, 1, Rounds);
   const auto [samples, rows, columns] = boxes.largest();
   const Staging staging(geometry, boxes.largest(), boxes.shares(), problem.lanes);
   const std::int64_t channels = geometry.channels / geometry.groups;
@@ -223,23 +216,39 @@ std::optional<Work> work(const Problem& problem) {
   const double vectors = problem.vectors(staging.m(boxes.box(0)));
   const double sums = product_of(count, vectors, geometry.filters);
   const double tile = product_of(std::min(vectors, 8.0), std::min(filters, problem.lanes / 2));
-  const double products = product_of(sums, channels, taps, stalled(tile), share);
+  const double products = product_of(sums, channels, taps, stalled(tile));
   const double staged = product_of(count, geometry.channels, staging.channel_stride);
   const bool is_one_run = samples == 1 && (rows == 1 || staging.pitch == columns);
   const double runs = staged / static_cast<double>(staging.pitch) +
                       product_of(count, geometry.filters, is_one_run ? 0 : samples * rows);
+  const double short_rows = columns < problem.lanes ? product_of(count, geometry.filters, samples, rows) : 0;
+  if (Rounds) {
+    return Work{product_of(sums, channels, taps),
+                product_of(sums, ceil_div(channels * taps, gemm::kLongestRounded)),
+                staged / static_cast<double>(problem.lanes),
+                runs,
+                product_of(count, vectors, channels, taps),
+                product_of(boxes.count),
+                product_of(boxes.count, geometry.filters, channels, taps),
+                short_rows};
+  }
   // A last column on its own, and a tap that is not aligned, each wait for loads.
   const double loads =
       products * (static_cast<double>(filters % 2) / static_cast<double>(filters) + (taps > 1 ? 0.1 : 0));
   return Work{products, product_of(sums, ceil_div(channels * taps, kLongestBlock)) + product_of(sums, taps) / 8,
               staged / static_cast<double>(problem.lanes), runs, loads, product_of(boxes.count, geometry.groups + 8),
               // Weights that are packed for Winograd's algorithm lie apart, and a short row is written piecemeal.
-              problem.scheme && share == 1 ? product_of(boxes.count, geometry.filters, channels, taps) : 0,
-              columns < problem.lanes ? product_of(count, geometry.filters, samples, rows) : 0};
+              problem.scheme ? product_of(boxes.count, geometry.filters, channels, taps) : 0, short_rows};
+}
+
+template <bool Rounds>
+void run(const Convolution& convolution) {
+  Planar(convolution, Rounds).run();
 }
 
 }  // namespace
 
-constexpr Algorithm kPlanar = {"planar", work, [](const Convolution& convolution) { Planar(convolution).run(); }};
+constexpr Algorithm kPlanar = {"planar", work<false>, run<false>};
+constexpr Algorithm kRoundedPlanar = {"rounded_planar", work<true>, run<true>, &kPlanar};
 
 }  // namespace ortnorm::cpu::conv

@@ -2,41 +2,37 @@
 
 #include <algorithm>
 
-#include "cpu/conv/winograd/filters.h"
-#include "cpu/gemm/matrix.h"
+#include "cpu/conv/weights.h"
+#include "cpu/gemm/prefetch.h"
 #include "cpu/gemm/rounded.h"
 
 namespace ortnorm::cpu::conv {
-namespace {
 
-constexpr std::int64_t kLongestWindow = 1 << 14;  // A box keeps each of its windows whole.
-
-}  // namespace
-
-bool suits_rounding(const Geometry& geometry) {
-  const std::int64_t k = geometry.channels * geometry.taps();
-  return geometry.groups == 1 && !geometry.transposed && k <= kLongestWindow &&
-         std::min(k, geometry.filters) >= gemm::kLeastRounded;
-}
-
-RoundedFilters::RoundedFilters(const Geometry& geometry, const Tensor& tensor, const Isa& isa)
-    : kernels(gemm::rounding_for(isa)) {
-  if (kernels != nullptr && FilterSurvey(tensor, isa, {}).needs_direct_sums) kernels = nullptr;
-  if (kernels == nullptr) return;
-  constexpr std::int64_t kAtOnce = 4;
-  const std::int64_t k = geometry.channels * geometry.taps();
-  depth = gemm::rounded_depth(k);
-  stride = gemm::row_stride(depth);
+RoundedFilters::RoundedFilters(const Weights& weights, const Geometry& geometry, const Isa& isa, const Pool& pool)
+    : kernels(*gemm::rounding_for(isa)),
+      balance(weights.balance->repeated(geometry.taps())),
+      depth(gemm::rounded_depth(geometry.channels * geometry.taps())),
+      stride(gemm::row_stride(depth)) {
+  const gemm::PackedB& packed = weights.packed;
+  const std::int64_t lanes = loops_for<gemm::Kernels>(isa).lanes;
+  const std::int64_t taps = geometry.taps();
+  const std::int64_t k = geometry.channels * taps;
   prefer_huge_pages(rows.reserve(geometry.filters * stride), geometry.filters * stride * sizeof(float));
-  Scratch<float> widened(kAtOnce * k);
-  bool refused[kAtOnce] = {};
-  for (std::int64_t first = 0; first < geometry.filters; first += kAtOnce) {
-    const std::int64_t count = std::min(kAtOnce, geometry.filters - first);
-    read_as(isa, advance(tensor.data, first * k * size_of(tensor.type)), tensor.type, widened.data(), count * k);
-    kernels->round_rows({widened.data(), DType::kFloat32, count, k, k, 1}, depth, &rows[first * stride], stride,
-                        refused);
-  }
-  if (std::count(refused, refused + kAtOnce, true) != 0) kernels = nullptr;
+  pool.for_each(packed.panels(), [&](std::int64_t panel) {
+    const std::int64_t apart = staggered(k);
+    Scratch<float> unpacked(lanes * apart);
+    for (std::int64_t vector = 0; vector < packed.panel(panel).count; ++vector) {
+      for (std::int64_t tap = 0; tap < taps; ++tap) {
+        const float* from = packed.matrix(panel, tap) + vector * packed.together() * lanes;
+        for (std::int64_t at = tap; at < k; at += taps, from += packed.row_stride(panel)) {
+          for (std::int64_t lane = 0; lane < lanes; ++lane) unpacked[lane * apart + at] = from[lane];
+        }
+      }
+      const std::int64_t first = (packed.panel(panel).first + vector) * lanes;
+      kernels.round_rows({unpacked.data(), std::min(lanes, geometry.filters - first), k, apart, balance.of_weights()},
+                         depth, &rows[first * stride], stride, nullptr);
+    }
+  });
 }
 
 std::vector<std::int64_t> window_offsets(const Geometry& geometry, const Staging& staging) {
@@ -61,23 +57,26 @@ RoundedWindows::RoundedWindows(const RoundedFilters& filters, std::int64_t width
   const auto k = static_cast<std::int64_t>(offsets.size());
   for (std::int64_t first = 0; first < m; first += width) {
     const std::int64_t columns = std::min(width, m - first);
-    const std::uint32_t bits = filters.kernels->round_panel({staged + first, offsets.data(), k, columns}, filters.depth,
-                                                            panels_ + first / width * panel_floats_);
+    const std::uint32_t bits =
+        filters.kernels.round_panel({staged + first, offsets.data(), k, columns, filters.balance.of_data()},
+                                    filters.depth, panels_ + first / width * panel_floats_);
     for (std::int64_t column = 0; bits != 0 && column < columns; ++column) {
       if ((bits >> column & 1) != 0) refused.push_back(first + column);
     }
   }
 }
 
-void RoundedWindows::multiply(Range filters, float* sums, std::int64_t stride) const {
+void RoundedWindows::multiply(Range filters, float* sums, std::int64_t stride, std::vector<gemm::Span>& spans) const {
   const float* const a = filters_.rows.data() + filters.first * filters_.stride;
   const std::int64_t floats = filters.count * filters_.stride;
   gemm::StripProduct product{a, filters_.stride, 1, panels_, filters.count, 0, 0, sums, stride};
+  gemm::Prefetch prefetch = gemm::prefetch_during(spans, filters.count * ceil_div(m_, width_));
+  product.prefetch = spans.empty() ? nullptr : &prefetch;
   for (std::int64_t first = 0, fetched = 0; first < m_; first += width_, fetched += panel_floats_) {
     product.columns = std::min(width_, m_ - first);
     // The first strips fetch the filters that follow.
     product.next_b = fetched < floats ? a + floats + fetched : product.b + panel_floats_;
-    filters_.kernels->multiply(product, filters_.depth);
+    filters_.kernels.multiply(product, filters_.depth);
     product.b += panel_floats_;
     product.c += width_;
   }

@@ -6,20 +6,20 @@
 #include <vector>
 
 #include "cpu/conv/planar/staging.h"
-#include "cpu/gemm/rounding.h"
+#include "cpu/gemm/balance.h"
 #include "cpu/runtime/scratch.h"
 
 namespace ortnorm::cpu::conv {
 
-// Whether its weights are worth keeping rounded as well.
-bool suits_rounding(const Geometry& geometry);
+struct Weights;
 
 struct RoundedFilters {
-  RoundedFilters(const Geometry& geometry, const Tensor& tensor, const Isa& isa);
+  RoundedFilters(const Weights& weights, const Geometry& geometry, const Isa& isa, const Pool& pool);
 
-  const gemm::RoundingKernels* kernels;  // null if there are none, or if a filter is refused or made by hand
-  gemm::RoundedDepth depth{};
-  std::int64_t stride = 0;  // from one filter to the next
+  const gemm::RoundingKernels& kernels;
+  gemm::Balance balance;  // of each element of a window
+  gemm::RoundedDepth depth;
+  std::int64_t stride;  // from one filter to the next
   Scratch<float, 64> rows;
 };
 
@@ -32,8 +32,8 @@ class RoundedWindows {
   RoundedWindows(const RoundedFilters& filters, std::int64_t width, const std::vector<std::int64_t>& offsets,
                  const float* staged, std::int64_t m);
 
-  // To rows that are `stride` apart, filled up to whole vectors.
-  void multiply(Range filters, float* sums, std::int64_t stride) const;
+  // To rows that are `stride` apart, filled up to whole vectors. The spans are fetched meanwhile.
+  void multiply(Range filters, float* sums, std::int64_t stride, std::vector<gemm::Span>& spans) const;
 
   std::vector<std::int64_t> refused;  // Those outputs must be summed in float32.
 

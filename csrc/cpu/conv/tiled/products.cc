@@ -35,9 +35,6 @@ void TiledGemm::run_panels(const TileBox& box, Range panels, const float* a, con
   if (reached * tiling_.position_rows * tiling_.position_columns < tiling_.output_positions)
     std::fill_n(c, layout.floats, 0.0F);
 
-  const auto terms = std::max<std::int64_t>(static_cast<std::int64_t>(tiling_.terms.size()), 1);
-  const std::int64_t work =
-      terms * tiling_.position_rows * tiling_.position_columns * box.m() * partition_.channel_blocks * lanes_;
   std::vector<gemm::Span> spans;
   spans.reserve((b_.panel(0).count + ceil_div(partition_.channel_blocks, panels.count)) * lanes_ * box.samples.count);
   for (std::int64_t panel = panels.first; panel < panels.end(); ++panel) {
@@ -50,19 +47,22 @@ void TiledGemm::run_panels(const TileBox& box, Range panels, const float* a, con
       }
       prefetch_inputs(*next, part_of(partition_.channel_blocks, panels.count, panel - panels.first), spans);
     }
-    multiply_panel(box, panel, {0, tiling_.position_rows}, a, c, (panel + 1) % b_.panels(),
-                   gemm::prefetch_during(spans, work * blocks.count), scratch);
+    multiply_panel(box, panel, {0, tiling_.position_rows}, a, c, (panel + 1) % b_.panels(), spans, scratch);
     write_outputs(box, blocks, c, scratch);
   }
 }
 
 // For those rows of positions. Each step prefetches the operands of the next, and the last those of `next_panel`.
 void TiledGemm::multiply_panel(const TileBox& box, std::int64_t panel, Range rows, const float* a, float* c,
-                               std::int64_t next_panel, gemm::Prefetch prefetch, float* scratch) const {
+                               std::int64_t next_panel, std::vector<gemm::Span>& spans, float* scratch) const {
+  const Range positions{rows.first * tiling_.position_columns, rows.count * tiling_.position_columns};
+  if (rounded_ != nullptr) return multiply_rounded(box, panel, positions, a, c, spans);
   const CLayout layout = c_layout(box);
-  const std::int64_t skipped = rows.first * tiling_.position_columns;  // positions
+  const auto terms = std::max<std::int64_t>(static_cast<std::int64_t>(tiling_.terms.size()), 1);
+  gemm::Prefetch prefetch = gemm::prefetch_during(
+      spans, terms * positions.count * box.m() * partition_.channel_blocks * lanes_ * b_.panel(panel).count);
   const auto a_of = [&](const Step& each) {
-    return a + (each.term.input + skipped) * box.position_stride + each.blocks.first * box.block_stride +
+    return a + (each.term.input + positions.first) * box.position_stride + each.blocks.first * box.block_stride +
            (each.term.slice * box.tap_step + each.term.piece) * box.slice_rows * lanes_;
   };
   gemm::Product product{};
@@ -80,12 +80,11 @@ void TiledGemm::multiply_panel(const TileBox& box, std::int64_t panel, Range row
     const Step next = index + 1 < steps() ? step(panel, index + 1) : step(next_panel, 0);
     product.a = a_of(now);
     product.b = packed_b(now);
-    product.c = c + (now.term.output + skipped) * layout.position_stride;
+    product.c = c + (now.term.output + positions.first) * layout.position_stride;
     product.k_vectors = now.blocks.count;
     product.accumulate = now.term.accumulate || now.blocks.first > 0;
     product.next_a = a_of(next);
-    gemm::prefetch_b(product, packed_b(next), next.blocks.count * lanes_ * b_.row_stride(next.panel),
-                     rows.count * tiling_.position_columns);
+    gemm::prefetch_b(product, packed_b(next), next.blocks.count * lanes_ * b_.row_stride(next.panel), positions.count);
     multiply(product, now, rows, scratch);
   }
 }

@@ -30,18 +30,23 @@ void TiledGemm::run_all_boxes() {
   });
 }
 
+std::int64_t TiledGemm::a_floats(const TileBox& box) const {
+  return tiling_.input_positions * (box.position_stride + (rounded_ != nullptr ? rounded_floats(box) : 0));
+}
+
 void TiledGemm::run_box(const TileBox& box, Range panels, const TileBox* next) {
-  float* const a = workspace(Workspace::kA, tiling_.input_positions * box.position_stride);
+  float* const a = workspace(Workspace::kA, a_floats(box));
   pack_a(box, {0, partition_.channel_blocks}, 0, a);
+  if (rounded_ != nullptr) round_a(box, {0, tiling_.input_positions}, a);
   run_panels(box, panels, a, next);
 }
 
 void TiledGemm::run_waves() {
   // A box's memory is its A and then, if the tasks are rows, each panel's C.
   const TileBox largest = partition_.box(0);
-  const std::int64_t a_floats = tiling_.input_positions * largest.position_stride;
+  const std::int64_t c_offset = a_floats(largest);
   const std::int64_t c_floats = partition_.by_rows ? c_layout(largest).floats : 0;
-  const std::int64_t box_floats = a_floats + b_.panels() * c_floats;
+  const std::int64_t box_floats = c_offset + b_.panels() * c_floats;
   float* const memory = workspace(Workspace::kA, partition_.wave * box_floats);
   const std::int64_t panel_blocks = b_.panel(0).count;
 
@@ -55,6 +60,12 @@ void TiledGemm::run_waves() {
     for_parts(partition_.pack_parts, [&](const TileBox& box, float* a, std::int64_t part) {
       pack_a(box, part_of(partition_.channel_blocks, partition_.pack_parts, part), part, a);
     });
+    if (rounded_ != nullptr) {
+      const std::int64_t parts = std::min(partition_.pack_parts, tiling_.input_positions);
+      for_parts(parts, [&](const TileBox& box, float* a, std::int64_t part) {
+        round_a(box, part_of(tiling_.input_positions, parts, part), a);
+      });
+    }
     if (!partition_.by_rows) {
       for_parts(b_.panels(), [&](const TileBox& box, const float* a, std::int64_t panel) {
         run_panels(box, {panel, 1}, a, nullptr);
@@ -63,12 +74,13 @@ void TiledGemm::run_waves() {
     }
     for_parts(b_.panels() * tiling_.position_rows, [&](const TileBox& box, float* a, std::int64_t part) {
       const std::int64_t panel = part / tiling_.position_rows;
-      multiply_panel(box, panel, {part % tiling_.position_rows, 1}, a, a + a_floats + panel * c_floats, panel, {},
+      std::vector<gemm::Span> no_spans;
+      multiply_panel(box, panel, {part % tiling_.position_rows, 1}, a, a + c_offset + panel * c_floats, panel, no_spans,
                      workspace(Workspace::kTask, b_row_floats()));
     });
     for_parts(b_.panel(b_.panels() - 1).end(), [&](const TileBox& box, const float* a, std::int64_t block) {
       const float* c =
-          a + a_floats + block / panel_blocks * c_floats + block % panel_blocks * c_layout(box).block_stride;
+          a + c_offset + block / panel_blocks * c_floats + block % panel_blocks * c_layout(box).block_stride;
       write_outputs(box, {block, 1}, c, workspace(Workspace::kTask, output_scratch_floats(box)));
     });
   }

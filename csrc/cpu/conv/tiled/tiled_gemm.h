@@ -7,6 +7,8 @@
 //   1. pack_a     the tiles' windows become the matrices A             tasks.cc
 //   2. multiply   for each panel of filters, each term and K block     products.cc
 //   3. assemble   that panel's matrices C become rows of the output    outputs.cc
+//
+// In fast precision, rounded_products.cc takes the place of the second.
 #pragma once
 
 #include <cstdint>
@@ -15,6 +17,7 @@
 #include "cpu/conv/algorithm.h"
 #include "cpu/conv/reader.h"
 #include "cpu/conv/tiled/partition.h"
+#include "cpu/conv/tiled/rounded_b.h"
 
 namespace ortnorm::cpu::conv {
 
@@ -78,6 +81,7 @@ class TiledGemm {
   const Tiling tiling_;
   const Partition partition_;
   const Reader reader_;
+  const RoundedB* rounded_ = nullptr;  // Once it is set, A is rounded too, and `multiply` is not called.
 
  private:
   // One panel's matrices C are [output positions][blocks of filters][M] vectors.
@@ -89,9 +93,14 @@ class TiledGemm {
 
   void run_waves();
   CLayout c_layout(const TileBox& box) const;
+  std::int64_t a_floats(const TileBox& box) const;
   void run_panels(const TileBox& box, Range panels, const float* a, const TileBox* next) const;
   void multiply_panel(const TileBox& box, std::int64_t panel, Range rows, const float* a, float* c,
-                      std::int64_t next_panel, gemm::Prefetch prefetch, float* scratch) const;
+                      std::int64_t next_panel, std::vector<gemm::Span>& spans, float* scratch) const;
+  std::int64_t rounded_floats(const TileBox& box) const;  // of one position's A
+  void round_a(const TileBox& box, Range positions, float* a) const;
+  void multiply_rounded(const TileBox& box, std::int64_t panel, Range positions, const float* a, float* c,
+                        std::vector<gemm::Span>& spans) const;
   void prefetch_inputs(const TileBox& box, Range blocks, std::vector<gemm::Span>& spans) const;
   std::int64_t output_scratch_floats(const TileBox& box) const;
   void write_outputs(const TileBox& box, Range blocks, const float* c, float* scratch) const;

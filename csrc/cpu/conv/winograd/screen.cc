@@ -8,12 +8,7 @@ namespace {
 constexpr Magnitude kOctave = 1 << 23;
 // A tile's largest input may be 2^4 times a footprint's. The tiles of trained networks seldom differ more.
 constexpr Magnitude kWidestRange = 4 * kOctave;
-constexpr Magnitude kHuge = (127 + 70) * kOctave;  // 2^70
 constexpr Magnitude kInfinity = 255 * kOctave;
-
-bool is_covered(Magnitude footprint, Magnitude tile) {
-  return footprint > 0 && tile - footprint <= kWidestRange && tile < kHuge;
-}
 
 // From one output's footprint to the next's. Along an axis that is not transformed, a field leaves out what a stride
 // skips.
@@ -21,8 +16,12 @@ std::int64_t field_stride(const Tiles& along) { return along.outputs == 1 ? 1 : 
 
 class Screen {
  public:
-  Screen(const Tiling& tiling, const TileBox& box, const WinogradLoops& loops)
-      : tiling_(tiling), box_(box), loops_(loops) {}
+  Screen(const Tiling& tiling, const TileBox& box, const WinogradLoops& loops, Limits limits)
+      : tiling_(tiling),
+        box_(box),
+        loops_(loops),
+        least_((127 + limits.least) * kOctave),
+        most_((127 + limits.most) * kOctave) {}
 
   Verdict run(Magnitude* fields, std::int64_t parts) {
     if (parts > 1) loops_.largest(fields, parts, field_.count, field_.count - kSlack, fields);
@@ -46,6 +45,10 @@ class Screen {
   }
 
  private:
+  bool is_covered(Magnitude footprint, Magnitude tile) const {
+    return footprint > 0 && tile - footprint <= kWidestRange && tile >= least_ && tile < most_;
+  }
+
   void screen_slice(const Magnitude* places, std::int64_t sample, std::int64_t z) {
     const Axis& width = tiling_.geometry.axes[kWidth];
     const Tiles& down = tiling_.tiles[kHeight];
@@ -93,6 +96,8 @@ class Screen {
   const Tiling& tiling_;
   const TileBox& box_;
   const WinogradLoops& loops_;
+  const Magnitude least_;
+  const Magnitude most_;
   const Field field_{tiling_, box_};
   const std::int64_t pitch_ = field_.columns;
   const std::int64_t step_ = field_stride(tiling_.tiles[kWidth]);
@@ -151,9 +156,9 @@ void Meter::write_field(Magnitude* to) {
   std::fill_n(to + field.count - kSlack, kSlack, 0);
 }
 
-Verdict screen(const Tiling& tiling, const TileBox& box, const WinogradLoops& loops, Magnitude* fields,
+Verdict screen(const Tiling& tiling, const TileBox& box, const WinogradLoops& loops, Limits limits, Magnitude* fields,
                std::int64_t parts) {
-  return Screen(tiling, box, loops).run(fields, parts);
+  return Screen(tiling, box, loops, limits).run(fields, parts);
 }
 
 }  // namespace ortnorm::cpu::conv

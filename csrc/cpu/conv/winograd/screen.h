@@ -7,7 +7,7 @@
 //
 //   - the sum over a footprint of zeros is set to zero;
 //   - a tile is computed again, by direct sums, if any other footprint in it is far smaller than its largest input, or
-//     if that input is huge or not finite. A footprint with a NaN gives NaN either way, and does not count.
+//     if that input is out of range. A footprint with a NaN gives NaN either way, and does not count.
 //
 // A verdict follows from a tile's own inputs, so it does not depend on how the work is shared out.
 #pragma once
@@ -58,8 +58,14 @@ struct Verdict {
   std::vector<Patch> direct;
 };
 
+// The magnitudes that a tile's largest input may have, as powers of two.
+struct Limits {
+  int least;
+  int most;
+};
+
 // `fields` are those of `parts` sets of channels, one after another. They are overwritten.
-Verdict screen(const Tiling& tiling, const TileBox& box, const WinogradLoops& loops, Magnitude* fields,
+Verdict screen(const Tiling& tiling, const TileBox& box, const WinogradLoops& loops, Limits limits, Magnitude* fields,
                std::int64_t parts);
 
 }  // namespace ortnorm::cpu::conv

@@ -11,6 +11,7 @@
 #include "cpu/conv/winograd/dilated.h"
 #include "cpu/conv/winograd/screen.h"
 #include "cpu/gemm/prefetch.h"
+#include "cpu/gemm/rounded.h"
 #include "cpu/runtime/dispatch.h"
 #include "cpu/runtime/workspace.h"
 
@@ -25,6 +26,18 @@ constexpr std::int64_t kBoxM = 96;
 constexpr std::int64_t kNarrow = 64;
 // Transformed weights up to this size are cheaper to read for each box than to make again.
 constexpr std::int64_t kSharedBytes = 5 << 19;
+
+// Times the largest weight that filters.h allows, no sum overflows.
+constexpr Limits kFloatLimits = {-127, 70};
+// An importance is a balance's factor times 2^20, and a block's norm is at most 2^9 times the largest input. So
+// rounding refuses no block of such a tile, but for those that are 2^-20 of it or less.
+constexpr Limits kRoundedLimits = {-10, 61};
+
+// Rounding errors grow with the root of a block's length. The output's transform magnifies them about 5 times, or 11
+// times with the points of a doubled input.
+gemm::RoundedDepth rounded_depth(const Scheme& scheme, std::int64_t channels) {
+  return gemm::rounded_depth(channels, scheme.transform == Transform::k3x3Doubled ? 32 : 128);
+}
 
 AxisPlan winograd_axis(const Axis& axis, const TransformSize& size, std::int64_t pieces = 1, std::int64_t phases = 1) {
   const std::int64_t outputs = size.outputs * phases;
@@ -65,14 +78,22 @@ BoxSize box_size(const Convolution& convolution, const Tiling& tiling) {
   return {tiling.geometry.channels + tiling.geometry.filters <= kNarrow ? 2 * kBoxM : kBoxM};
 }
 
+BoxSize rounded_box_size(const Convolution& /*convolution*/, const Tiling& /*tiling*/) { return {kBoxM, true}; }
+
 class Winograd final : public TiledGemm {
  public:
-  Winograd(const Convolution& convolution, const Scheme& scheme)
-      : TiledGemm(convolution, tiling_of(convolution.geometry, scheme), box_size, convolution.threads),
-        scheme_(scheme) {}
+  Winograd(const Convolution& convolution, const Scheme& scheme, bool rounds)
+      : TiledGemm(convolution, tiling_of(convolution.geometry, scheme), rounds ? rounded_box_size : box_size,
+                  convolution.threads),
+        scheme_(scheme) {
+    if (const auto& balance = convolution.weights.balance; balance && rounds) {
+      use_rounding(*balance);
+    } else if (shares_weights(convolution, tiling_)) {
+      share_weights();
+    }
+  }
 
   void run() {
-    if (shares_weights(convolution_, tiling_)) share_weights();
     run_all_boxes();
     std::vector<Patch> patches;
     for (const Verdict& verdict : verdicts_)
@@ -82,6 +103,16 @@ class Winograd final : public TiledGemm {
   }
 
  private:
+  void use_rounding(const gemm::Balance& balance) {
+    const auto depth = rounded_depth(scheme_, tiling_.geometry.channels);
+    rounded_ = &convolution_.weights.rounded_transforms.get(b_, transforms_.weights, balance, depth, tiling_,
+                                                            convolution_.isa, convolution_.pool);
+    const float* const factors = balance.of_data().of_k;
+    balanced_importance_.assign(factors, factors + partition_.channel_blocks * lanes_);
+    for (float& factor : balanced_importance_) factor /= gemm::Balance::kLeast;
+    importance_ = balanced_importance_.data();
+  }
+
   void pack_a(const TileBox& box, Range blocks, std::int64_t part, float* a) override {
     const std::int64_t tiles = box.tiles[kWidth].count;
     Windows windows(reader_, tiling_, box, lanes_, true, (tiles + 1) * tiling_.input_positions * lanes_);
@@ -93,7 +124,7 @@ class Winograd final : public TiledGemm {
     const std::size_t length = columns.size() / runs;
     const auto measure = [&](std::int64_t block, std::int64_t slice, std::int64_t row, const float* vectors,
                              std::int64_t count) {
-      own_loops_.measure(vectors, count, &convolution_.weights.importance[block * lanes_], meter.at(slice, row));
+      own_loops_.measure(vectors, count, importance_ + block * lanes_, meter.at(slice, row));
     };
     const auto transform = [&](const std::vector<const float*>& rows, float* to) {
       for (std::size_t at = 0; at < columns.size(); at += length, to += tiles * lanes_) {
@@ -108,7 +139,10 @@ class Winograd final : public TiledGemm {
     Scratch<Magnitude, 16384> own(parts == 1 ? size : 0);
     Magnitude* const fields = parts == 1 ? own.data() : shared_fields_.data() + box.index * parts * largest_field_;
     meter.write_field(fields + part * size);
-    if (++packed_parts_[box.index] == parts) verdicts_[box.index] = screen(tiling_, box, own_loops_, fields, parts);
+    if (++packed_parts_[box.index] == parts) {
+      verdicts_[box.index] =
+          screen(tiling_, box, own_loops_, rounded_ != nullptr ? kRoundedLimits : kFloatLimits, fields, parts);
+    }
   }
 
   // A 1-D convolution's columns as [pieces][phases] runs, each of which a plain transform can slide along.
@@ -198,6 +232,8 @@ class Winograd final : public TiledGemm {
   const std::int64_t position_floats_ = b_position_floats();
   const std::int64_t row_floats_ = b_row_floats();
   float* shared_ = nullptr;
+  const float* importance_ = convolution_.weights.importance.data();
+  std::vector<float> balanced_importance_;
   // For each box:
   std::vector<Verdict> verdicts_ = std::vector<Verdict>(partition_.boxes);
   std::vector<std::atomic<std::int64_t>> packed_parts_ = std::vector<std::atomic<std::int64_t>>(partition_.boxes);
@@ -206,8 +242,10 @@ class Winograd final : public TiledGemm {
       partition_.pack_parts == 1 ? 0 : partition_.boxes * partition_.pack_parts * largest_field_};
 };
 
+template <bool Rounds>
 std::optional<Work> work(const Problem& problem) {
-  if (!problem.scheme) return std::nullopt;
+  if (!problem.scheme || (Rounds && !(problem.may_round && problem.geometry.channels >= gemm::kLeastRounded)))
+    return std::nullopt;
   const Scheme& scheme = *problem.scheme;
   const bool is_dilated = has_phases(problem.geometry, scheme);
   const Geometry geometry = is_dilated ? phases_of(problem.geometry) : problem.geometry;
@@ -224,6 +262,18 @@ std::optional<Work> work(const Problem& problem) {
   const double copies = is_dilated ? product_of(geometry.samples, depth.output, height.input, width.input + 8,
                                                 geometry.channels + geometry.filters, 0.25)
                                    : 0;
+  if (Rounds) {
+    const double boxes = std::ceil(tiles / kBoxM);
+    const auto k_blocks = static_cast<double>(rounded_depth(scheme, geometry.channels).blocks);
+    return Work{product_of(tiles, weights, stalled(tiles * std::min(filters, 2.0))),
+                product_of(tiles, matrices, k_blocks, filters),
+                product_of(tiles, positions, scheme.pieces, blocks) + copies,
+                product_of(tiles, positions, filters),
+                product_of(weights, problem.lanes, boxes) * 8 / (8 + tiles / boxes),
+                rows * (blocks + filters),
+                product_of(boxes, matrices, filters),
+                product_of(tiles + 2, positions, scheme.pieces, k_blocks)};
+  }
   return Work{tiles * weights,
               product_of(tiles, matrices, std::ceil(blocks / 16), filters),
               product_of(tiles, positions, scheme.pieces, blocks) + copies,
@@ -232,15 +282,17 @@ std::optional<Work> work(const Problem& problem) {
               rows * (blocks + filters)};
 }
 
+template <bool Rounds>
 void run(const Convolution& convolution) {
   const auto& scheme = convolution.weights.scheme;
   if (!scheme) return;
-  if (has_phases(convolution.geometry, *scheme)) return run_by_phases(convolution, run);
-  Winograd(convolution, *scheme).run();
+  if (has_phases(convolution.geometry, *scheme)) return run_by_phases(convolution, run<Rounds>);
+  Winograd(convolution, *scheme, Rounds).run();
 }
 
 }  // namespace
 
-constexpr Algorithm kWinograd = {"winograd", work, run};
+constexpr Algorithm kWinograd = {"winograd", work<false>, run<false>};
+constexpr Algorithm kRoundedWinograd = {"rounded_winograd", work<true>, run<true>, &kWinograd};
 
 }  // namespace ortnorm::cpu::conv
