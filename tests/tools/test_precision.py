@@ -68,6 +68,20 @@ def results():
     return {name: result(by_kernels_alone(written(name).SerializeToString(), None)) for name in ("full", "fast")}
 
 
+@pytest.mark.parametrize(("length", "fast"), [("Ceil(total)", [None, b"fast"]), ("Size(total)", [b"fast", b"fast"])])
+def test_a_product_that_decides_a_size_stays_in_full_precision(length, fast):
+    model = onnx.parser.parse_model(f"""<ir_version: 9, opset_import: ["": 18]> g (float[50, 256] x) => (float[?] y) {{
+        durations = MatMul(x, a)  total = ReduceL1<keepdims = 0>(durations)  length = {length}
+        frames = Cast<to = 7>(length)  zero = Constant<value_int = 0>()  one = Constant<value_int = 1>()
+        times = Range(zero, frames, one)  at = Cast<to = 1>(times)
+        hidden = Tanh(durations)  sound = MatMul(hidden, b)  level = ReduceMax<keepdims = 0>(sound)  y = Mul(at, level)
+    }}""")
+    weights = np.random.default_rng(0).standard_normal((2, 256, 256), np.float32)
+    model.graph.initializer.extend(map(onnx.numpy_helper.from_array, weights, "ab"))
+    nodes = takers(written("fast", model))
+    assert [next((a.s for a in node.attribute if a.name == "precision"), None) for node in nodes] == fast
+
+
 def test_the_default_is_full_and_leaves_no_trace():
     model, report = ortnorm.optimize(transformer_block(), matmuls=True)
     assert model == written("full")

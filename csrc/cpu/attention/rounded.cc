@@ -33,7 +33,7 @@ float Rounder::round_rows(const float* rows, std::int64_t count, std::int64_t st
 
 float Rounder::round_panel(const float* panel, std::int64_t columns, float* to) const {
   static const std::vector<float> ones(gemm::kLongestRounded, 1);
-  const std::uint64_t refused = kernels_.round_panel({panel, offsets_, k_, columns, {ones.data()}}, depth_, to);
+  const std::uint64_t refused = kernels_.round_weights_panel({panel, offsets_, k_, columns, {ones.data()}}, depth_, to);
   const float* const scales = to + depth_.words * width_;
   return refused % (std::uint64_t{1} << columns) != 0 ? HUGE_VALF : *std::max_element(scales, scales + columns);
 }

@@ -14,6 +14,8 @@ ORTNORM_INLINE Ints load_words(const float* p) {
   return words;
 }
 
+alignas(kBytes) constexpr float kNoSums[kSums * kFloats] = {};
+
 // Vectors of B, of one panel or two, by Rows of A. `fetch()` is called every few words.
 template <int Rows, int Vectors, bool Vnni, class Fetch>
 ORTNORM_INLINE void multiply_rounded_tile(const float* rows, Index stride, const float* const (&panels)[2],
@@ -56,21 +58,17 @@ ORTNORM_INLINE void multiply_rounded_tile(const float* rows, Index stride, const
     }
     for (Index left = words & (kUnroll - 1); left > 0; --left) turn(std::integral_constant<int, 1>{});
     const float* const column_scales = panels[0] + (depth.words + block) * kStrip;
+    const float* const before = opaque(block > 0 ? earlier : kNoSums);
     const float* row_scale = rows + depth.words + block;
     unrolled<Rows>([&](auto i) ORTNORM_LAMBDA {
       unrolled<Vectors>([&](auto j) ORTNORM_LAMBDA {
         const Floats scaled = __builtin_convertvector(sums[j][i], Floats) * load(of_b(column_scales, j));
-        totals[j][i] = scaled * *row_scale;
+        totals[j][i] = mul_add(scaled, splat(*row_scale), load(before + (j * Rows + i) * kFloats));
       });
       row_scale = opaque(row_scale + stride);
     });
-    float* const kept = opaque(+earlier);
-    const auto each = [&](auto f) ORTNORM_LAMBDA {
-      unrolled<Vectors * Rows>([&](auto i) ORTNORM_LAMBDA { f(totals[i / Rows][i % Rows], kept + i * kFloats); });
-    };
-    if (block > 0) each([](Floats& total, const float* at) ORTNORM_LAMBDA { total += load(at); });
     if (block + 1 == depth.blocks) return;
-    each([](Floats total, float* at) ORTNORM_LAMBDA { store(at, total); });
+    unrolled<Vectors * Rows>([&](auto i) ORTNORM_LAMBDA { store(earlier + i * kFloats, totals[i / Rows][i % Rows]); });
   }
 }
 

@@ -73,7 +73,7 @@ ORTNORM_INLINE auto round_block(const FourRows& block, bool* refused) {
   const auto sums = totals<float>(squares[0]);
   using Quad = std::remove_const_t<decltype(sums)>;
   const auto is_ordinary = (sums >= kLeastSquares) & (sums <= kMostSquares);
-  const Quad scales = is_ordinary ? _mm_sqrt_ps(sums) * (1.0F / gemm::kRowNorm) : sums * 0;
+  const Quad scales = is_ordinary ? _mm_sqrt_ps(sums) * (1.0F / gemm::kDataNorm) : sums * 0;
   const Quad factors = is_ordinary ? 1 / scales : Quad{};
   for (int i = 0; i < 4 && refused != nullptr && __builtin_expect(any(~is_ordinary), 0); ++i) {
     refused[i] |= is_ordinary[i] == 0 && !are_zeros(block.x[i], block.count, block.step);
@@ -98,12 +98,12 @@ void round_rows_as(const gemm::FloatRows rows, const gemm::RoundedDepth depth, f
     for (Index index = depth.blocks - 1; index >= 0; --index) {
       const Index k = 2 * index * depth.block;
       FourRows block{
-          {}, {}, Scales ? rows.factors.of_k + k : nullptr, least(2 * depth.block, rows.k - k), step, 4 * rows.stride};
+          {}, {}, Scales ? rows.factors + k : nullptr, least(2 * depth.block, rows.k - k), step, 4 * rows.stride};
       unrolled<4>([&](auto i) ORTNORM_LAMBDA {
         block.x[i] = rows.values + (first + least(i, last)) * rows.stride + k / kFloats * step;
         block.words[i] = to + (first + least(i, last)) * stride + k / 2;
       });
-      const auto scales = round_block<Scales>(block, refused != nullptr ? flags : nullptr) * rows.factors.unit;
+      const auto scales = round_block<Scales>(block, refused != nullptr ? flags : nullptr);
       unrolled<4>([&](auto i) ORTNORM_LAMBDA { block.words[i][depth.words - k / 2 + index] = scales[i()]; });
     }
     for (Index i = 0; i <= last && refused != nullptr; ++i) refused[first + i] |= flags[i];
@@ -111,11 +111,11 @@ void round_rows_as(const gemm::FloatRows rows, const gemm::RoundedDepth depth, f
 }
 
 void round_rows(const gemm::FloatRows& rows, const gemm::RoundedDepth& depth, float* to, Index stride, bool* refused) {
-  (rows.factors.of_k != nullptr ? round_rows_as<true> : round_rows_as<false>)(rows, depth, to, stride, refused);
+  (rows.factors != nullptr ? round_rows_as<true> : round_rows_as<false>)(rows, depth, to, stride, refused);
 }
 
 // One block. Returns a bit for each column that is refused.
-template <int Vectors>
+template <int Vectors, bool OfWeights>
 ORTNORM_INLINE std::uint32_t round_columns(const gemm::FloatPanel block, float* words, float* scales) {
   const auto read = [&](Index k, int j) ORTNORM_LAMBDA {
     return load(block.values + block.offsets[k] + j * kFloats) * block.factors.of_k[k];
@@ -130,24 +130,28 @@ ORTNORM_INLINE std::uint32_t round_columns(const gemm::FloatPanel block, float* 
     if (k < block.k) unrolled<Vectors>([&](auto j) ORTNORM_LAMBDA { f(k / 2, j, read(k, j), Floats{}); });
   };
   Floats squares[Vectors][2] = {};
-  Ints largest[Vectors] = {};  // the bits of the largest magnitude
+  Ints largest[Vectors] = {};  // the bits of the largest magnitude; of data, only whether there are any
   each_pair([&](Index, auto j, Floats low, Floats high) ORTNORM_LAMBDA {
     squares[j][0] = mul_add(low, low, squares[j][0]);
     squares[j][1] = mul_add(high, high, squares[j][1]);
     const auto larger = [](Ints a, Ints b) ORTNORM_LAMBDA { return a > b ? a : b; };
-    largest[j] = larger(largest[j], larger(bits_as<Ints>(low) & 0x7FFFFFFF, bits_as<Ints>(high) & 0x7FFFFFFF));
+    if constexpr (OfWeights) {
+      largest[j] = larger(largest[j], larger(bits_as<Ints>(low) & 0x7FFFFFFF, bits_as<Ints>(high) & 0x7FFFFFFF));
+    } else {
+      largest[j] |= bits_as<Ints>(low) | bits_as<Ints>(high);
+    }
   });
   std::uint32_t refused = 0;
   Floats factors[Vectors];
   unrolled<Vectors>([&](auto j) ORTNORM_LAMBDA {
     const Floats sums = squares[j][0] + squares[j][1];
     const auto is_ordinary = (sums >= kLeastSquares) & (sums <= kMostSquares);
-    const Floats by_norm = root(sums) * (1.0F / gemm::kColumnNorm);
-    const Floats by_largest = bits_as<Floats>(largest[j]) * (1.0F / 32766);
+    const Floats by_norm = root(sums) * (1.0F / (OfWeights ? gemm::kWeightsNorm : gemm::kDataNorm));
+    const Floats by_largest = OfWeights ? bits_as<Floats>(largest[j]) * (1.0F / 32766) : Floats{};
     const Floats scale = is_ordinary ? (by_norm > by_largest ? by_norm : by_largest) : Floats{};
     store(scales + j * kFloats, scale * block.factors.unit);
     factors[j] = is_ordinary ? 1 / scale : Floats{};
-    const auto is_refused = ~is_ordinary & (largest[j] != 0);
+    const auto is_refused = ~is_ordinary & ((largest[j] & 0x7FFFFFFF) != 0);
     for (Index lane = 0; lane < kFloats && __builtin_expect(any(is_refused), 0); ++lane) {
       if (is_refused[lane] != 0) refused |= 1U << (j * kFloats + lane);
     }
@@ -159,6 +163,7 @@ ORTNORM_INLINE std::uint32_t round_columns(const gemm::FloatPanel block, float* 
   return refused;
 }
 
+template <bool OfWeights>
 std::uint32_t round_panel(const gemm::FloatPanel& panel, const gemm::RoundedDepth& depth, float* to) {
   std::uint32_t refused = 0;
   for (Index block = 0; block < depth.blocks; ++block) {
@@ -170,7 +175,8 @@ std::uint32_t round_panel(const gemm::FloatPanel& panel, const gemm::RoundedDept
                                 {panel.factors.of_k + first, panel.factors.unit}};
     float* const words = to + first / 2 * kStrip;
     float* const scales = to + (depth.words + block) * kStrip;
-    refused |= panel.columns > kFloats ? round_columns<2>(part, words, scales) : round_columns<1>(part, words, scales);
+    refused |= panel.columns > kFloats ? round_columns<2, OfWeights>(part, words, scales)
+                                       : round_columns<1, OfWeights>(part, words, scales);
   }
   return refused;
 }
@@ -189,7 +195,7 @@ void multiply_rounded_pair(const gemm::StripProduct& first, const gemm::StripPro
 }
 
 template <bool Vnni>
-constexpr gemm::RoundingKernels kRounding = {round_rows, round_panel, multiply_rounded<Vnni>,
+constexpr gemm::RoundingKernels kRounding = {round_rows, round_panel<false>, round_panel<true>, multiply_rounded<Vnni>,
                                              multiply_rounded_pair<Vnni>};
 constexpr gemm::AllRoundingKernels kAllRounding = {&kRounding<false>, &kRounding<true>};
 

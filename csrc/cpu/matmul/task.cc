@@ -31,8 +31,8 @@ class Task {
     const std::int64_t stride = row_stride(depth_);
     float* const to = workspace(Workspace::kB, rows_.count * stride);
     job_.rounding->round_rows(
-        {rows.values, rows_.count, ks.count, rows.stride, job_.packed->balance().of_data(ks.first)}, depth_, to, stride,
-        refused_);
+        {rows.values, rows_.count, ks.count, rows.stride, job_.packed->balance().of_data(ks.first).of_k}, depth_, to,
+        stride, refused_);
     return {to, stride};
   }
 

@@ -111,7 +111,7 @@ void PackedWeights::pack(const Layout& layout) {
       for (std::int64_t i = 0; rounding_ != nullptr && i < panels.count; ++i) {
         const gemm::FloatPanel panel{unrounded.data() + i * ks.count * width, offsets.data(), ks.count, width,
                                      balance_.of_weights(ks.first)};
-        rounding_->round_panel(panel, gemm::rounded_depth(ks.count), to + i * panel_floats(layout, block));
+        rounding_->round_weights_panel(panel, gemm::rounded_depth(ks.count), to + i * panel_floats(layout, block));
       }
     }
   }

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import onnx_ir as ir
@@ -42,6 +42,25 @@ def walk(graph: ir.Graph, path: str = "") -> Iterator[tuple[ir.Node, str]]:
         yield node, path
         for name, body in subgraphs(node) if node.attributes.data else ():
             yield from walk(body, f"{path}/{node.name or node.op_type}.{name}".removeprefix("/"))
+
+
+def is_passive(node: ir.Node, index: int) -> bool:
+    """Whether a node reads only the shape or the type of an input."""
+    return node.domain in ("", DOMAIN) and (node.op_type, index) in (("Shape", 0), ("Size", 0), ("CastLike", 1))
+
+
+def sources(graph: ir.Graph, values: Iterable[ir.Value | None]) -> set[ir.Node]:
+    """The nodes whose results reach the contents of `values`, which are of `graph` or its subgraphs."""
+    owners = {value: node for node, _ in walk(graph) for _, body in subgraphs(node) for value in body.inputs}
+    pending, found = list(values), set()
+    while pending:
+        value = pending.pop()
+        if value is None or (node := value.producer() or owners.get(value)) is None or node in found:
+            continue
+        found.add(node)
+        pending += (operand for index, operand in enumerate(node.inputs) if not is_passive(node, index))
+        pending += (result for _, body in subgraphs(node) for result in body.outputs)
+    return found
 
 
 def nested(scope: Scope) -> list[Scope]:

@@ -14,7 +14,7 @@ from ortnorm._graph import OLDEST_OPSET, check_limits, inline, sort_nodes, stand
 from ortnorm._ops import MATMUL_OPS
 from ortnorm._report import Report, Skipped
 from ortnorm.fusion import _functions
-from ortnorm.fusion._precision import set_precision
+from ortnorm.fusion._precision import before_sizes, set_precision
 from ortnorm.fusion._widen import widen
 from ortnorm.fusion.attention import fuse_attention
 from ortnorm.fusion.common import Editor, Rewrite, View
@@ -98,7 +98,7 @@ def _run_passes(model: ir.Model, settings: Settings, is_repeat: bool, progress: 
     repaired = []
     while more := repair(model, view := View(model), for_gpu=for_gpu):
         repaired += more
-    rewrite = Rewrite(view, Editor(model, view), for_gpu, is_fast=precision == "fast")
+    rewrite = Rewrite(view, Editor(model, view), for_gpu, before_sizes(model) if precision == "fast" else None)
     removed = rewrite.editor.removed
     nodes = list(walk(model.graph))
     # To judge a Div is to match a norm, so the Divs wait until those that are norms have gone.

@@ -58,7 +58,7 @@ def test_verify_s_tolerances_follow_the_precision(command, model, fast):
         return result["tolerance"], max(node["tolerance"] for node in result["nodes"])
 
     assert tolerances() == tolerances(fast, "--precision", "full") == (1e-4, 1e-4)
-    assert tolerances("--precision", "fast") == tolerances(fast) == (5e-3, 1e-3)
+    assert tolerances("--precision", "fast") == tolerances(fast) == (5e-3, 2e-3)
     assert tolerances(fast, "--tolerance", "0.1") == (0.1, 0.1)
 
 

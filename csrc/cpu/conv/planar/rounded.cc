@@ -1,6 +1,7 @@
 #include "cpu/conv/planar/rounded.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "cpu/conv/weights.h"
 #include "cpu/gemm/prefetch.h"
@@ -19,18 +20,22 @@ RoundedFilters::RoundedFilters(const Weights& weights, const Geometry& geometry,
   const std::int64_t k = geometry.channels * taps;
   prefer_huge_pages(rows.reserve(geometry.filters * stride), geometry.filters * stride * sizeof(float));
   pool.for_each(packed.panels(), [&](std::int64_t panel) {
-    const std::int64_t apart = staggered(k);
-    Scratch<float> unpacked(lanes * apart);
+    std::vector<std::int64_t> offsets(k);
+    for (std::int64_t at = 0; at < k; ++at) {
+      offsets[at] = at < taps ? packed.matrix(panel, at) - packed.matrix(panel, 0)
+                              : offsets[at - taps] + packed.row_stride(panel);
+    }
+    // A vector of filters is rounded as a panel's columns, and those become rows.
+    Scratch<float, 64> columns(gemm::panel_rows(depth) * 2 * lanes);
     for (std::int64_t vector = 0; vector < packed.panel(panel).count; ++vector) {
-      for (std::int64_t tap = 0; tap < taps; ++tap) {
-        const float* from = packed.matrix(panel, tap) + vector * packed.together() * lanes;
-        for (std::int64_t at = tap; at < k; at += taps, from += packed.row_stride(panel)) {
-          for (std::int64_t lane = 0; lane < lanes; ++lane) unpacked[lane * apart + at] = from[lane];
+      const float* const values = packed.matrix(panel, 0) + vector * packed.together() * lanes;
+      kernels.round_weights_panel({values, offsets.data(), k, lanes, balance.of_weights()}, depth, columns.data());
+      const std::int64_t first = (packed.panel(panel).first + vector) * lanes;
+      for (std::int64_t lane = 0; lane < std::min(lanes, geometry.filters - first); ++lane) {
+        for (std::int64_t word = 0; word < gemm::panel_rows(depth); ++word) {
+          std::memcpy(&rows[(first + lane) * stride + word], &columns[word * 2 * lanes + lane], sizeof(float));
         }
       }
-      const std::int64_t first = (packed.panel(panel).first + vector) * lanes;
-      kernels.round_rows({unpacked.data(), std::min(lanes, geometry.filters - first), k, apart, balance.of_weights()},
-                         depth, &rows[first * stride], stride, nullptr);
     }
   });
 }
@@ -58,8 +63,8 @@ RoundedWindows::RoundedWindows(const RoundedFilters& filters, std::int64_t width
   for (std::int64_t first = 0; first < m; first += width) {
     const std::int64_t columns = std::min(width, m - first);
     const std::uint32_t bits =
-        filters.kernels.round_panel({staged + first, offsets.data(), k, columns, filters.balance.of_data()},
-                                    filters.depth, panels_ + first / width * panel_floats_);
+        filters.kernels.round_data_panel({staged + first, offsets.data(), k, columns, filters.balance.of_data()},
+                                         filters.depth, panels_ + first / width * panel_floats_);
     for (std::int64_t column = 0; bits != 0 && column < columns; ++column) {
       if ((bits >> column & 1) != 0) refused.push_back(first + column);
     }

@@ -37,9 +37,9 @@ RoundedB::RoundedB(const gemm::PackedB& packed, Transform transform, const gemm:
       }
       float* to = values_.data() + offset(panel, set, position);
       for (std::int64_t first = 0; first < width; first += 2 * lanes, to += strip_floats) {
-        kernels.round_panel({&row[column * position_floats + first], offsets.data(), channels,
-                             std::min(width - first, 2 * lanes), balance.of_weights()},
-                            depth, to);
+        kernels.round_weights_panel({&row[column * position_floats + first], offsets.data(), channels,
+                                     std::min(width - first, 2 * lanes), balance.of_weights()},
+                                    depth, to);
       }
     }
   });

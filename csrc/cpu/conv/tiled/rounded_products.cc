@@ -26,7 +26,7 @@ void TiledGemm::round_a(const TileBox& box, Range positions, float* a) const {
   float* const rounded = a + tiling_.input_positions * box.position_stride;
   for (std::int64_t position = positions.first; position < positions.end(); ++position) {
     rounded_->kernels.round_rows({a + position * box.position_stride, rows_of_a(tiling_, box),
-                                  tiling_.geometry.channels, lanes_, rounded_->of_data, box.block_stride - lanes_},
+                                  tiling_.geometry.channels, lanes_, rounded_->of_data.of_k, box.block_stride - lanes_},
                                  rounded_->depth, rounded + position * rounded_floats(box),
                                  row_stride(rounded_->depth, lanes_), nullptr);
   }

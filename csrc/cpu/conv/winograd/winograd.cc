@@ -36,7 +36,7 @@ constexpr Limits kRoundedLimits = {-10, 61};
 // Rounding errors grow with the root of a block's length. The output's transform magnifies them about 5 times, or 11
 // times with the points of a doubled input.
 gemm::RoundedDepth rounded_depth(const Scheme& scheme, std::int64_t channels) {
-  return gemm::rounded_depth(channels, scheme.transform == Transform::k3x3Doubled ? 32 : 128);
+  return gemm::rounded_depth(channels, scheme.transform == Transform::k3x3Doubled ? 32 : 64);
 }
 
 AxisPlan winograd_axis(const Axis& axis, const TransformSize& size, std::int64_t pieces = 1, std::int64_t phases = 1) {

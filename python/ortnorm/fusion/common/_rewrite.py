@@ -18,8 +18,8 @@ class Rewrite:
     view: View
     editor: Editor
     for_gpu: bool = False
-    is_fast: bool = False
-    """Whether the nodes that take a precision will be given "fast"."""
+    exact: set[ir.Node] | None = None
+    """If fast precision is asked for, the nodes that will not be given it."""
     fused: dict[ir.Node, Fused] = field(default_factory=dict)
     skipped: dict[ir.Node, Skipped] = field(default_factory=dict)
     skipped_convolutions: dict[ir.Node, Skipped] = field(default_factory=dict)
@@ -28,6 +28,9 @@ class Rewrite:
     """The norms that are better left if the convolutions around them are, each with its entry for that case."""
     new_norms: set[ir.Node] = field(default_factory=set)
     folded_shapes: int = 0
+
+    def is_fast(self, node: ir.Node) -> bool:
+        return self.exact is not None and node not in self.exact
 
     def report(self) -> Report:
         return Report(

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import onnx_ir as ir
 
-from ortnorm._graph import attribute, dimension_names, qualified_name, standard_opset
+from ortnorm._graph import attribute, dimension_names, is_passive, qualified_name, standard_opset
 from ortnorm.dims import Analysis, Product, Shape, Size
 
 FLOATS = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16, ir.DataType.FLOAT, ir.DataType.DOUBLE)
@@ -134,8 +134,8 @@ class View:
             facts[value] = facts[value]._replace(dtype=dtype)
 
     def is_passive(self, node: ir.Node, index: int) -> bool:
-        """Whether a node reads only the shape or the type of an input."""
-        return (self.op(node), index) in (("Shape", 0), ("Size", 0), ("CastLike", 1))
+        """For a standard node that is well formed."""
+        return is_passive(node, index) and self.op(node) == node.op_type
 
     def readers(self, value: ir.Value) -> list[ir.Node]:
         """The nodes that read the contents of `value`, once for each use."""

@@ -26,7 +26,7 @@ def fuse_matmul(rewrite: Rewrite, node: ir.Node, scope: str) -> None:
         return
     try:
         plan = make_plan(rewrite, read_linear(view, node))
-        check_worthwhile(view, plan, rewrite.is_fast)
+        check_worthwhile(view, plan, rewrite.is_fast(node))
     except RefusalError as refusal:
         rewrite.skipped_matmuls[node] = Skipped(node.op_type, node.outputs[0].name or "", str(refusal), scope)
         return

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from ortnorm._graph import subgraphs, walk
+from ortnorm._graph import sources, walk
 from ortnorm.fusion.common import View, is_used
 
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
@@ -16,25 +16,16 @@ _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 
 def before_ties(view: View, model: ir.Model) -> set[ir.Node]:
     nodes = [node for node, _ in walk(model.graph)]
-    owners = {value: node for node in nodes for _, body in subgraphs(node) for value in body.inputs}
     # Nothing is known of a function's values, and functions may call each other.
     inner = [node for function in model.functions.values() for node in function.all_nodes()]
     compares = any(node.op_type in _COMPARISONS for node in inner)
     calls_count = any(node.op_type == "MaxPool" and (compares or len(node.outputs) > 1) for node in inner)
-    pending = [
+    deciding = (
         node
         for node in nodes
         if _locates_maxima(view, node) or (calls_count and node.op_identifier() in model.functions)
-    ]
-    found = set(pending)
-    while pending:
-        node = pending.pop()
-        values = [value for index, value in enumerate(node.inputs) if value and not view.is_passive(node, index)]
-        values += (value for _, body in subgraphs(node) for value in body.outputs)
-        new = {source for value in values if (source := value.producer() or owners.get(value)) is not None} - found
-        found |= new
-        pending += new
-    return found
+    )
+    return sources(model.graph, (value for node in deciding for value in node.outputs))
 
 
 def _locates_maxima(view: View, node: ir.Node) -> bool:

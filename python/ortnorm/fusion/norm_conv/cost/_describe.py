@@ -63,7 +63,7 @@ def describe_layers(rewrite: Rewrite, nodes: Iterable[ir.Node], plans: Mapping[i
             layer.after = tuple("skip" if name in free else name for name in plan.after.absorbed)
             layer.pads, layer.upsample = plan.before.pads, plan.before.upsample or ()
             layer.strands_activation = view.op(view.sole_reader(plan.after.y)) in _THEIR_ACTIVATIONS
-            conv, layer.is_fast = plan.conv, rewrite.is_fast and layer.is_fixed
+            conv, layer.is_fast = plan.conv, rewrite.is_fast(node) and layer.is_fixed
             if (
                 (max(conv.kernel) > 1 or layer.is_fast)
                 and conv.groups == 1
