@@ -9,7 +9,7 @@ from support.fast import WORST, bits, check, error_in_other_units, results, wors
 # The shape of X, the kernel, and attributes. Each has enough terms and filters to be rounded.
 LAYERS = {
     "1x1": ((2, 67, 9, 13), (1, 1), {}),
-    "1x1, one place": ((3, 300, 1, 1), (1, 1), {}),
+    "1x1, one place": ((17, 300, 1, 1), (1, 1), {}),
     "1x1, strided and padded": ((1, 65, 12, 11), (1, 1), {"strides": [2, 3], "pads": [1, 2, 0, 1]}),
     "3x3": ((2, 9, 17, 21), (3, 3), {}),
     "3x3, several blocks": ((1, 91, 7, 8), (3, 3), {}),

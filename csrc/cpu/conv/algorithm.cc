@@ -7,7 +7,7 @@
 #include "core/error.h"
 #include "core/system.h"
 #include "cpu/conv/rates.h"
-#include "cpu/runtime/dispatch.h"
+#include "cpu/gemm/rounded.h"
 
 namespace ortnorm::cpu::conv {
 namespace {
@@ -15,6 +15,10 @@ namespace {
 constexpr std::array kAlgorithms = {&kPlanar,    &kDirect,  &kWinograd,      &kRuns,
                                     &kDepthwise, &kGrouped, &kRoundedPlanar, &kRoundedWinograd};
 static_assert(std::size(kRates) == kAlgorithms.size());
+
+constexpr double kRoundingMargin = 1.05;  // A close layer stays in float32.
+// The rates are for int16 without VNNI, which peaks at 1.5 times float32. With it that is 2 times.
+constexpr double kWithVnni = 0.75;
 
 // The call itself, the elements of X and of Y, those beyond the second-level cache, and the weights that arithmetic
 // does not hide while they arrive.
@@ -38,7 +42,9 @@ std::vector<Estimate> estimates(const Problem& problem) {
     if (!work) continue;
     Estimate& estimate = all.emplace_back(Estimate{kAlgorithms[index], {}, 0});
     std::copy(common.begin(), common.end(), std::copy(work->begin(), work->end(), estimate.counts.begin()));
+    if (estimate.algorithm->unrounded != nullptr && problem.has_vnni) estimate.counts[0] *= kWithVnni;
     estimate.nanoseconds = std::inner_product(estimate.counts.begin(), estimate.counts.end(), kRates[index], 0.0);
+    if (estimate.algorithm->unrounded != nullptr) estimate.nanoseconds *= kRoundingMargin;
   }
   return all;
 }
@@ -58,7 +64,8 @@ const Algorithm* preferred_algorithm() {
 void convolve(const Convolution& convolution, const Algorithm* preferred) {
   const Weights& weights = convolution.weights;
   const std::int64_t lanes = loops_for<gemm::Kernels>(convolution.isa).lanes;
-  const auto all = estimates({convolution.geometry, weights.scheme, lanes, weights.balance.has_value()});
+  const auto all = estimates(
+      {convolution.geometry, weights.scheme, lanes, weights.balance.has_value(), gemm::has_vnni(convolution.isa)});
   const auto time = [&](const Estimate& each) {
     if (preferred != nullptr && each.algorithm->unrounded == preferred) return -2.0;
     return each.algorithm == preferred ? -1 : each.nanoseconds;

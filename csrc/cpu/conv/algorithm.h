@@ -36,6 +36,7 @@ struct Problem {
   const std::optional<Scheme>& scheme;
   std::int64_t lanes;
   bool may_round;
+  bool has_vnni;
 
   // How many vectors that many elements take.
   double vectors(std::int64_t count) const { return static_cast<double>(ceil_div(count, lanes)); }

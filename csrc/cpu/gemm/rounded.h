@@ -13,10 +13,12 @@ namespace ortnorm::cpu::gemm {
 // With a smaller K or N, rounding the data costs what it saves.
 inline constexpr std::int64_t kLeastRounded = 32;
 
+inline bool has_vnni(const Isa& isa) { return isa.id == IsaId::avx512 ? kHasAvx512Vnni : kHasAvxVnni; }
+
 // Null if this instruction set has none.
 inline const RoundingKernels* rounding_for(const Isa& isa) {
   const auto& all = loops_for<AllRoundingKernels>(isa);
-  return (isa.id == IsaId::avx512 ? kHasAvx512Vnni : kHasAvxVnni) ? all.vnni : all.plain;
+  return has_vnni(isa) ? all.vnni : all.plain;
 }
 
 // The blocks are as equal as they can be.

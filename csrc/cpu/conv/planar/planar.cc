@@ -13,10 +13,15 @@ namespace {
 
 // Of K. A block's A and B stay in the first-level cache, and longer sums would round more.
 constexpr std::int64_t kLongestBlock = 96;
-constexpr std::int64_t kLongestRoundedWindow = 1 << 14;  // A box keeps each of those whole.
 
 Geometry flattened_if_pointwise(const Geometry& geometry) {
   return geometry.is_pointwise() ? geometry.flattened() : geometry;
+}
+
+// A box keeps each rounded window whole, with all its taps, and less than a vector of them cannot gain.
+bool has_roundable_windows(const Geometry& geometry, std::int64_t lanes) {
+  return geometry.live_taps() == geometry.taps() && geometry.channels * geometry.taps() <= (1 << 14) &&
+         product_of(geometry.samples, geometry.output_plane()) >= product_of(lanes);
 }
 
 class Planar {
@@ -201,10 +206,7 @@ template <bool Rounds>
 std::optional<Work> work(const Problem& problem) {
   if (problem.geometry.transposed) return std::nullopt;
   const Geometry geometry = flattened_if_pointwise(problem.geometry);
-  if (Rounds && (!problem.may_round || geometry.live_taps() != geometry.taps() ||
-                 geometry.channels * geometry.taps() > kLongestRoundedWindow)) {
-    return std::nullopt;
-  }
+  if (Rounds && !(problem.may_round && has_roundable_windows(geometry, problem.lanes))) return std::nullopt;
   const Boxes boxes(geometry, problem.lanes, 1, Rounds);
   const auto [samples, rows, columns] = boxes.largest();
   const Staging staging(geometry, boxes.largest(), boxes.shares(), problem.lanes);

@@ -12,13 +12,15 @@ from collections.abc import Iterable, Sequence
 from ortnorm.fusion.norm_conv.cost._times import Layer, Link, Times
 
 _LEAST_GAIN = 0.03  # Of the time of all convolutions. A smaller estimate is within its own error.
-_THREADS = (1, 2)  # The smaller of the gains counts.
+# A choice must gain that much on each of these, and then their mean counts.
+_THREADS = (1, 2)
+_LANES = (8, 16)
 _MAX_SWEEPS = 8  # Two or three settle it. The bound keeps the time linear.
 
 
 def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
     """The reason for each candidate that is left to onnxruntime. `layers` is in graph order."""
-    models = [_Model(layers, threads) for threads in _THREADS]
+    models = [_Model(layers, lanes, threads) for lanes in _LANES for threads in _THREADS]
     candidates = list(models[0].extra)
     # Changing one layer at a time cannot move a whole chain across, so it starts from either side.
     choices = [
@@ -26,8 +28,9 @@ def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
         for model in models
         for start in ([layer for layer in candidates if model.extra[layer] < 0], candidates)
     ]
-    gains = [min(model.gain(choice) for model in models) for choice in choices]
-    ours = choices[gains.index(max(gains))] if max(gains) >= _LEAST_GAIN else models[0].fixed
+    gains = [[model.gain(choice) for model in models] for choice in choices]
+    totals = [sum(each) if min(each) >= _LEAST_GAIN else 0 for each in gains]
+    ours = choices[totals.index(max(totals))] if max(totals) > 0 else models[0].fixed
     return {
         layer: "onnxruntime's kernel is faster for this shape"
         if any(model.extra[layer] > model.conversions(layer, ours) for model in models)
@@ -38,8 +41,8 @@ def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
 
 
 class _Model:
-    def __init__(self, layers: Sequence[Layer], threads: int) -> None:
-        self._times = {layer: Times(layer, threads) for layer in layers}
+    def __init__(self, layers: Sequence[Layer], lanes: int, threads: int) -> None:
+        self._times = {layer: Times(layer, lanes, threads) for layer in layers}
         self.fixed = {layer for layer in layers if layer.state == "ours"}
         self._stock = sum(times.stock for times in self._times.values())
         self.extra = {layer: times.extra for layer, times in self._times.items() if layer.state == "candidate"}

@@ -1,9 +1,9 @@
 """How long a convolution of a model takes in our kernel and in onnxruntime's, in nanoseconds.
 
 `benchmarks/cost.py` fits the rates. They do not depend on the machine that runs the rewriter, since the file may be
-served from another. So a layer is judged for the vectors of both AVX2 and AVX-512, and the worse verdict counts.
+served from another. So a choice is judged for the vectors of both AVX2 and AVX-512.
 
-On two threads a time is that of both together. Reorders and other passes mostly keep to one, so they count twice.
+On two threads a time is that of both together. `benchmarks/cost_in_models.py` fits what single layers do not show.
 """
 
 from __future__ import annotations
@@ -19,18 +19,38 @@ from typing import Literal, NamedTuple
 from ortnorm.fusion.norm_conv.cost._shape import Ints, Shape
 from ortnorm.fusion.norm_conv.cost._stock import conversion_counts, is_blocked, stock_counts
 
-_RATES: dict[str, list[float]] = json.loads(resources.files(__package__).joinpath("rates.json").read_text())
-_LANES = (8, 16)
+
+class InModels(NamedTuple):
+    """What turns the estimates of single layers into times between other nodes, on one number of threads."""
+
+    start: float
+    """The first `_START` nanoseconds of ours count this many times more: it plans on one thread, with cold caches."""
+    call: float
+    """What a call of ours takes more than its estimate. It is less than 0 if onnxruntime's takes still more."""
+    handover: float
+    """What it takes more after one of onnxruntime's."""
+    conversion: float
+    """The factor of a reorder's estimate. Those mostly keep to one thread."""
+    step: float
+    """The same for an elementwise node that ours would absorb."""
+    activation: float
+    """The factor of what a slow activation's arithmetic takes more in onnxruntime than in our epilogue."""
+
+
+_FILES = resources.files(__package__)
+_RATES: dict[str, list[float]] = json.loads(_FILES.joinpath("rates.json").read_text())
+IN_MODELS = {
+    int(threads): InModels(**row) for threads, row in json.loads(_FILES.joinpath("in_models.json").read_text()).items()
+}
+_FITTED_LANES = 8
 _MARGIN = 1.01  # Our time counts this many times, so that a close layer stays.
 # Networks narrow their planes as they widen their channels. So a dynamic size is guessed from what it multiplies to
 # with the channels in a small, a usual and a large input, by the number of spatial axes.
 _GUESSES = {1: (1 << 13, 1 << 16, 1 << 19), 2: (1 << 10, 3 << 10, 10 << 10), 3: (1 << 8, 1 << 10, 1 << 11)}
 _GUESSED_WIDTHS = (24, 512)  # Other numbers of channels count as the nearer of these.
 _SMALLEST_GUESS = 4  # On less, reading the weights takes all the time, and neither estimate is good.
-# Single layers do not show the next three. Of 36 settings, these gave the sweep's models the most speed and few losses.
-_COLD_START = 2500  # Between other nodes, ours finds less of its code in the cache.
-_HANDOVER = 8000  # After onnxruntime's kernel it finds still less, and its input in the cache of another core.
-_SHARING = 8000  # It plans on one thread, and hands packed operands to the other. A shorter layer stays on one.
+_START = 30_000
+_NORM_CALL = 2500
 _PACKING = (3000, 1.3)  # for a call, and for each weight
 _USUAL_CHANNELS = 64
 _LARGEST = 1 << 24  # Sizes past this would overflow, and change no verdict.
@@ -91,28 +111,33 @@ class Times:
     """The estimates for one layer. With a dynamic size they are for the usual guess, but `extra` follows from the
     geometric mean of the two sides' ratios at all guesses."""
 
-    def __init__(self, layer: Layer, threads: int) -> None:
-        width = min(max(layer.channels or _USUAL_CHANNELS, layer.filters or 0, _GUESSED_WIDTHS[0]), _GUESSED_WIDTHS[1])
-        guesses = _GUESSES.get(len(layer.kernel), _GUESSES[1])
-        shapes = [_shape(layer, max(guess // width, _SMALLEST_GUESS)) for guess in guesses]
-        usual = shapes[1]
-        self.stock = _stock_time(usual, _LANES[0], layer.is_fixed)
+    def __init__(self, layer: Layer, lanes: int, threads: int) -> None:
+        shapes = [_shape(layer, guess) for guess in _guesses(layer)]
+        usual, rates = shapes[1], IN_MODELS[threads]
+        self.stock = _stock_time(usual, lanes, layer.is_fixed)
         """In onnxruntime, without conversions."""
-        self.has_own_layout = layer.is_fixed and is_blocked(usual, _LANES[0])
+        self.has_own_layout = layer.is_fixed and is_blocked(usual, lanes)
         """Whether onnxruntime's kernel needs its tensors reordered to the blocked layout."""
-        self.convert_output = threads * _pass(usual.outputs)
-        reads_plain = usual.groups == 1 and usual.channels < _LANES[0]  # It has a kernel for a few plain channels.
-        self.convert_input = 0 if reads_plain else threads * _pass(usual.inputs)
-        self.handover = threads * _HANDOVER
+        self.convert_output = rates.conversion * _pass(usual.outputs)
+        reads_plain = usual.groups == 1 and usual.channels < lanes  # It has a kernel for a few plain channels.
+        self.convert_input = 0 if reads_plain else rates.conversion * _pass(usual.inputs)
+        self.handover = rates.handover
         """What it takes more as ours, after one of onnxruntime's."""
         self.extra = 0.0
         """How much longer a candidate takes as ours, with what it absorbs but without conversions."""
         if layer.state == "candidate":
-            ratios = (
-                math.prod(_ours(layer, shape, n, threads) / _theirs(layer, shape, n, threads) for shape in shapes)
-                for n in _LANES
+            ratio = math.prod(
+                _ours(layer, shape, lanes, rates) / _theirs(layer, shape, lanes, rates) for shape in shapes
             )
-            self.extra = (max(ratios) ** (1 / len(shapes)) - 1) * _theirs(layer, usual, _LANES[0], threads)
+            self.extra = (ratio ** (1 / len(shapes)) - 1) * _theirs(layer, usual, lanes, rates)
+
+
+def _guesses(layer: Layer) -> list[int]:
+    width = min(max(layer.channels or _USUAL_CHANNELS, layer.filters or 0, _GUESSED_WIDTHS[0]), _GUESSED_WIDTHS[1])
+    guesses = _GUESSES.get(len(layer.kernel), _GUESSES[1])
+    if len(layer.sizes) == 2 and layer.sizes.count(None) == 1:  # A line of text or a spectrogram is a sequence.
+        width, guesses = width * (layer.sizes[0] or layer.sizes[1] or 1), _GUESSES[1]
+    return [max(guess // width, _SMALLEST_GUESS) for guess in guesses]
 
 
 def _shape(layer: Layer, guess: int) -> Shape:
@@ -163,21 +188,21 @@ def _our_time(shape: Shape, lanes: int, upsample: Ints, is_hand_made: bool, is_f
         return math.inf
 
 
-def _ours(layer: Layer, shape: Shape, lanes: int, threads: int) -> float:
-    time = _MARGIN * _our_time(shape, lanes, layer.upsample, layer.is_hand_made, layer.is_fast) + _COLD_START
+def _ours(layer: Layer, shape: Shape, lanes: int, rates: InModels) -> float:
+    time = _our_time(shape, lanes, layer.upsample, layer.is_hand_made, layer.is_fast)
     if not layer.is_fixed:
         time += _PACKING[0] + _PACKING[1] * math.prod(shape.weights)
-    return time + (threads - 1) * min(time, _SHARING) + layer.strands_activation * threads * _pass(shape.outputs)
+    time = _MARGIN * time + rates.start * min(time, _START) + rates.call
+    return time + layer.strands_activation * rates.step * _pass(shape.outputs)
 
 
-def _theirs(layer: Layer, shape: Shape, lanes: int, threads: int) -> float:
+def _theirs(layer: Layer, shape: Shape, lanes: int, rates: InModels) -> float:
     """With the nodes that ours would absorb."""
     # Our norm node does all that comes before the resampling in one pass.
     resampling = {*layer.before} & {"pad", "upsample"}
     before = len(resampling) + bool({*layer.before} - resampling - _FOLDED)
     after = {*layer.after} - _FOLDED - (_FOLDED_IF_BLOCKED if layer.is_fixed and is_blocked(shape, lanes) else set())
     passes = before * _pass(shape.inputs) + len(after) * _pass(shape.outputs)
-    passes += ("norm" in layer.before) * _COLD_START  # That would be a node of ours too.
-    time = _stock_time(shape, lanes, layer.is_fixed) + threads * passes
-    # What an activation's arithmetic takes more in onnxruntime than in our epilogue, on vectors of 8.
-    return time + sum(_RATES[name][0] for name in after & _RATES.keys()) * shape.outputs * _LANES[0] / lanes
+    passes += ("norm" in layer.before) * _NORM_CALL  # That would be a node of ours too.
+    arithmetic = sum(_RATES[name][0] for name in after & _RATES.keys()) * shape.outputs * _FITTED_LANES / lanes
+    return _stock_time(shape, lanes, layer.is_fixed) + rates.step * passes + rates.activation * arithmetic
