@@ -52,16 +52,19 @@ def session(model: onnx.ModelProto, graph: Graph, out: np.ndarray, cpus: list[in
     return Contender(lambda: loaded.run_with_iobinding(binding), lambda: out)
 
 
-def open_vino_request(model: bytes, cpus: list[int], shapes: dict[str, tuple[int, ...]] | None = None) -> Any:
+def open_vino_request(
+    model: bytes, cpus: list[int], shapes: dict[str, tuple[int, ...]] | None = None, *, in_float32: bool = True
+) -> Any:
     import openvino
 
     core = openvino.Core()
     settings = {
         "INFERENCE_NUM_THREADS": len(cpus),
-        "INFERENCE_PRECISION_HINT": "f32",
         "PERFORMANCE_HINT": "LATENCY",
         "ENABLE_CPU_PINNING": False,
     }
+    if in_float32:
+        settings["INFERENCE_PRECISION_HINT"] = "f32"
     read = core.read_model(model)
     if shapes:
         read.reshape({name: list(shape) for name, shape in shapes.items()})

@@ -2,9 +2,9 @@
 
 PYTHONPATH=tests python benchmarks/cost_in_models.py FOLDER [FOLDER ...]
 
-The folders hold models with their inputs, as `.ci/sweep` and `models.py` write them. Each convolutional network is timed
-with none of its layers ours, with all, and with some, in both precisions. That takes about five minutes, and writes
-cost_in_models.csv and in_models.json. Run it after `cost.py fit` and a build.
+The folders hold models with their inputs, as `.ci/sweep` and `models.py` write them. Each convolutional network is
+timed with none of its layers ours, with all, and with some, in both precisions. That takes about seven minutes, and
+writes cost_in_models.csv and in_models.json. Run it after `cost.py fit` and a build.
 """
 
 from __future__ import annotations

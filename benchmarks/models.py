@@ -19,6 +19,7 @@ import numpy as np
 import onnx
 
 Inputs = dict[str, np.ndarray]
+VAE = "stabilityai/sd-vae-ft-mse"
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,10 @@ def inputs(name: str, folder: Path) -> Inputs:
     if name not in MODELS:
         return dict(np.load(folder / f"{name}.npz"))
     return MODELS[name].make_inputs(np.random.default_rng(0))
+
+
+def title(name: str) -> str:
+    return MODELS[name].title if name in MODELS else name
 
 
 def _download(repository: str, file: str, path: Path) -> None:
@@ -102,17 +107,9 @@ def _export_vae_decoder(path: Path) -> None:
     import torch
     from diffusers import AutoencoderKL
 
-    torch.manual_seed(0)
-    vae = AutoencoderKL(
-        down_block_types=("DownEncoderBlock2D",) * 4,
-        up_block_types=("UpDecoderBlock2D",) * 4,
-        block_out_channels=(128, 256, 512, 512),
-        layers_per_block=2,
-        latent_channels=4,
-    )
     _export(
         path,
-        vae,
+        AutoencoderKL.from_pretrained(VAE),
         lambda vae, latent: vae.decode(latent).sample,
         {"latent": torch.zeros(2, 4, 8, 8)},
         {"latent": {0: "batch", 2: "height", 3: "width"}},
@@ -190,6 +187,14 @@ def _trained(title: str, repository: str, shape: tuple[int, ...], part: str | No
     return Model(title, partial(_export_trained, repository, part, shape), lambda rng: {"x": _normal(rng, *shape)})
 
 
+def _export_resnet(path: Path) -> None:
+    import torch
+    from transformers import ResNetForImageClassification
+
+    model = ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
+    _export(path, model, lambda m, x: m(x).logits, {"x": torch.zeros(2, 3, 224, 224)}, {"x": {0: "batch"}}, "y")
+
+
 def _copy_densenet(path: Path) -> None:
     shutil.copyfile(Path(onnx.__file__).parent / "backend/test/data/light/light_densenet121.onnx", path)
 
@@ -239,9 +244,7 @@ MODELS = {
     "resnet_18": _architecture(
         "ResNet-18", lambda a: a.resnet("basic", [64, 128, 256, 512], [2, 2, 2, 2]), (2, 3, 224, 224), _pooled
     ),
-    "resnet_50": _architecture(
-        "ResNet-50", lambda a: a.resnet("bottleneck", [256, 512, 1024, 2048], [3, 4, 6, 3]), (1, 3, 224, 224), _pooled
-    ),
+    "resnet_50": Model("ResNet-50", _export_resnet, lambda rng: {"x": _normal(rng, 1, 3, 224, 224)}),
     "mobilenet_v2": _architecture("MobileNetV2", lambda a: a.mobilenet_v2(), (1, 3, 224, 224), _pooled),
     "efficientnet_b0": _architecture("EfficientNet-B0", lambda a: a.efficientnet_b0(), (1, 3, 224, 224), _pooled),
     "convnext_v2": _architecture("ConvNeXt V2 pico", lambda a: a.convnext_v2(), (2, 3, 224, 224), _pooled),

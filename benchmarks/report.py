@@ -16,10 +16,12 @@ from collections.abc import Iterable
 from importlib import metadata
 from pathlib import Path
 
+import fidelity
 import loading
 import longest_path
 import norms
 import onnxruntime
+import precisions
 import rewriting
 import whole_models
 import without_plugin
@@ -126,6 +128,10 @@ def main() -> None:
         "files": files(folder),
         "threads": threads(folder),
         "models": models(folder),
+        "precisions": table(
+            precisions.HEADER, (precisions.measure(name, folder, threads=2, seconds=3) for name in MODELS)
+        ),
+        "fidelity": table(fidelity.HEADER, fidelity.measure(folder)),
         "kernels": kernels(),
     }
     marked = r"(<!-- (\w+) -->\n).*?(<!-- /\2 -->)"

@@ -22,24 +22,20 @@ from contenders import open_vino_request
 import ortnorm
 from ortnorm import _timing
 
-HEADER = "model | difference | stock, ms | ortnorm | OpenVINO | stock again | fast | its L2 error"
-FAST_TOLERANCE = 2e-2
+HEADER = "model | difference | stock, ms | ortnorm | OpenVINO | stock again"
 
 
-def check(name: str, path: Path, feeds: models.Inputs) -> tuple[float, float]:
-    """The difference in full precision, and the relative L2 error in fast."""
-    model: Path | bytes = path
-    if name == "kokoro":
-        model, feeds = hold_phases(path, feeds)
+def checkable(name: str, path: Path, feeds: models.Inputs) -> tuple[bytes | Path, models.Inputs]:
+    return hold_phases(path, feeds) if name == "kokoro" else (path, feeds)
+
+
+def check(name: str, path: Path, feeds: models.Inputs) -> float:
+    model, feeds = checkable(name, path, feeds)
     want = onnxruntime.InferenceSession(model).run(None, feeds)
     got = ortnorm.InferenceSession(model).run(None, feeds)
     if not (error := difference(got, want)) <= tolerance(name):
         raise SystemExit(f"{name}: the outputs differ by {error:.1e}")
-    fast = ortnorm.InferenceSession(model, precision="fast").run(None, feeds)
-    rounded = float(max(np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(fast, want, strict=True)))
-    if not rounded <= FAST_TOLERANCE:
-        raise SystemExit(f"{name}: in fast precision the outputs differ by {rounded:.1e}")
-    return error, rounded
+    return error
 
 
 def difference(got: list[np.ndarray], want: list[np.ndarray]) -> float:
@@ -80,27 +76,24 @@ def open_vino(name: str, path: Path, feeds: models.Inputs, want: list[np.ndarray
 
 
 def time_on(name: str, path: Path, feeds: models.Inputs, cpus: list[int], seconds: float) -> list[str]:
-    """Stock's time, and the speed-ups of ortnorm, of OpenVINO, of a second stock session and of fast precision."""
+    """Stock's time, and the speed-ups of ortnorm, of OpenVINO and of a second stock session."""
     stock, twin = (onnxruntime.InferenceSession(path, _timing.session_options(cpus)) for _ in range(2))
     ours = ortnorm.InferenceSession(path, _timing.session_options(cpus))
-    fast = ortnorm.InferenceSession(path, _timing.session_options(cpus), precision="fast")
     run = partial(stock.run, None, feeds)
     with _timing.pinned(cpus):
         timed = _timing.paired(run, partial(ours.run, None, feeds), seconds=seconds)
         same = _timing.paired(run, partial(twin.run, None, feeds), seconds=seconds / 2)
-        rounded = _timing.paired(run, partial(fast.run, None, feeds), seconds=seconds / 2)
     peer = open_vino(name, path, feeds, run(), cpus)  # Its threads would inherit the caller's pin.
     peer_ratio = "-" if peer is None else f"{_timing.paired(run, peer, seconds=seconds / 2).ratio:.2f}"
-    return [f"{timed.first * 1e3:.0f}", f"{timed.ratio:.2f}", peer_ratio, f"{same.ratio:.2f}", f"{rounded.ratio:.2f}"]
+    return [f"{timed.first * 1e3:.0f}", f"{timed.ratio:.2f}", peer_ratio, f"{same.ratio:.2f}"]
 
 
 def measure(name: str, folder: Path, threads: list[int], seconds: float) -> str:
     path, feeds = models.fetch(name, folder), models.inputs(name, folder)
-    title = models.MODELS[name].title if name in models.MODELS else name
     shape = ",".join(map(str, next(iter(feeds.values())).shape))
-    error, rounded = check(name, path, feeds)
+    error = check(name, path, feeds)
     columns = zip(*(time_on(name, path, feeds, _timing.cores(count), seconds) for count in threads), strict=True)
-    return f"| {title} [{shape}] | {error:.0e} | {' | '.join(map(' / '.join, columns))} | {rounded:.0e} |"
+    return f"| {models.title(name)} [{shape}] | {error:.0e} | {' | '.join(map(' / '.join, columns))} |"
 
 
 def main() -> None:

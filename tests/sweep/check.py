@@ -22,6 +22,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import onnxruntime
 
 import ortnorm
@@ -33,7 +34,7 @@ Feeds = dict[str, np.ndarray]
 _TOLERANCES = {np.dtype(np.float32): 1e-4, np.dtype(np.float16): 1e-2}
 _FAST_TOLERANCE = 5e-3  # As in `ortnorm verify`.
 _FAST_STEP = 1e-4  # A node's error in fast precision, which takes the place of the last bit.
-_LAST_BITS = 4  # A model that magnifies rounding may differ by this many times what its inputs' last bit does.
+_LAST_BITS = 4  # A model that magnifies rounding may differ by this many times what the last bits do.
 _DRAWS = 5  # What the last bit does varies fourfold from one draw to the next.
 _SLOWER = 0.95
 _FEWEST_ARCHITECTURES = 150
@@ -111,38 +112,45 @@ def _sessions(path: Path, folder: Path, precision: Precision) -> Iterator[tuple[
     yield "the lowered file", onnxruntime.InferenceSession(lowered, _options()), "full"
 
 
-def _references(
-    path: Path, precisions: Sequence[Precision]
-) -> Iterator[tuple[Feeds, list[np.ndarray], dict[Precision, float]]]:
-    """Each set of inputs that stock runs, with its outputs and their tolerance in each precision."""
+def _plain(model: Path | bytes) -> onnxruntime.InferenceSession:
     options = _options()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    return onnxruntime.InferenceSession(model, options)
+
+
+def _references(path: Path) -> Iterator[tuple[Feeds, list[np.ndarray]]]:
+    """Each set of inputs that stock runs, with its outputs."""
     try:
-        stock = onnxruntime.InferenceSession(path, options)
+        stock = _plain(path)
     except Exception:  # An exporter can write an invalid model.
         return
     stored = stored_feeds(path)
     for feeds in (*stored, _partly_zero(stored[0])):
-        try:
-            want = _run(stock, feeds)
-        except Exception:  # A trace can fix a size that it declares dynamic.
-            continue
-        tolerances: dict[Precision, float] = {
-            "full": max(_TOLERANCES[want[0].dtype], _magnified(stock, feeds, want, 0))
-        }
-        if "fast" in precisions:
-            tolerances["fast"] = max(tolerances["full"], _FAST_TOLERANCE, _magnified(stock, feeds, want, _FAST_STEP))
-        yield feeds, want, tolerances
+        with contextlib.suppress(Exception):  # A trace can fix a size that it declares dynamic.
+            yield feeds, _run(stock, feeds)
 
 
-def _magnified(stock: onnxruntime.InferenceSession, feeds: Feeds, want: list[np.ndarray], step: float) -> float:
-    """The tolerance that the model earns by what it makes of a nudge to its inputs."""
-    noise = np.median([_error(_run(stock, _nudged(feeds, seed, step)), want) for seed in range(_DRAWS)])
-    return _LAST_BITS * noise if np.isfinite(noise) else 0
+def _magnified(path: Path, feeds: Feeds, want: list[np.ndarray], step: float) -> float:
+    """The tolerance that the model earns by what stock makes of a nudge to its inputs and to each layer's weights."""
+    model, errors = onnx.load(path), []
+    tensors = [each for each in model.graph.initializer if each.data_type == each.FLOAT and len(each.dims) > 1]
+    weights = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in tensors}
+    for seed in range(_DRAWS):
+        for tensor, nudged in zip(tensors, _nudged(weights, seed, step).values(), strict=True):
+            tensor.CopyFrom(onnx.numpy_helper.from_array(nudged, tensor.name))
+        errors.append(_error(_run(_plain(model.SerializeToString()), _nudged(feeds, seed, step)), want))
+    return _LAST_BITS * noise if np.isfinite(noise := np.median(errors)) else 0
+
+
+def _tolerance(path: Path, feeds: Feeds, want: list[np.ndarray], precision: Precision, error: float) -> float:
+    """The model's own is only measured for an error that needs it."""
+    step, least = (_FAST_STEP, _FAST_TOLERANCE) if precision == "fast" else (0, 0)
+    usual = max(_TOLERANCES[want[0].dtype], least)
+    return usual if error <= usual else max(usual, _magnified(path, feeds, want, step))
 
 
 def check(path: Path, precisions: Sequence[Precision] = ("full",)) -> Outcome:
-    references = list(_references(path, precisions))
+    references = list(_references(path))
     outcome = Outcome(runs=len(references))
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("error", RuntimeWarning)  # A session that falls back gives one.
@@ -150,8 +158,9 @@ def check(path: Path, precisions: Sequence[Precision] = ("full",)) -> Outcome:
         for precision in precisions if references else ():
             try:
                 for way, session, computed in _sessions(path, Path(folder, precision), precision):
-                    for run, (feeds, want, tolerances) in enumerate(references):
-                        if (error := _error(_run(session, feeds), want)) > (tolerance := tolerances[computed]):
+                    for run, (feeds, want) in enumerate(references):
+                        error = _error(_run(session, feeds), want)
+                        if error > (tolerance := _tolerance(path, feeds, want, computed, error)):
                             fault = f"{way} is off by {error:.1e} on run {run}, past {tolerance:.1e}"
                             outcome.faults.append(f"{precision}: {fault}")
             except Exception as error:

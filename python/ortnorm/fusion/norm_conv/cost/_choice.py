@@ -21,13 +21,15 @@ _MAX_SWEEPS = 8  # Two or three settle it. The bound keeps the time linear.
 def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
     """The reason for each candidate that is left to onnxruntime. `layers` is in graph order."""
     models = [_Model(layers, lanes, threads) for lanes in _LANES for threads in _THREADS]
+    small = _Model(layers, _LANES[0], _THREADS[0], is_small=True)  # There it must not lose.
     candidates = list(models[0].extra)
     # Changing one layer at a time cannot move a whole chain across, so it starts from either side.
     choices = [
         model.improve(start)
-        for model in models
+        for model in (*models, small)
         for start in ([layer for layer in candidates if model.extra[layer] < 0], candidates)
     ]
+    choices = [choice for choice in choices if small.gain(choice) >= 0] or [small.fixed]
     gains = [[model.gain(choice) for model in models] for choice in choices]
     totals = [sum(each) if min(each) >= _LEAST_GAIN else 0 for each in gains]
     ours = choices[totals.index(max(totals))] if max(totals) > 0 else models[0].fixed
@@ -41,8 +43,8 @@ def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
 
 
 class _Model:
-    def __init__(self, layers: Sequence[Layer], lanes: int, threads: int) -> None:
-        self._times = {layer: Times(layer, lanes, threads) for layer in layers}
+    def __init__(self, layers: Sequence[Layer], lanes: int, threads: int, is_small: bool = False) -> None:
+        self._times = {layer: Times(layer, lanes, threads, is_small) for layer in layers}
         self.fixed = {layer for layer in layers if layer.state == "ours"}
         self._stock = sum(times.stock for times in self._times.values())
         self.extra = {layer: times.extra for layer, times in self._times.items() if layer.state == "candidate"}

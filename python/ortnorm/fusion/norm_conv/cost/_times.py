@@ -109,11 +109,11 @@ class Link(NamedTuple):
 
 class Times:
     """The estimates for one layer. With a dynamic size they are for the usual guess, but `extra` follows from the
-    geometric mean of the two sides' ratios at all guesses."""
+    geometric mean of the two sides' ratios at all guesses. With `is_small` all are for the small one."""
 
-    def __init__(self, layer: Layer, lanes: int, threads: int) -> None:
-        shapes = [_shape(layer, guess) for guess in _guesses(layer)]
-        usual, rates = shapes[1], IN_MODELS[threads]
+    def __init__(self, layer: Layer, lanes: int, threads: int, is_small: bool = False) -> None:
+        shapes = [_shape(layer, guess) for guess in _guesses(layer)[: 1 if is_small else None]]
+        usual, rates = shapes[len(shapes) // 2], IN_MODELS[threads]
         self.stock = _stock_time(usual, lanes, layer.is_fixed)
         """In onnxruntime, without conversions."""
         self.has_own_layout = layer.is_fixed and is_blocked(usual, lanes)
@@ -134,10 +134,10 @@ class Times:
 
 def _guesses(layer: Layer) -> list[int]:
     width = min(max(layer.channels or _USUAL_CHANNELS, layer.filters or 0, _GUESSED_WIDTHS[0]), _GUESSED_WIDTHS[1])
-    guesses = _GUESSES.get(len(layer.kernel), _GUESSES[1])
-    if len(layer.sizes) == 2 and layer.sizes.count(None) == 1:  # A line of text or a spectrogram is a sequence.
-        width, guesses = width * (layer.sizes[0] or layer.sizes[1] or 1), _GUESSES[1]
-    return [max(guess // width, _SMALLEST_GUESS) for guess in guesses]
+    small, *others = (guess // width for guess in _GUESSES.get(len(layer.kernel), _GUESSES[1]))
+    if len(layer.sizes) == 2 and layer.sizes.count(None) == 1:  # It may be a long line of text, or a spectrogram.
+        others = [guess // (width * (layer.sizes[0] or layer.sizes[1] or 1)) for guess in _GUESSES[1][1:]]
+    return [max(size, _SMALLEST_GUESS) for size in (small, *others)]
 
 
 def _shape(layer: Layer, guess: int) -> Shape:
