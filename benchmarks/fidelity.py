@@ -56,7 +56,7 @@ def crops(count: int, size: int) -> Iterator[np.ndarray]:
         side = rng.integers(size // 2, min(photograph.shape[:2]))
         top, left = (rng.integers(length - side) for length in photograph.shape[:2])
         crop = skimage.transform.resize(photograph[top : top + side, left : left + side], (size, size))
-        yield np.float32(crop.transpose(2, 0, 1)[None], order="C")
+        yield np.ascontiguousarray(crop.transpose(2, 0, 1)[None], np.float32)
 
 
 def embeddings() -> Study:

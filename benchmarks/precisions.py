@@ -30,6 +30,8 @@ from ortnorm import _timing
 
 HEADER = "model | fast | OpenVINO's default | stock int8"
 FAST_TOLERANCE = 5e-2
+# Its default list fails on constants that are reshaped.
+STATIC_OPS = ["Conv", "ConvTranspose", "MatMul", "Gemm", "Add", "Mul", "Relu", "Clip", "Sigmoid", "MaxPool", "Concat"]
 
 Run = Callable[[models.Inputs], Sequence[np.ndarray]]
 
@@ -46,7 +48,8 @@ def quantized(path: Path, calibration: Sequence[models.Inputs]) -> bytes:
             quantization.quantize_dynamic(path, target, ["MatMul", "Gemm"], **options)
         else:
             reader = SimpleNamespace(get_next=partial(next, iter(calibration), None))
-            quantization.quantize_static(path, target, reader, activation_type=quantization.QuantType.QUInt8, **options)
+            options |= {"activation_type": quantization.QuantType.QUInt8, "op_types_to_quantize": STATIC_OPS}
+            quantization.quantize_static(path, target, reader, **options)
         return target.read_bytes()
 
 

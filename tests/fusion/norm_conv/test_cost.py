@@ -31,6 +31,11 @@ def test_a_layer_between_norms_is_taken(rank, channels, size):
     assert choose(chain(*layers, blocked=False)) == {}
 
 
+@pytest.mark.parametrize(("is_fast", "size", "is_taken"), [(False, 14, False), (True, 14, True), (True, 2, False)])
+def test_pointwise_layers_gain_in_fast_precision_alone(is_fast, size, is_taken):
+    assert (choose(chain(*(layer(384, 384, 1, size, is_fast=is_fast) for _ in range(6)))) == {}) == is_taken
+
+
 def test_a_stem_stays_and_the_blocks_after_it_are_taken():
     stem, *_ = layers = chain(layer(3, 64, 7, 112, stride=2), *(layer(64, 64, 3, 56) for _ in range(4)))
     assert choose(layers) == {stem: "onnxruntime's kernel is faster for this shape"}

@@ -15,13 +15,15 @@ _LEAST_GAIN = 0.03  # Of the time of all convolutions. A smaller estimate is wit
 # A choice must gain that much on each of these, and then their mean counts.
 _THREADS = (1, 2)
 _LANES = (8, 16)
+# Only this much outweighs an estimated loss on a small input, where the estimate of wide layers is too high.
+_LARGE_GAIN = 0.2
 _MAX_SWEEPS = 8  # Two or three settle it. The bound keeps the time linear.
 
 
 def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
     """The reason for each candidate that is left to onnxruntime. `layers` is in graph order."""
     models = [_Model(layers, lanes, threads) for lanes in _LANES for threads in _THREADS]
-    small = _Model(layers, _LANES[0], _THREADS[0], is_small=True)  # There it must not lose.
+    small = _Model(layers, _LANES[0], _THREADS[0], is_small=True)
     candidates = list(models[0].extra)
     # Changing one layer at a time cannot move a whole chain across, so it starts from either side.
     choices = [
@@ -29,10 +31,13 @@ def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
         for model in (*models, small)
         for start in ([layer for layer in candidates if model.extra[layer] < 0], candidates)
     ]
-    choices = [choice for choice in choices if small.gain(choice) >= 0] or [small.fixed]
-    gains = [[model.gain(choice) for model in models] for choice in choices]
-    totals = [sum(each) if min(each) >= _LEAST_GAIN else 0 for each in gains]
-    ours = choices[totals.index(max(totals))] if max(totals) > 0 else models[0].fixed
+
+    def worth(choice: set[Layer]) -> float:
+        gains = [model.gain(choice) for model in models]
+        return sum(gains) if min(gains) >= (_LEAST_GAIN if small.gain(choice) >= 0 else _LARGE_GAIN) else 0
+
+    best = max(choices, key=worth)
+    ours = best if worth(best) > 0 else small.fixed
     return {
         layer: "onnxruntime's kernel is faster for this shape"
         if any(model.extra[layer] > model.conversions(layer, ours) for model in models)
