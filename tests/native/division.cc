@@ -61,7 +61,9 @@ class Division : public Call {
     const cpu::Isa& isa = *cpu::available_isas().front();
     if (its_case.attributes.count("precision") != 0) {  // Only constant weights are rounded.
       node.constant = [this](std::size_t index) { return index == (is_conv_ ? 0U : 1U) ? input(index) : Tensor{}; };
-      op.cpu.create(node, {isa, {}})->run(*this, {isa, {share_out, this, threads}});
+      const auto kernel = op.cpu.create(node, {isa, {}});
+      kernel->run(*this, {isa, {}});  // A first run may have weights to round.
+      kernel->run(*this, {isa, {share_out, this, threads}});
     } else {
       op.cpu.run_once(node, *this, {isa, {share_out, this, threads}});
     }

@@ -120,7 +120,7 @@ class Blocks {
       } else {
         // Masks mostly cut off the last keys. Their weights of 0 add nothing, unless their values are not finite.
         if (live < keys.count && !is_finite) is_finite = v.is_finite(head_);
-        if (live < keys.count && *is_finite) weighing.k = live;
+        if (live < keys.count && is_finite.value_or(false)) weighing.k = live;
         kernels_.multiply(weighing);
       }
       if (keys.end() == head_.k.rows) write(own.running, own.queries);

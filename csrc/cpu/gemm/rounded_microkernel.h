@@ -23,8 +23,7 @@ ORTNORM_INLINE void multiply_rounded_tile(const float* rows, Index stride, const
                                           Fetch fetch) {
   TileOfA<Rows, true> a(rows, stride * Index{sizeof(float)});
   const Index apart = Vectors > 2 ? (panels[1] - panels[0]) * Index{sizeof(float)} : 0;
-  const auto of_b = [apart](const float* b, int j)
-                        ORTNORM_LAMBDA { return displaced(b, j / 2 * apart) + j % 2 * kFloats; };
+  const auto of_b = [=](const float* b, int j) ORTNORM_LAMBDA { return displaced(b, j / 2 * apart) + j % 2 * kFloats; };
   const float* b = panels[0];
   alignas(kBytes) float earlier[Vectors * Rows * kFloats];  // There are no registers left for the blocks before.
   for (Index block = 0;; ++block) {

@@ -1,5 +1,7 @@
 #include "ops/attention/plan.h"
 
+#include <algorithm>
+
 #include "core/error.h"
 
 namespace ortnorm {
@@ -62,8 +64,8 @@ Dims take_view(const Tensor& tensor, const Viewing& viewing, int index, Strided&
   if (!viewing.axes.empty()) {
     shape = view.strides = Dims::ones(static_cast<int>(viewing.axes.size()));
     Dims rest = sizes;
-    bool fits = true;
-    for (int axis = 0; axis < shape.rank() && (fits = viewing.axes[axis] < sizes.rank()); ++axis) {
+    const bool fits = *std::max_element(viewing.axes.begin(), viewing.axes.end()) < sizes.rank();
+    for (int axis = 0; fits && axis < shape.rank(); ++axis) {
       const auto from = static_cast<int>(viewing.axes[axis]);
       shape[axis] = sizes[from];
       view.strides[axis] = strides[from];

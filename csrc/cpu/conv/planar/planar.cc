@@ -47,10 +47,10 @@ class Planar {
     block_channels_ = ceil_div(channels_, ceil_div(channels_, kLongestBlock));
     block_taps_ = ceil_div(taps_, ceil_div(taps_, kLongestBlock / block_channels_));
     k_blocks_ = ceil_div(taps_, block_taps_) * ceil_div(channels_, block_channels_);
-    if (!rounds_) return;
-    offsets_ = window_offsets(geometry_, staging_);
-    rounded_ =
-        &convolution.weights.rounded_filters.get(convolution.weights, geometry_, convolution.isa, convolution.pool);
+    if (const Weights& weights = convolution.weights; rounds_ && weights.balance) {
+      offsets_ = window_offsets(geometry_, staging_);
+      rounded_ = &weights.rounded_filters.get(b_, *weights.balance, geometry_, convolution.isa, convolution.pool);
+    }
   }
 
   void run() const {

@@ -3,18 +3,17 @@
 #include <algorithm>
 #include <cstring>
 
-#include "cpu/conv/weights.h"
 #include "cpu/gemm/prefetch.h"
 #include "cpu/gemm/rounded.h"
 
 namespace ortnorm::cpu::conv {
 
-RoundedFilters::RoundedFilters(const Weights& weights, const Geometry& geometry, const Isa& isa, const Pool& pool)
+RoundedFilters::RoundedFilters(const gemm::PackedB& packed, const gemm::Balance& of_channels, const Geometry& geometry,
+                               const Isa& isa, const Pool& pool)
     : kernels(*gemm::rounding_for(isa)),
-      balance(weights.balance->repeated(geometry.taps())),
+      balance(of_channels.repeated(geometry.taps())),
       depth(gemm::rounded_depth(geometry.channels * geometry.taps())),
       stride(gemm::row_stride(depth)) {
-  const gemm::PackedB& packed = weights.packed;
   const std::int64_t lanes = loops_for<gemm::Kernels>(isa).lanes;
   const std::int64_t taps = geometry.taps();
   const std::int64_t k = geometry.channels * taps;

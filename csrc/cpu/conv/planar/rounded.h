@@ -7,14 +7,14 @@
 
 #include "cpu/conv/planar/staging.h"
 #include "cpu/gemm/balance.h"
+#include "cpu/gemm/packed_b.h"
 #include "cpu/runtime/scratch.h"
 
 namespace ortnorm::cpu::conv {
 
-struct Weights;
-
 struct RoundedFilters {
-  RoundedFilters(const Weights& weights, const Geometry& geometry, const Isa& isa, const Pool& pool);
+  RoundedFilters(const gemm::PackedB& packed, const gemm::Balance& of_channels, const Geometry& geometry,
+                 const Isa& isa, const Pool& pool);
 
   const gemm::RoundingKernels& kernels;
   gemm::Balance balance;  // of each element of a window
