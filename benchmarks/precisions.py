@@ -87,9 +87,9 @@ def measure(name: str, folder: Path, threads: int, seconds: float) -> str:
 
     cells = [cell(fast(path, cpus), ours)]
     for make in (partial(open_vino, path, feeds, cpus), lambda: stock(quantized(path, [feeds]), cpus)):
-        try:
-            cells.append(cell(make()))
-        except Exception:  # Their errors have no base class of their own.
+        try:  # Their errors mean nothing on a model that can only be checked with a tensor held.
+            cells.append(cell(make()) if held is path else "-")
+        except Exception:  # Their exceptions have no base class of their own.
             cells.append("-")
     return f"| {models.title(name)} | {' | '.join(cells)} |"
 
