@@ -28,7 +28,7 @@ Start = Callable[[Model], onnxruntime.InferenceSession]
 
 _NAMES_SHOWN = 4
 _MAGNIFIED = 10
-# In fast precision a node is off by 1e-4 to 2e-4 of its largest output, and a trained model by up to 2e-3 of its
+# In fast precision a node is off by 1e-4 to 1e-3 of its largest output, and a trained model by up to 2e-3 of its
 # output's L2 norm. The worst element, which these bound, is a few times the typical one.
 _FAST_NODE_TOLERANCE = 2e-3
 _FAST_TOLERANCE = 5e-3
