@@ -38,6 +38,10 @@ def test_random_calls(isa, op, data):
 
 # Each is large along the axis that kernels cut into pieces, and no size is a multiple of a tile.
 LARGE = {
+    "1x1, several boxes": ((2, 21, 41, 53), 70, (1, 1), {}),
+    "1x1, several blocks and a tail": ((1, 300, 7, 7), 131, (1, 1), {}),
+    "1x1, a tail alone": ((2, 270, 3, 5), 201, (1, 1), {}),
+    "1x1, one place": ((1, 700, 1, 1), 333, (1, 1), {}),
     "3x3, many tiles": ((2, 9, 83, 101), 11, (3, 3), {}),
     "3x3, many channels": ((1, 300, 9, 11), 150, (3, 3), {}),
     "3x3, many small samples": ((37, 12, 5, 6), 21, (3, 3), {}),

@@ -12,8 +12,8 @@
 namespace ortnorm::cpu::conv {
 namespace {
 
-constexpr std::array kAlgorithms = {&kPlanar,    &kDirect,  &kWinograd,      &kRuns,
-                                    &kDepthwise, &kGrouped, &kRoundedPlanar, &kRoundedWinograd};
+constexpr std::array kAlgorithms = {&kPlanar,  &kDirect,    &kWinograd,      &kRuns,           &kDepthwise,
+                                    &kGrouped, &kPointwise, &kRoundedPlanar, &kRoundedWinograd};
 static_assert(std::size(kRates) == kAlgorithms.size());
 
 constexpr double kRoundingMargin = 1.05;  // A close layer stays in float32.
@@ -31,6 +31,16 @@ std::array<double, 5> common_counts(const Geometry& geometry) {
           weights * 8 / (8 + product_of(geometry.samples, geometry.output_plane()))};
 }
 
+constexpr std::uint64_t kIndices = 16;
+static_assert(kAlgorithms.size() <= kIndices);
+
+// The sizes of X in 60 bits, or 0 if they do not fit.
+std::uint64_t key_of(const Geometry& geometry) {
+  const auto& [depth, height, width] = geometry.axes;
+  if ((geometry.samples | depth.input | height.input | width.input) >> 15 != 0) return 0;
+  return static_cast<std::uint64_t>(geometry.samples << 45 | depth.input << 30 | height.input << 15 | width.input);
+}
+
 }  // namespace
 
 std::vector<Estimate> estimates(const Problem& problem) {
@@ -42,14 +52,15 @@ std::vector<Estimate> estimates(const Problem& problem) {
     if (!work) continue;
     Estimate& estimate = all.emplace_back(Estimate{kAlgorithms[index], {}, 0});
     std::copy(common.begin(), common.end(), std::copy(work->begin(), work->end(), estimate.counts.begin()));
-    if (estimate.algorithm->unrounded != nullptr && problem.has_vnni) estimate.counts[0] *= kWithVnni;
-    estimate.nanoseconds = std::inner_product(estimate.counts.begin(), estimate.counts.end(), kRates[index], 0.0);
-    if (estimate.algorithm->unrounded != nullptr) estimate.nanoseconds *= kRoundingMargin;
+    const bool rounds = estimate.algorithm->unrounded != nullptr;
+    if (rounds && problem.has_vnni) estimate.counts[0] *= kWithVnni;
+    estimate.nanoseconds = std::inner_product(estimate.counts.begin(), estimate.counts.end(), kRates[index], 0.0) *
+                           (rounds ? kRoundingMargin : 1);
   }
   return all;
 }
 
-const Algorithm* preferred_algorithm() {
+const Algorithm* Chooser::read_preferred() {
   const std::string wanted = environment_variable("ORTNORM_CONV");
   std::string names;
   for (const Algorithm* algorithm : kAlgorithms) {
@@ -61,17 +72,23 @@ const Algorithm* preferred_algorithm() {
   return nullptr;
 }
 
-void convolve(const Convolution& convolution, const Algorithm* preferred) {
-  const Weights& weights = convolution.weights;
-  const std::int64_t lanes = loops_for<gemm::Kernels>(convolution.isa).lanes;
-  const auto all = estimates(
-      {convolution.geometry, weights.scheme, lanes, weights.balance.has_value(), gemm::has_vnni(convolution.isa)});
+const Algorithm& Chooser::choose(const Geometry& geometry, const Weights& weights, const Isa& isa,
+                                 bool are_constant) const {
+  const std::uint64_t key = are_constant ? key_of(geometry) : 0;
+  if (const std::uint64_t last = last_.load(std::memory_order_relaxed); key != 0 && last / kIndices == key) {
+    return *kAlgorithms[last % kIndices];
+  }
+  const std::int64_t lanes = loops_for<gemm::Kernels>(isa).lanes;
+  const auto all = estimates({geometry, weights.scheme, lanes, weights.balance.has_value(), gemm::has_vnni(isa)});
   const auto time = [&](const Estimate& each) {
-    if (preferred != nullptr && each.algorithm->unrounded == preferred) return -2.0;
-    return each.algorithm == preferred ? -1 : each.nanoseconds;
+    if (preferred_ != nullptr && each.algorithm->unrounded == preferred_) return -2.0;
+    return each.algorithm == preferred_ ? -1 : each.nanoseconds;
   };
   const auto is_faster = [&](const Estimate& a, const Estimate& b) { return time(a) < time(b); };
-  std::min_element(all.begin(), all.end(), is_faster)->algorithm->run(convolution);
+  const Algorithm* const best = std::min_element(all.begin(), all.end(), is_faster)->algorithm;
+  const auto index = std::find(kAlgorithms.begin(), kAlgorithms.end(), best) - kAlgorithms.begin();
+  last_.store(key * kIndices + static_cast<std::uint64_t>(index), std::memory_order_relaxed);
+  return *best;
 }
 
 }  // namespace ortnorm::cpu::conv

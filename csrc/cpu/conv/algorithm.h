@@ -9,6 +9,7 @@
 #pragma once
 
 #include <array>
+#include <atomic>
 #include <cstdint>
 #include <optional>
 #include <vector>
@@ -61,6 +62,7 @@ extern const Algorithm kWinograd;
 extern const Algorithm kRuns;
 extern const Algorithm kDepthwise;
 extern const Algorithm kGrouped;
+extern const Algorithm kPointwise;
 extern const Algorithm kRoundedPlanar;
 extern const Algorithm kRoundedWinograd;
 
@@ -73,10 +75,19 @@ struct Estimate {
 // For each algorithm that can compute it. There is at least one.
 std::vector<Estimate> estimates(const Problem& problem);
 
-// The one that ORTNORM_CONV names, for tests and benchmarks, or null.
-const Algorithm* preferred_algorithm();
+// Picks a node's algorithm, and remembers that for the last sizes: on a small layer, estimating would take longest.
+class Chooser {
+ public:
+  // `are_constant` says whether every call has those weights.
+  const Algorithm& choose(const Geometry& geometry, const Weights& weights, const Isa& isa, bool are_constant) const;
 
-// With `preferred` if that can compute it, and rounded if that can too.
-void convolve(const Convolution& convolution, const Algorithm* preferred);
+ private:
+  // The one that ORTNORM_CONV names, for tests and benchmarks, or null.
+  static const Algorithm* read_preferred();
+
+  // It is taken if it can compute the layer, and rounded if that can too.
+  const Algorithm* preferred_ = read_preferred();
+  mutable std::atomic<std::uint64_t> last_{0};  // the sizes, and the algorithm's index in the lowest bits
+};
 
 }  // namespace ortnorm::cpu::conv

@@ -102,7 +102,8 @@ const float* Reader::plain_planes(std::int64_t sample, Range channels, std::int6
   const std::int64_t beside = margin == 0 ? 0 : ceil_div(margin, geometry_.input_plane());
   if (!input_.is_plain() || channels.first < beside || channels.end() + beside > geometry_.channels) return nullptr;
   const std::int64_t bytes = geometry_.input_plane() * std::int64_t{sizeof(float)};
-  for (std::int64_t channel = channels.first - beside + 1; channel < channels.end() + beside; ++channel) {
+  for (std::int64_t channel = channels.first - beside + 1; input_.is_joined() && channel < channels.end() + beside;
+       ++channel) {
     if (input_.plane(sample, channel) != advance(input_.plane(sample, channel - 1), bytes)) return nullptr;
   }
   return static_cast<const float*>(input_.plane(sample, channels.first));

@@ -1,6 +1,7 @@
 #include "cpu/conv/run.h"
 
-#include <vector>
+#include <algorithm>
+#include <functional>
 
 #include "cpu/epilogue/epilogue.h"
 #include "cpu/norm/maps/table.h"
@@ -9,14 +10,35 @@
 namespace ortnorm::cpu {
 namespace {
 
-// Adds a tensor of [samples or 1, filters or 1] to the offsets.
-void add_offsets(const ConvPlan& plan, const Isa& isa, Tensor addend, std::int64_t samples,
-                 std::vector<float>& offsets) {
-  addend.shape = {samples, addend.shape.count() / samples};
-  Scratch<float> scratch;
-  const float* values = expand(isa, addend, {plan.conv_shape[0], plan.weights.filters}, scratch);
-  for (float& offset : offsets) offset += *values++;
-}
+// For each sample and filter, the sum of some tensors of [samples or 1, filters or 1].
+class Offsets {
+ public:
+  Offsets(const ConvPlan& plan, const Isa& isa) : shape_{plan.conv_shape[0], plan.weights.filters}, isa_(isa) {}
+
+  void add(Tensor addend, std::int64_t samples) {
+    addend.shape = {samples, addend.shape.count() / samples};
+    if (values_ == nullptr) {
+      values_ = expand(isa_, addend, shape_, own_);
+      return;
+    }
+    Scratch<float> scratch;
+    const float* const more = expand(isa_, addend, shape_, scratch);
+    const std::int64_t count = shape_.count();
+    float* const sums = own_.reserve(count);
+    values_ = std::transform(values_, values_ + count, more, sums, std::plus<>()) - count;
+  }
+
+  const float* values() {
+    const std::int64_t count = shape_.count();
+    return values_ != nullptr ? values_ : std::fill_n(own_.reserve(count), count, 0.0F) - count;
+  }
+
+ private:
+  Dims shape_;
+  const Isa& isa_;
+  const float* values_ = nullptr;
+  Scratch<float> own_;
+};
 
 bool is_per_filter(const Tensor& addend) { return addend.shape.count(2, addend.shape.rank()) == 1; }
 
@@ -64,25 +86,26 @@ void run_norm_conv(const ConvPlan& plan, const Outputs& outputs, const ConvState
       state.weights ? *state.weights : own.emplace(geometry, plan.weights.tensor, isa, context.pool, false);
   const auto convolve = [&](const conv::Output& output) {
     Census::Count count(state.census, context.pool);
-    conv::convolve({geometry, weights, prologue, output, isa, count.pool(), count.threads()}, state.preferred);
+    state.chooser.choose(geometry, weights, isa, state.weights.has_value())
+        .run({geometry, weights, prologue, output, isa, count.pool(), count.threads()});
   };
 
-  std::vector<float> offsets(plan.conv_shape[0] * plan.weights.filters);
-  if (plan.bias) add_offsets(plan, isa, plan.bias, 1, offsets);
+  Offsets offsets(plan, isa);
+  if (plan.bias) offsets.add(plan.bias, 1);
   if (!suits_the_writer(plan)) {
     Scratch<float, 64> sums(plan.conv_shape.count());
-    convolve({DType::kFloat32, sums.data(), nullptr, offsets.data(), Activation::kNone, 0});
+    convolve({DType::kFloat32, sums.data(), nullptr, offsets.values(), Activation::kNone, 0});
     return run_epilogue_after(plan, sums.data(), outputs[Out::kY], context);
   }
   const void* residual = nullptr;
   for (const Tensor* addend : {&plan.embedding, &plan.residual}) {
     if (*addend && is_per_filter(*addend)) {
-      add_offsets(plan, isa, *addend, addend->shape[0], offsets);
+      offsets.add(*addend, addend->shape[0]);
     } else if (*addend) {
       residual = addend->data;
     }
   }
-  convolve({plan.type(), outputs[Out::kY], residual, offsets.data(), plan.config.output_activation,
+  convolve({plan.type(), outputs[Out::kY], residual, offsets.values(), plan.config.output_activation,
             plan.config.output_alpha});
 }
 

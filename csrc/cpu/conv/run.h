@@ -15,7 +15,7 @@ struct ConvState {
   ConvState(const ConvConfig& config, const Node& node, const Context& context);
 
   std::optional<conv::Weights> weights;  // if W is constant
-  const conv::Algorithm* preferred = conv::preferred_algorithm();
+  conv::Chooser chooser;
   mutable Census census;
 };
 

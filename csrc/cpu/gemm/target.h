@@ -20,8 +20,11 @@ ORTNORM_INLINE void finish_tile(Floats (&sums)[Rows][Vectors], const gemm::Targe
   unrolled<Rows * Vectors>([&](auto i) ORTNORM_LAMBDA { sums[i / Vectors][i % Vectors] += offset(i / Vectors); });
   if (target.addend != nullptr) {
     const float* const addend = target.addend + at;
-    each([&](Floats& sum, Index i)
-             ORTNORM_LAMBDA { sum += count != 0 ? load_part(addend + i, count) : load(addend + i); });
+    if (count == 0) {
+      each([&](Floats& sum, Index i) ORTNORM_LAMBDA { sum += load(addend + i); });
+    } else {
+      each([&](Floats& sum, Index i) ORTNORM_LAMBDA { sum += load_part(addend + i, count); });
+    }
   }
   const auto apply = [&](auto formula) ORTNORM_LAMBDA {
     each([](Floats& sum, Index) ORTNORM_LAMBDA { sum = decltype(formula)::template apply<float>(sum, 0); });
@@ -34,7 +37,8 @@ ORTNORM_INLINE void finish_tile(Floats (&sums)[Rows][Vectors], const gemm::Targe
     apply(Formula<Activation::kHardSwish>{});
   }
   float* const y = target.y + at;
-  each([&](Floats sum, Index i) ORTNORM_LAMBDA { count != 0 ? store_part(y + i, count, sum) : store(y + i, sum); });
+  if (__builtin_expect(count == 0, 1)) return each([&](Floats sum, Index i) ORTNORM_LAMBDA { store(y + i, sum); });
+  each([&](Floats sum, Index i) ORTNORM_LAMBDA { store_part(y + i, count, sum); });
 }
 
 // The next few cache lines of the spans.

@@ -19,7 +19,7 @@ Census::Count::Count(Census& census, const Pool& pool) : census_(census), pool_(
 // Concurrent runs may lose an update, which the next run makes again.
 Census::Count::~Count() {
   std::int64_t seen = 0;
-  for (const auto& bits : seen_) seen += __builtin_popcountll(bits);
+  for (const auto& bits : seen_) seen += bits != 0 ? __builtin_popcountll(bits) : 0;
   seen = std::max<std::int64_t>(seen, 1);
   if (seen > census_.lately_) census_.lately_ = seen;
   if (seen > census_.most_) census_.most_ = seen;

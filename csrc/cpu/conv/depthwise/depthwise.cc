@@ -1,6 +1,7 @@
 // A convolution in which each filter reads one channel, with vectors along the rows. A plain input is read where it
 // lies.
 #include <algorithm>
+#include <cstring>
 #include <utility>
 #include <vector>
 
@@ -112,11 +113,16 @@ class Depthwise {
         boxes > 1 ? 1 : std::clamp<std::int64_t>(kBoxOutputs / (outputs + copy_floats_), 1, kMostPlanes);
     const std::int64_t zero_floats = width.input + 2 * margin_;
     const std::int64_t c_floats = writer_.has_target() ? 0 : most * outputs;
-    float* const c = workspace(Workspace::kTask, c_floats + zero_floats + most * copy_floats_ + 2 * margin_);
-    float* const zeros = std::fill_n(c + c_floats, zero_floats, 0.0F) - zero_floats + margin_;
+    float* const c = workspace(Workspace::kTask, c_floats + 2 * zero_floats + most * copy_floats_ + 2 * margin_);
+    float* const zeros = c + c_floats + margin_;
+    float* const inside = zeros + zero_floats;
+    std::fill_n(c + c_floats, 2 * zero_floats, 0.0F);
+    std::memset(inside, 0xFF, width.input * sizeof(float));
     Scratch<const float*> rows(static_cast<std::int64_t>(boxes_[0].sources.size()));
     DepthwiseSums sums{};
     sums.zeros = zeros;
+    sums.inside = inside;
+    sums.looks_ahead = geometry_.input_plane() >= 1024;
     sums.rows = rows.data();
     sums.pieces = pieces_;
     sums.kernel_width = width.kernel;
@@ -134,7 +140,7 @@ class Depthwise {
       sums.weights_stride = b_.row_stride(channel / panel_width_);
       sums.piece_rows = box.piece_rows;
       sums.output_height = box.rows;
-      read(sample, {channel, sums.planes}, box, sums, zeros + zero_floats);
+      read(sample, {channel, sums.planes}, box, sums, inside + zero_floats);
       sum(sample, {channel, sums.planes}, box, sums, c);
     }
   }

@@ -18,7 +18,8 @@ struct DepthwiseSums {
   // outputs reach.
   const std::int64_t* sources;
   const float* zeros;
-  const float** rows;  // scratch, as long as `sources`
+  const float* inside;  // as a row, with all bits set; beside the others lie their neighbours, not padding
+  const float** rows;   // scratch, as long as `sources`
   std::int64_t piece_rows;
   std::int64_t pieces;
   const float* weights;  // [pieces][taps][kernel_width] rows, with an element for each plane
@@ -27,6 +28,7 @@ struct DepthwiseSums {
   std::int64_t dilation;  // along the rows, as are the next two
   std::int64_t before;
   std::int64_t input_width;
+  bool looks_ahead;
   gemm::Target target;  // whose rows are the planes
   std::int64_t output_height;
   std::int64_t output_width;

@@ -30,70 +30,76 @@ ORTNORM_INLINE Floats in_order(Floats sums, std::integer_sequence<int, I...> /*l
   return ORTNORM_SHUFFLE(sums, sums, output_of(I, Stride)...);
 }
 
-template <int Stride, int... I>
-constexpr Words input_columns(std::integer_sequence<int, I...> /*lanes*/) {
-  return Words{static_cast<std::uint32_t>(Stride * output_of(I, Stride))...};
+// One piece of a register tile, which is one vector of each of its rows. `rows` and `at` say where its first tap reads.
+template <int Taps, int Stride, int Rows>
+ORTNORM_INLINE void add_piece(const conv::DepthwiseSums& s, const float* const* rows, Index at, const float* b,
+                              Floats (&sums)[Rows][1]) {
+  constexpr int kDown = Taps == 1 ? 1 : Stride;
+  const Index tap_stride = s.kernel_width * s.weights_stride;
+  Index columns = s.kernel_width;
+  do {
+    const auto inside = bits_as<Words>(load_inputs<Stride>(s.inside + at, Lanes{}));
+    Floats weights[Taps];
+    unrolled<Taps>([&](auto tap) ORTNORM_LAMBDA { weights[tap] = splat(b[tap * tap_stride]); });
+    rows = opaque(rows);
+    unrolled<(Rows - 1) * kDown + Taps>([&](auto row) ORTNORM_LAMBDA {
+      const auto input = bits_as<Floats>(bits_as<Words>(load_inputs<Stride>(rows[row] + at, Lanes{})) & inside);
+      unrolled<Taps>([&](auto tap) ORTNORM_LAMBDA {
+        constexpr int kFirst = decltype(row)::value - decltype(tap)::value;
+        if constexpr (kFirst >= 0 && kFirst % kDown == 0 && kFirst / kDown < Rows) {
+          add_product(sums[kFirst / kDown][0], input, weights[tap]);
+        }
+      });
+    });
+    at += s.dilation;
+    b += s.weights_stride;
+  } while (--columns != 0);
 }
 
-// A register tile is one vector of each of its rows. The last along each axis moves back over the one before.
+// One row of tiles, from element `start` of the target on. The last moves back over the one before. Inlined, it would
+// lose registers to what the outer loops keep.
 template <int Taps, int Stride, int Rows>
-ORTNORM_INLINE void sum_plane(const conv::DepthwiseSums& s, Index plane) {
-  constexpr int kDown = Taps == 1 ? 1 : Stride;
+__attribute__((noinline)) void sum_tiles(const conv::DepthwiseSums& s, const float* const* rows, Index plane,
+                                         Index start, Index part) {
   const Index last = s.output_width < kFloats ? 0 : s.output_width - kFloats;
-  const Index tap_stride = s.kernel_width * s.weights_stride;
-  for (Index next_row = 0; next_row < s.output_height; next_row += Rows) {
-    const Index y = least(next_row, s.output_height - Rows);
-    for (Index next_column = 0; next_column < s.output_width; next_column += kFloats) {
-      const Index x = least(next_column, last);
-      Floats sums[Rows][1];
-      unrolled<Rows>([&](auto i) ORTNORM_LAMBDA { sums[i][0] = Floats{}; });
-      const float* const* rows = s.rows + y * kDown;
-      const float* b = s.weights + plane;
-      Index pieces = s.pieces;
-      do {
-        Index at = x * Stride - s.before;
-        Index columns = s.kernel_width;
-        do {
-          // Outside the row lie its neighbours, where padding should be.
-          const Words column = input_columns<Stride>(Lanes{}) + static_cast<std::uint32_t>(at);
-          const auto inside = bits_as<Words>(column < static_cast<std::uint32_t>(s.input_width));
-          Floats weights[Taps];
-          unrolled<Taps>([&](auto tap) ORTNORM_LAMBDA { weights[tap] = splat(b[tap * tap_stride]); });
-          rows = opaque(rows);
-          unrolled<(Rows - 1) * kDown + Taps>([&](auto row) ORTNORM_LAMBDA {
-            const auto input = bits_as<Floats>(bits_as<Words>(load_inputs<Stride>(rows[row] + at, Lanes{})) & inside);
-            unrolled<Taps>([&](auto tap) ORTNORM_LAMBDA {
-              constexpr int kFirst = decltype(row)::value - decltype(tap)::value;
-              if constexpr (kFirst >= 0 && kFirst % kDown == 0 && kFirst / kDown < Rows) {
-                add_product(sums[kFirst / kDown][0], input, weights[tap]);
-              }
-            });
-          });
-          at += s.dilation;
-          b += s.weights_stride;
-        } while (--columns != 0);
-        rows += s.piece_rows;
-        b += (Taps - 1) * tap_stride;
-      } while (--pieces != 0);
-      unrolled<Rows>([&](auto i) ORTNORM_LAMBDA { sums[i][0] = in_order<Stride>(sums[i][0], Lanes{}); });
-      const Index pitch = opaque(s.output_width);
-      const auto offset = [value = splat(s.target.offsets[plane])](int) ORTNORM_LAMBDA { return value; };
-      finish_tile(sums, s.target, plane * s.target.stride + y * pitch + x, pitch, offset,
-                  s.output_width < kFloats ? s.output_width : 0);
+  for (Index x = 0;; x = least(x + kFloats, last)) {
+    if (Taps == 3 && s.looks_ahead) {
+      // A tile reads across many rows, which the hardware does not foresee. So what follows is fetched in order.
+      prefetch_vectors<Rows * Stride * Stride>(rows[1],
+                                               (Rows * Stride + 1) * s.input_width + x * Rows * Stride * Stride);
+      prefetch_vectors<Rows>(s.target.y, start + (s.output_width + x) * Rows);
     }
+    Floats sums[Rows][1];
+    unrolled<Rows>([&](auto i) ORTNORM_LAMBDA { sums[i][0] = Floats{}; });
+    const float* b = s.weights + plane;
+    for (const float* const* piece = rows;; piece += s.piece_rows, b += Taps * s.kernel_width * s.weights_stride) {
+      add_piece<Taps, Stride, Rows>(s, piece, x * Stride - s.before, b, sums);
+      if (__builtin_expect(piece >= s.rows + (s.pieces - 1) * s.piece_rows, 1)) break;
+    }
+    unrolled<Rows>([&](auto i) ORTNORM_LAMBDA { sums[i][0] = in_order<Stride>(sums[i][0], Lanes{}); });
+    const auto offset = [value = splat(s.target.offsets[plane])](int) ORTNORM_LAMBDA { return value; };
+    finish_tile(sums, s.target, start + x, opaque(s.output_width), offset, part);
+    if (__builtin_expect(x == last, 1)) return;  // Otherwise GCC hoists constants until sums spill.
   }
 }
 
 template <int Taps, int Stride, int Rows>
 void sum_planes(const conv::DepthwiseSums& s) {
+  const Index width = s.output_width;
   const Index count = s.pieces * s.piece_rows;
   const Index* const sources = s.sources;
   const float** const rows = s.rows;
   const float* const zeros = s.zeros;
   for (Index plane = 0; plane < s.planes; ++plane) {
-    const float* const x = s.x + plane * s.x_stride;
-    for (Index i = 0; i < count; ++i) rows[i] = sources[i] == conv::kPadding ? zeros : x + sources[i];
-    sum_plane<Taps, Stride, Rows>(s, plane);
+    const float* const first = s.x + plane * s.x_stride;
+    for (Index i = 0; i < count; ++i) rows[i] = sources[i] == conv::kPadding ? zeros : first + sources[i];
+    // A short row is stored whole as long as that only runs on into outputs that are yet to be written.
+    const Index part = width >= kFloats || (s.planes - 1 - plane) * s.target.stride >= kFloats ? 0 : width;
+    for (Index next_row = 0; next_row < s.output_height; next_row += Rows) {
+      const Index y = least(next_row, s.output_height - Rows);
+      sum_tiles<Taps, Stride, Rows>(s, rows + y * (Taps == 1 ? 1 : Stride), plane, plane * s.target.stride + y * width,
+                                    part);
+    }
   }
 }
 

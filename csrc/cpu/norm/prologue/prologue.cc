@@ -77,10 +77,7 @@ void measure_places(const NormPlan& plan, const void* x, Statistics<float> all, 
 Prologue::Prologue(const NormPlan& plan, void* sum, const Context& context)
     : plan_(plan), loops_(loops_for<PrologueLoops>(context.isa)) {
   const Kind kind = plan.config.kind();
-  if (plan.shape.count() == 0) {  // A convolution may still have padding to read.
-    channels_.resize(plan.channels());
-    return;
-  }
+  if (plan.shape.count() == 0) return;  // A convolution may still have padding to read.
   const bool is_measured = kind == Kind::kGroup || kind == Kind::kInstance;
   // The statistics of a place are taken down a column of one tensor.
   const bool reads_sum = plan.adds_or_repeats() || (kind == Kind::kPlace && !plan.in.more.empty());
@@ -94,12 +91,11 @@ Prologue::Prologue(const NormPlan& plan, void* sum, const Context& context)
   if (is_measured || sum != nullptr) sets = measure(plan, source, is_measured ? plan.outer * plan.groups : 0, context);
   if (kind == Kind::kBatch) sets = given_moments(plan, context.isa);
 
-  channels_.reserve(plan.channels());
-  if (reads_sum) {
-    add_channels(sum, plan.channels(), plan.spatial());
-  } else {
-    add_channels(plan.in.x.data, plan.in.x.shape[1], plan.spatial());
-    for (const Tensor& part : plan.in.more) add_channels(part.data, part.shape[1], plan.spatial());
+  set_planes(reads_sum ? sum : plan.in.x.data, plan.spatial());
+  if (!reads_sum && !plan.in.more.empty()) {
+    joined_.reserve(plan.channels());
+    join(plan.in.x);
+    for (const Tensor& part : plan.in.more) join(part);
   }
   if (kind == Kind::kPlace) {
     const std::int64_t count = plan.outer * plan.spatial();
@@ -114,7 +110,7 @@ Prologue::Prologue(const NormPlan& plan, void* sum, const Context& context)
 
 Prologue::Prologue(const Prologue& norm, const float* planes, std::int64_t plane)
     : plan_(norm.plan_), loops_(norm.loops_), type_(DType::kFloat32) {
-  add_channels(planes, plan_.channels(), plane);
+  set_planes(planes, plane);
 }
 
 ChannelMap Prologue::by_channel(std::int64_t sample, std::int64_t channel) const {
@@ -138,12 +134,18 @@ void Prologue::read(std::int64_t sample, std::int64_t channel, std::int64_t plac
   if (count < kMaxLanes) std::copy_n(whole, count, to);
 }
 
-void Prologue::add_channels(const void* data, std::int64_t channels, std::int64_t plane) {
-  const std::int64_t bytes = plane * size_of(type());
-  channels_.resize(channels_.size() + channels);
-  Channel* const added = channels_.data() + channels_.size() - channels;
+void Prologue::set_planes(const void* data, std::int64_t plane) {
+  plane_bytes_ = plane * size_of(type());
+  first_ = {static_cast<const char*>(data), plan_.channels() * plane_bytes_};
+  joined_.clear();
+}
+
+void Prologue::join(const Tensor& part) {
+  const std::int64_t channels = part.shape[1];
+  joined_.resize(joined_.size() + channels);
+  Channel* const added = joined_.data() + joined_.size() - channels;
   for (std::int64_t channel = 0; channel < channels; ++channel) {
-    added[channel] = {static_cast<const char*>(data) + channel * bytes, channels * bytes};
+    added[channel] = {static_cast<const char*>(part.data) + channel * plane_bytes_, channels * plane_bytes_};
   }
 }
 
@@ -207,8 +209,7 @@ void Prologue::rescue(const Source& source, const std::vector<Moments>& sets, co
   Outputs outputs;
   outputs[Out::kY] = y;
   rescue.write(outputs, DType::kFloat32, nullptr, isa);
-  channels_.clear();
-  add_channels(y, plan_.channels(), plan_.spatial());
+  set_planes(y, plan_.spatial());
   maps_.clear();
   places_ = {};
 }

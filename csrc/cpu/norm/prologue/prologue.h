@@ -25,10 +25,17 @@ class Prologue {
   DType type() const { return type_; }
   // What the maps apply to. Joined inputs are read where they are, so each channel has its own address.
   const void* plane(std::int64_t sample, std::int64_t channel) const {
-    return channels_[channel].data + sample * channels_[channel].sample_bytes;
+    if (joined_.empty()) return first_.data + sample * first_.sample_bytes + channel * plane_bytes_;
+    return joined_[channel].data + sample * joined_[channel].sample_bytes;
   }
+  bool is_joined() const { return !joined_.empty(); }
   // Whether plane() holds the norm's result as it is, in float32.
   bool is_plain() const { return maps_.empty() && type() == DType::kFloat32; }
+  // Whether it does but for each channel's gain.
+  bool is_scaled() const {
+    return plan_.config.kind() == Kind::kNone && plan_.config.activation == Activation::kNone &&
+           type() == DType::kFloat32;
+  }
   // From that channel on, filled up to whole vectors.
   ChannelMap by_channel(std::int64_t sample, std::int64_t channel) const;
   // From that place on.
@@ -47,7 +54,8 @@ class Prologue {
     std::int64_t sample_bytes;
   };
 
-  void add_channels(const void* data, std::int64_t channels, std::int64_t plane);
+  void set_planes(const void* data, std::int64_t plane);
+  void join(const Tensor& part);
   double inverse_deviation_of(const Moments& set) const;
   void set_maps(const Isa& isa, const std::vector<Moments>& sets);
   void rescue(const Source& source, const std::vector<Moments>& sets, const Isa& isa);
@@ -55,7 +63,9 @@ class Prologue {
   const NormPlan& plan_;
   const PrologueLoops& loops_;
   DType type_ = plan_.in.x.type;
-  std::vector<Channel> channels_;
+  Channel first_{};
+  std::int64_t plane_bytes_ = 0;
+  std::vector<Channel> joined_;   // empty if the planes are one tensor
   std::vector<float> maps_;       // [center, gain, offset][one sample, or each][channels], or empty for no map
   std::int64_t sample_step_ = 0;  // in those
   PlaceMap places_{};
