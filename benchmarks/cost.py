@@ -40,7 +40,7 @@ OUR_RATES = ROOT / "csrc/cpu/conv/rates.h"
 STOCK_RATES = ROOT / "python/ortnorm/fusion/norm_conv/cost/rates.json"
 # In the order of algorithm.cc.
 FULL = ("planar", "direct", "winograd", "runs", "depthwise", "grouped", "pointwise")
-ALGORITHMS = (*FULL, "rounded_planar", "rounded_winograd")
+ALGORITHMS = (*FULL, "rounded_planar", "rounded_winograd", "rounded_pointwise")
 REORDERS = ("ReorderInput", "ReorderOutput")
 LANES = {"avx512": 16, "avx2": 8}
 SLOW_ACTIVATIONS = {

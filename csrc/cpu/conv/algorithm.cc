@@ -12,8 +12,9 @@
 namespace ortnorm::cpu::conv {
 namespace {
 
-constexpr std::array kAlgorithms = {&kPlanar,  &kDirect,    &kWinograd,      &kRuns,           &kDepthwise,
-                                    &kGrouped, &kPointwise, &kRoundedPlanar, &kRoundedWinograd};
+constexpr std::array kAlgorithms = {&kPlanar,          &kDirect,          &kWinograd,  &kRuns,
+                                    &kDepthwise,       &kGrouped,         &kPointwise, &kRoundedPlanar,
+                                    &kRoundedWinograd, &kRoundedPointwise};
 static_assert(std::size(kRates) == kAlgorithms.size());
 
 constexpr double kRoundingMargin = 1.05;  // A close layer stays in float32.

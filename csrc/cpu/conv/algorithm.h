@@ -65,6 +65,7 @@ extern const Algorithm kGrouped;
 extern const Algorithm kPointwise;
 extern const Algorithm kRoundedPlanar;
 extern const Algorithm kRoundedWinograd;
+extern const Algorithm kRoundedPointwise;
 
 struct Estimate {
   const Algorithm* algorithm;

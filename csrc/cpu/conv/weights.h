@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "cpu/conv/planar/rounded.h"
+#include "cpu/conv/rounded.h"
 #include "cpu/conv/tiled/rounded_b.h"
 #include "cpu/conv/winograd/scheme.h"
 #include "cpu/gemm/balance.h"

@@ -20,6 +20,12 @@ struct Output {
   double alpha;
 };
 
+// A target for the sums alone, of up to a panel of filters.
+inline gemm::Target bare_target(float* sums, std::int64_t stride) {
+  static constexpr float kNothing[4 * kMaxLanes] = {};
+  return {sums, stride, nullptr, kNothing, Activation::kNone};
+}
+
 // Ranges of filters may reach past the last one.
 class Writer {
  public:

@@ -30,15 +30,23 @@ class Reader {
   Index step_;
 };
 
-// In two passes, since the whole chain is longer than the processor looks ahead. `count` is at least a vector.
-void fill_gelu(const float* x, float* y, Index count) {
+// As fill(), in two passes, since the whole chain is longer than the processor looks ahead.
+template <class T, class Read>
+ORTNORM_INLINE void fill_gelu(T* y, Index count, Read read) {
   constexpr Index kRun = 1024;
+  alignas(64) float values[kRun + kFloats];
   alignas(64) float logits[kRun + kFloats];
   for (Index done = 0, size = 0; done < count; done += size) {
     size = count - done < kRun + kFloats ? count - done : kRun;
-    const float* const from = x + done;
-    fill(logits, size, [from](auto place) ORTNORM_LAMBDA { return gelu_logit(place(from)); });
-    fill(y + done, size, [&](auto place) ORTNORM_LAMBDA { return gate(place(from), place(logits)); });
+    fill<Pace::kPaired>(
+        logits, size, y + done,
+        [&](Whole place) ORTNORM_LAMBDA {
+          const Floats value = read(Whole{done + place.at});
+          store(values + place.at, value);
+          return value;
+        },
+        [](Floats value) ORTNORM_LAMBDA { return gelu_logit(value); });
+    fill(y + done, size, [&](auto place) ORTNORM_LAMBDA { return gate(place(values), place(logits)); });
   }
 }
 
@@ -46,7 +54,8 @@ template <class C>
 void activate(const C* x, Activation activation, double alpha, C* y, Index count) {
   if (count < kLanes<C>) return store_part(y, count, activated<C>(activation, alpha, load_part(x, count)));
   if constexpr (std::is_same_v<C, float>) {
-    if (activation == Activation::kGelu) return fill_gelu(x, y, count);
+    if (activation == Activation::kGelu)
+      return fill_gelu(y, count, [x](Whole place) ORTNORM_LAMBDA { return place(x); });
   }
   with_activation<C>(activation, alpha, [&](auto function, auto cheap) ORTNORM_LAMBDA {
     fill<decltype(cheap)::value ? Pace::kPaired : Pace::kStaggered>(
@@ -145,7 +154,7 @@ void quantize(const float* x, Quantizer quantizer, std::uint8_t* __restrict y, I
 template <class T>
 void store_sums(const Store& given) {
   const Store runs = given;  // a copy, which the stores below cannot alias
-  with_activation<float>(runs.activation, runs.alpha, [&](auto activate, auto) ORTNORM_LAMBDA {
+  with_activation<float>(runs.activation, runs.alpha, [&](auto activate, auto cheap) ORTNORM_LAMBDA {
     for (Index channel = 0; channel < runs.channels; ++channel) {
       const Floats offset = splat(runs.offsets[channel]);
       for (Index row = 0; row < runs.rows; ++row) {
@@ -157,6 +166,8 @@ void store_sums(const Store& given) {
         const auto added = [=](auto place) ORTNORM_LAMBDA { return place(x) + offset + place(residual); };
         if (const Part part{runs.width}; runs.width < kFloats) {
           store_part(y, runs.width, activate(residual ? added(part) : alone(part)));
+        } else if (!cheap && runs.activation == Activation::kGelu && !residual) {
+          fill_gelu(y, runs.width, alone);
         } else if (residual) {
           fill<Pace::kPaired>(y, runs.width, displaced(y, runs.channel_stride * Index{sizeof(T)}), added, activate);
         } else {

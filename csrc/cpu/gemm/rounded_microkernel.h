@@ -84,7 +84,16 @@ struct RoundedTiles {
       multiply_rounded_tile<Rows, Vectors, Vnni>(product.a + row * product.a_row_stride, product.a_row_stride,
                                                  {product.b, nullptr}, depth, totals,
                                                  [&]() ORTNORM_LAMBDA { ahead.fetch(); });
-      finish_strip_tile<Rows, Vectors>(totals, product, row);
+      if (const gemm::Target* target = product.target) {
+        Floats by_rows[Rows][Vectors];
+        unrolled<Rows * Vectors>([&](auto i)
+                                     ORTNORM_LAMBDA { by_rows[i % Rows][i / Rows] = totals[i / Rows][i % Rows]; });
+        const Index stride = opaque(target->stride);
+        finish_tile(by_rows, *target, row * stride + product.first_column, stride,
+                    [offsets = target->offsets + row](int i) ORTNORM_LAMBDA { return splat(offsets[i]); });
+      } else {
+        finish_strip_tile<Rows, Vectors>(totals, product, row);
+      }
     }
     next = ahead;
   }

@@ -54,6 +54,7 @@ struct FloatPanel {
   std::int64_t k;
   std::int64_t columns;
   Factors factors;
+  const float* gains = nullptr;  // Of data: row i is first multiplied by gains[i].
 };
 
 // Within these, no square that counts underflows, and the scales and their products with any sum are in range.

@@ -115,10 +115,11 @@ void round_rows(const gemm::FloatRows& rows, const gemm::RoundedDepth& depth, fl
 }
 
 // One block. Returns a bit for each column that is refused.
-template <int Vectors, bool OfWeights>
+template <int Vectors, bool OfWeights, bool Scales>
 ORTNORM_INLINE std::uint32_t round_columns(const gemm::FloatPanel block, float* words, float* scales) {
   const auto read = [&](Index k, int j) ORTNORM_LAMBDA {
-    return load(block.values + block.offsets[k] + j * kFloats) * block.factors.of_k[k];
+    const Floats value = load(block.values + block.offsets[k] + j * kFloats);
+    return (Scales ? value * block.gains[k] : value) * block.factors.of_k[k];
   };
   const auto each_pair = [&](auto f) ORTNORM_LAMBDA {
     Index k = 0;
@@ -163,7 +164,7 @@ ORTNORM_INLINE std::uint32_t round_columns(const gemm::FloatPanel block, float* 
   return refused;
 }
 
-template <bool OfWeights>
+template <bool OfWeights, bool Scales>
 std::uint32_t round_panel(const gemm::FloatPanel& panel, const gemm::RoundedDepth& depth, float* to) {
   std::uint32_t refused = 0;
   for (Index block = 0; block < depth.blocks; ++block) {
@@ -172,13 +173,18 @@ std::uint32_t round_panel(const gemm::FloatPanel& panel, const gemm::RoundedDept
                                 panel.offsets + first,
                                 least(2 * depth.block, panel.k - first),
                                 0,
-                                {panel.factors.of_k + first, panel.factors.unit}};
+                                {panel.factors.of_k + first, panel.factors.unit},
+                                Scales ? panel.gains + first : nullptr};
     float* const words = to + first / 2 * kStrip;
     float* const scales = to + (depth.words + block) * kStrip;
-    refused |= panel.columns > kFloats ? round_columns<2, OfWeights>(part, words, scales)
-                                       : round_columns<1, OfWeights>(part, words, scales);
+    refused |= panel.columns > kFloats ? round_columns<2, OfWeights, Scales>(part, words, scales)
+                                       : round_columns<1, OfWeights, Scales>(part, words, scales);
   }
   return refused;
+}
+
+std::uint32_t round_data_panel(const gemm::FloatPanel& panel, const gemm::RoundedDepth& depth, float* to) {
+  return (panel.gains != nullptr ? round_panel<false, true> : round_panel<false, false>)(panel, depth, to);
 }
 
 template <bool Vnni>
@@ -195,8 +201,8 @@ void multiply_rounded_pair(const gemm::StripProduct& first, const gemm::StripPro
 }
 
 template <bool Vnni>
-constexpr gemm::RoundingKernels kRounding = {round_rows, round_panel<false>, round_panel<true>, multiply_rounded<Vnni>,
-                                             multiply_rounded_pair<Vnni>};
+constexpr gemm::RoundingKernels kRounding = {round_rows, round_data_panel, round_panel<true, false>,
+                                             multiply_rounded<Vnni>, multiply_rounded_pair<Vnni>};
 constexpr gemm::AllRoundingKernels kAllRounding = {&kRounding<false>, &kRounding<true>};
 
 #else

@@ -46,7 +46,10 @@ struct StripProduct {
   const void* upcoming[2] = {};
   std::int64_t upcoming_bytes = 0;  // from one row to the next
   std::int64_t c_gap = 0;           // between the two vectors of a row of c
-  Prefetch* prefetch = nullptr;     // for rounded operands; its rate counts one multiply-add for each row
+  // For rounded operands alone:
+  Prefetch* prefetch = nullptr;    // Its rate counts one multiply-add for each row.
+  const Target* target = nullptr;  // It takes A B in place of c, from `first_column` on.
+  std::int64_t first_column = 0;
 };
 
 struct StripKernels {

@@ -163,8 +163,7 @@ class Depthwise {
       sum_(sums);
       return writer_.complete(sample, channels, box.places, box.rows);
     }
-    static constexpr float kNothing[kMostPlanes] = {};
-    sums.target = {c, box.rows * sums.output_width, nullptr, kNothing, Activation::kNone};
+    sums.target = bare_target(c, box.rows * sums.output_width);
     sum_(sums);
     writer_.write_planar(sample, channels, box.places, box.rows, c, sums.target.stride, sums.output_width);
   }

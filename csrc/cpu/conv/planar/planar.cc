@@ -24,6 +24,19 @@ bool has_roundable_windows(const Geometry& geometry, std::int64_t lanes) {
          product_of(geometry.samples, geometry.output_plane()) >= product_of(lanes);
 }
 
+// Where each element of a window is staged, in the order of a filter's weights.
+std::vector<std::int64_t> window_offsets(const Geometry& geometry, const Staging& staging) {
+  const auto& [depth, height, width] = geometry.axes;
+  const std::int64_t taps = geometry.taps();
+  std::vector<std::int64_t> offsets(geometry.channels * taps);
+  for (std::int64_t tap = 0; tap < taps; ++tap) {
+    const std::int64_t row = tap / width.kernel;
+    offsets[tap] = staging.offset(row / height.kernel, row % height.kernel, tap % width.kernel);
+  }
+  for (std::size_t k = taps; k < offsets.size(); ++k) offsets[k] = offsets[k - taps] + staging.channel_stride;
+  return offsets;
+}
+
 class Planar {
  public:
   Planar(const Convolution& convolution, bool rounds) : convolution_(convolution), rounds_(rounds) {
@@ -95,7 +108,11 @@ class Planar {
                    group == groups.first);
       }
       task.a = a + staged * channels_ * staging_.channel_stride;
-      if (rounds_) task.windows.emplace(*rounded_, 2 * lanes_, offsets_, task.a, staging_.m(box));
+      if (rounds_) {
+        task.windows.emplace(
+            *rounded_, 2 * lanes_,
+            gemm::FloatPanel{task.a, offsets_.data(), channels_ * taps_, staging_.m(box), rounded_->balance.of_data()});
+      }
       const std::int64_t end = std::min((group + 1) * filters_, panels.end() * panel_width_);
       for (std::int64_t first = std::max(group * filters_, panels.first * panel_width_); first < end;) {
         const Range filters{first, std::min(end - first, panel_width_ - first % panel_width_)};
@@ -121,9 +138,10 @@ class Planar {
     const std::int64_t m = staging_.m(task.box);
     const bool is_one_run =
         samples.count == 1 && (rows.count == 1 || (staging_.pitch == width.output && columns.count == width.output));
-    if (!rounds_ && is_one_run && m >= lanes_ && writer_.has_target()) {
+    const bool suits_a_target = task.windows ? m >= 2 * lanes_ && task.windows->refused.empty() : m >= lanes_;
+    if (is_one_run && suits_a_target && writer_.has_target()) {
       const gemm::Target target = writer_.target(samples.first, filters.first, place);
-      multiply(task, filters, m, &target);
+      task.windows ? task.windows->multiply(filters, target, task.spans) : multiply(task, filters, m, &target);
       return writer_.complete(samples.first, filters, {place, columns.count}, rows.count);
     }
     const std::int64_t whole = ceil_div(m, lanes_) * lanes_;
@@ -137,12 +155,13 @@ class Planar {
   // The outputs that rounding refuses are taken from the sums in float32.
   void multiply_rounded(Task& task, const RoundedWindows& windows, Range filters, std::int64_t m) const {
     const std::int64_t stride = staggered(m);
-    windows.multiply(filters, task.c, stride, task.spans);
+    windows.multiply(filters, bare_target(task.c, stride), task.spans);
     if (windows.refused.empty()) return;
     Task exact{task.box, task.a, task.c + panel_width_ * stride, {}};
     multiply(exact, filters, m, nullptr);
     for (std::int64_t row = 0; row < filters.count * stride; row += stride) {
-      for (const std::int64_t output : windows.refused) task.c[row + output] = exact.c[row + output];
+      for (const Range run : windows.refused)
+        std::copy_n(exact.c + row + run.first, run.count, task.c + row + run.first);
     }
   }
 

@@ -1,9 +1,10 @@
-// A 1x1 convolution as one GEMM for each sample. X is read where it lies, Y is stored from the registers, and no lane
-// is idle for want of places.
+// A 1x1 convolution as one GEMM for each sample. X is read where it lies, and Y is stored from the registers.
 #include <algorithm>
 #include <cmath>
+#include <vector>
 
 #include "cpu/conv/algorithm.h"
+#include "cpu/conv/pointwise/cut.h"
 #include "cpu/conv/pointwise/loops.h"
 #include "cpu/conv/reader.h"
 #include "cpu/runtime/dispatch.h"
@@ -12,146 +13,140 @@
 namespace ortnorm::cpu::conv {
 namespace {
 
-// A box's A stays in the second-level cache, unless that leaves too few strips to pay for reading the weights.
-constexpr std::int64_t kBoxFloats = 64 << 10;
-constexpr std::int64_t kFewestStrips = 4;
-constexpr std::int64_t kMostStrips = 24;
-constexpr std::int64_t kSmallestTask = 1 << 14;  // vector multiply-adds, with a vector of weights counted as several
-
-// A task is one box of a sample's places, by one part of the filters. No choice here changes the order of a sum.
-struct Cut {
-  Cut(const Geometry& geometry, std::int64_t lanes, std::int64_t panel_width, std::int64_t threads)
-      : strip(PointwiseLoops::kStripVectors * lanes),
-        strips(std::max<std::int64_t>((geometry.output_plane() + lanes) / strip, 1)),
-        boxes(ceil_div(strips, std::clamp(kBoxFloats / (geometry.channels * strip), kFewestStrips, kMostStrips))),
-        unit(geometry.output_plane() < strip ? panel_width : lanes),
-        units(ceil_div(geometry.filters, unit)) {
-    const double work =
-        product_of(geometry.samples, geometry.output_plane() + 6, geometry.channels + 8, geometry.filters);
-    threads = static_cast<std::int64_t>(std::clamp(work / product_of(lanes, kSmallestTask), 1.0, product_of(threads)));
-    const std::int64_t fewest = boxes;
-    double best = HUGE_VAL;
-    for (std::int64_t tried = 1; threads > 1 && tried <= std::min(units, threads); ++tried) {
-      const std::int64_t rounds = ceil_div(geometry.samples * fewest * tried, threads);
-      const std::int64_t cut = std::clamp(rounds * threads / (geometry.samples * tried), fewest, strips);
-      // Reading the weights is like multiplying a few more places, and reading X like a few more filters.
-      const double time = product_of(ceil_div(geometry.samples * cut * tried, threads),
-                                     ceil_div(strips, cut) * strip + 4, ceil_div(units, tried) * unit + 4);
-      if (time < best) {
-        best = time;
-        boxes = cut;
-        parts = tried;
-      }
-    }
-  }
-
-  std::int64_t strip;
-  std::int64_t strips;  // of a plane; the last box takes what is left
-  std::int64_t boxes;   // of a plane
-  std::int64_t unit;    // of filters
-  std::int64_t units;
-  std::int64_t parts = 1;
-};
+constexpr std::int64_t kRoundedFilters = 36;  // at a time: whole register tiles, for any instruction set
 
 class Pointwise {
  public:
   explicit Pointwise(const Convolution& convolution) : convolution_(convolution) {}
 
   void run() const {
-    const std::int64_t boxes = geometry_.samples * cut_.boxes;
-    if (convolution_.threads == 1) return run_task(0, {0, boxes});
-    convolution_.pool.for_each(boxes * cut_.parts,
-                               [&](std::int64_t task) { run_task(task / boxes, {task % boxes, 1}); });
+    Cut(geometry_, lanes_, convolution_.threads, false)
+        .for_each(convolution_.pool, [&](std::int64_t sample, Range places, Range filters) {
+          multiply(Box(*this, sample, places), filters);
+        });
+  }
+
+  void run_rounded(const gemm::Balance& balance) const {
+    const RoundedFilters& rounded =
+        convolution_.weights.rounded_filters.get(b_, balance, geometry_, convolution_.isa, convolution_.pool);
+    Cut(geometry_, lanes_, convolution_.threads, true)
+        .for_each(convolution_.pool, [&](std::int64_t sample, Range places, Range filters) {
+          // The places that rounding refuses are summed again, in float32.
+          for (const Range run : multiply_rounded(Box(*this, sample, places), filters, rounded))
+            multiply(Box(*this, sample, {places.first + run.first, run.count}), filters);
+        });
   }
 
  private:
-  void run_task(std::int64_t part, Range boxes) const {
-    const Range units = part_of(cut_.units, cut_.parts, part);
-    const std::int64_t first = units.first * cut_.unit;
-    const Range filters{first, std::min(units.end() * cut_.unit, geometry_.filters) - first};
-    for (std::int64_t box = boxes.first; box < boxes.end(); ++box) {
-      const Range strips = part_of(cut_.strips, cut_.boxes, box % cut_.boxes);
-      const std::int64_t end = strips.end() == cut_.strips ? plane_ : strips.end() * cut_.strip;
-      run_box(box / cut_.boxes, {strips.first * cut_.strip, end - strips.first * cut_.strip}, filters);
+  // Some places of one sample. Channel i is at planes[i] + at, times gains[i] if there are gains.
+  struct Box {
+    Box(const Pointwise& of, std::int64_t its_sample, Range its_places)
+        : sample(its_sample), places(its_places), stride(staggered(places.count + of.lanes_)), planes(of.channels_) {
+      const Prologue& input = of.convolution_.input;
+      const auto plane = [&](std::int64_t channel) { return static_cast<const float*>(input.plane(sample, channel)); };
+      const float** const table = planes.data();
+      const auto fill = [&](const float* first) {
+        for (std::int64_t i = 0; i < of.channels_; ++i) table[i] = first + i * step;
+      };
+      if (!input.is_plain() && !input.is_scaled()) {
+        float* const staged = workspace(Workspace::kA, of.channels_ * stride);
+        of.reader_.read_planar(sample, {0, of.channels_}, places, staged, step = stride);
+        fill(staged);
+        return;
+      }
+      at = places.first;
+      step = of.geometry_.input_plane();
+      gains = input.by_channel(sample, 0).gain;
+      has_more = places.end() < step;
+      if (!input.is_joined()) fill(plane(0));
+      for (std::int64_t i = 0; input.is_joined() && i < of.channels_; ++i) table[i] = plane(i);
     }
+
+    std::int64_t sample;
+    Range places;
+    std::int64_t stride;  // for rows of scratch
+    Scratch<const float*, 16384> planes;
+    std::int64_t at = 0;
+    std::int64_t step = 0;  // from most planes to the next
+    const float* gains = nullptr;
+    bool has_more = false;  // whether the planes go on after it
+  };
+
+  // Calls sum(target). A Y that is not float32 gets its sums through `scratch`.
+  template <class Sum>
+  void write(const Box& box, Range filters, float* scratch, Sum sum) const {
+    if (writer_.has_target()) {
+      sum(writer_.target(box.sample, filters.first, box.places.first));
+      return writer_.complete(box.sample, filters, box.places, 1);
+    }
+    sum(bare_target(scratch, box.stride));
+    writer_.write_planar(box.sample, filters, box.places, 1, scratch, box.stride, box.places.count);
   }
 
-  void run_box(std::int64_t sample, Range places, Range all) const {
-    static constexpr float kNothing[4 * kMaxLanes] = {};
-    const std::int64_t channels = geometry_.channels;
-    const std::int64_t stride = staggered(places.count + lanes_);
-    const std::int64_t c_floats = panel_width_ * stride;
-    float* const c = workspace(Workspace::kTask, 2 * c_floats + (in_place_ ? 1 : 2) * channels * stride);
-    float* const unrounded = c + c_floats;
-    float* const a = unrounded + c_floats;
-    Scratch<const float*, 16384> planes(channels);
-    find_planes(sample, places, a + channels * stride, stride, planes.data());
-    const float* const gains = in_place_ ? input_.by_channel(sample, 0).gain : nullptr;
+  void multiply(const Box& box, Range all) const {
+    const std::int64_t c_floats = panel_width_ * box.stride;
+    float* const c = workspace(Workspace::kTask, 2 * c_floats + channels_ * box.stride);
+    const float* const* const planes = box.planes.data();
     PointwiseSums sums{};
-    sums.at = in_place_ ? places.first : 0;
-    sums.places = places.count;
+    sums.at = box.at;
+    sums.places = box.places.count;
     sums.c = c;
-    sums.x_stride = in_place_ ? plane_ : stride;
-    for (std::int64_t first = all.first; first < all.end(); first += sums.filters) {
-      const std::int64_t panel = first / panel_width_;
+    sums.x_stride = box.step;
+    for (std::int64_t first = all.first, panel = first / panel_width_; first < all.end();
+         first += sums.filters, ++panel) {
       sums.filters = std::min(all.end(), (panel + 1) * panel_width_) - first;
       sums.b_stride = b_.row_stride(panel);
+      sums.packs = first == all.first;
       const bool is_last = first + sums.filters == all.end();
-      const gemm::Target target = writer_.has_target()
-                                      ? writer_.target(sample, first, places.first)
-                                      : gemm::Target{unrounded, stride, nullptr, kNothing, Activation::kNone};
       const float* const weights = b_.at(panel, 0, 0) + (first - panel * panel_width_);
-      for (std::int64_t channel = 0; channel < channels; channel += block_) {
-        sums.k = std::min(block_, channels - channel);
-        const bool ends = channel + sums.k == channels;
-        sums.planes = &planes[channel];
-        sums.gains = gains != nullptr ? gains + channel : nullptr;
-        sums.packs = first == all.first;
-        sums.a = a + channel * places.count;
-        sums.b = weights + channel * sums.b_stride;
-        sums.accumulate = channel > 0;
-        sums.target = ends ? &target : nullptr;
-        sums.next_b =
-            !ends ? sums.b + sums.k * sums.b_stride : b_.at(is_last ? all.first / panel_width_ : panel + 1, 0, 0);
-        // Pools give a thread neighbouring tasks, so it is likely to get the next box too.
-        sums.next_x = nullptr;
-        if (!ends && sums.packs) sums.next_x = planes[channel + sums.k] + sums.at;
-        if (ends && is_last && in_place_ && places.end() < plane_) sums.next_x = planes[0] + places.end();
-        loops_.sum(sums);
-      }
-      if (writer_.has_target()) {
-        writer_.complete(sample, {first, sums.filters}, places, 1);
-      } else {
-        writer_.write_planar(sample, {first, sums.filters}, places, 1, unrounded, stride, places.count);
-      }
+      write(box, {first, sums.filters}, c + c_floats, [&](const gemm::Target& target) {
+        for (std::int64_t channel = 0; channel < channels_; channel += block_) {
+          sums.k = std::min(block_, channels_ - channel);
+          const bool ends = channel + sums.k == channels_;
+          sums.planes = planes + channel;
+          sums.gains = box.gains != nullptr ? box.gains + channel : nullptr;
+          sums.a = c + 2 * c_floats + channel * box.places.count;
+          sums.b = weights + channel * sums.b_stride;
+          sums.accumulate = channel > 0;
+          sums.target = ends ? &target : nullptr;
+          sums.next_b =
+              !ends ? sums.b + sums.k * sums.b_stride : b_.at(is_last ? all.first / panel_width_ : panel + 1, 0, 0);
+          sums.next_x = !ends && sums.packs ? planes[channel + sums.k] + box.at : nullptr;
+          // Pools give a thread neighbouring tasks, so it is likely to get the next box too.
+          if (ends && is_last && box.has_more) sums.next_x = planes[0] + box.places.end();
+          loops_.sum(sums);
+        }
+      });
     }
   }
 
-  // An input that needs more than a gain is first normalized into `staged`.
-  void find_planes(std::int64_t sample, Range places, float* staged, std::int64_t stride, const float** planes) const {
-    const std::int64_t channels = geometry_.channels;
-    if (in_place_ && input_.is_joined()) {
-      for (std::int64_t i = 0; i < channels; ++i) planes[i] = static_cast<const float*>(input_.plane(sample, i));
-      return;
+  // Returns the runs of the box's places that it refuses.
+  std::vector<Range> multiply_rounded(const Box& box, Range all, const RoundedFilters& rounded) const {
+    const float* const* const planes = box.planes.data();
+    Scratch<std::int64_t, 16384> offsets(channels_);
+    for (std::int64_t i = 0; i < channels_; ++i) offsets[i] = planes[i] - planes[0];
+    const RoundedWindows windows(
+        rounded, 2 * lanes_,
+        {planes[0] + box.at, offsets.data(), channels_, box.places.count, rounded.balance.of_data(), box.gains});
+    float* const scratch = workspace(Workspace::kTask, kRoundedFilters * box.stride);
+    std::vector<gemm::Span> none;
+    for (std::int64_t first = all.first; first < all.end(); first += kRoundedFilters) {
+      const Range filters{first, std::min(kRoundedFilters, all.end() - first)};
+      write(box, filters, scratch, [&](const gemm::Target& target) { windows.multiply(filters, target, none); });
     }
-    if (!in_place_) reader_.read_planar(sample, {0, channels}, places, staged, stride);
-    const float* const first = in_place_ ? static_cast<const float*>(input_.plane(sample, 0)) : staged;
-    for (std::int64_t i = 0, step = in_place_ ? plane_ : stride; i < channels; ++i) planes[i] = first + i * step;
+    return windows.refused;
   }
 
   const Convolution& convolution_;
   const Geometry geometry_ = convolution_.geometry.flattened();
-  const Prologue& input_ = convolution_.input;
-  const Reader reader_{geometry_, input_, convolution_.isa};
+  const Reader reader_{geometry_, convolution_.input, convolution_.isa};
   const Writer writer_{geometry_, convolution_.output, convolution_.isa};
   const gemm::PackedB& b_ = convolution_.weights.packed;
   const PointwiseLoops& loops_ = loops_for<PointwiseLoops>(convolution_.isa);
   const std::int64_t lanes_ = loops_for<gemm::Kernels>(convolution_.isa).lanes;
   const std::int64_t panel_width_ = loops_for<gemm::Kernels>(convolution_.isa).interleaved.columns;
-  const std::int64_t plane_ = geometry_.output_plane();
+  const std::int64_t channels_ = geometry_.channels;
   const std::int64_t block_ = b_.k_block_vectors() * lanes_;
-  const bool in_place_ = input_.is_plain() || input_.is_scaled();
-  const Cut cut_{geometry_, lanes_, panel_width_, convolution_.threads};
 };
 
 std::optional<Work> work(const Problem& problem) {
@@ -164,21 +159,36 @@ std::optional<Work> work(const Problem& problem) {
   const double filters = problem.vectors(geometry.filters);
   const double sums = product_of(geometry.samples, vectors, ceil_div(geometry.filters, columns), columns);
   const double tails = product_of(geometry.samples, tail, filters);
-  const double boxes = product_of(geometry.samples, Cut(geometry, problem.lanes, 4 * problem.lanes, 1).boxes);
-  const double blocks = product_of(ceil_div(geometry.channels, 128));
-  return Work{product_of(sums, geometry.channels) +
-                  product_of(tails, geometry.channels,
-                             stalled(product_of(std::max<std::int64_t>(tail, 1), std::min(filters, 4.0)))),
+  const double waits = stalled(product_of(std::max<std::int64_t>(tail, 1), std::min(filters, 4.0)));
+  const double boxes = product_of(geometry.samples, Cut(geometry, problem.lanes, 1, false).boxes);
+  const double blocks = product_of(ceil_div(geometry.channels * problem.lanes, 1024));
+  return Work{product_of(sums + tails * waits, geometry.channels),
               (sums + tails) * blocks,
               product_of(geometry.samples, tail, geometry.filters),
-              product_of(geometry.samples, tail + 1, geometry.channels),
+              product_of(boxes, geometry.channels),
               boxes * blocks * std::ceil(filters / 4),
               boxes};
+}
+
+std::optional<Work> rounded_work(const Problem& problem) {
+  const Geometry& geometry = problem.geometry;
+  if (!problem.may_round || !geometry.is_pointwise() || geometry.output_plane() < 2 * problem.lanes)
+    return std::nullopt;
+  const double vectors = product_of(geometry.samples, problem.vectors(geometry.output_plane()));
+  const double boxes = product_of(geometry.samples, Cut(geometry, problem.lanes, 1, true).boxes);
+  return Work{product_of(vectors, geometry.filters, geometry.channels),
+              product_of(vectors, geometry.filters, ceil_div(geometry.channels, gemm::kLongestRounded)),
+              product_of(vectors, geometry.channels), boxes, product_of(boxes, geometry.filters, geometry.channels)};
+}
+
+void run_rounded(const Convolution& convolution) {
+  if (const auto& balance = convolution.weights.balance) Pointwise(convolution).run_rounded(*balance);
 }
 
 }  // namespace
 
 constexpr Algorithm kPointwise = {"pointwise", work,
                                   [](const Convolution& convolution) { Pointwise(convolution).run(); }};
+constexpr Algorithm kRoundedPointwise = {"rounded_pointwise", rounded_work, run_rounded, &kPointwise};
 
 }  // namespace ortnorm::cpu::conv

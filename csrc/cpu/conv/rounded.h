@@ -1,11 +1,11 @@
-// The planar algorithm in fast precision, on gemm/rounding.h. A is the filters, and a column of B is one output's
+// Direct sums in fast precision, on gemm/rounding.h. A is the filters, and a column of B is one output's
 // window, so each output's error is bounded by its own window.
 #pragma once
 
 #include <cstdint>
 #include <vector>
 
-#include "cpu/conv/planar/staging.h"
+#include "cpu/conv/geometry.h"
 #include "cpu/gemm/balance.h"
 #include "cpu/gemm/packed_b.h"
 #include "cpu/runtime/scratch.h"
@@ -23,21 +23,20 @@ struct RoundedFilters {
   Scratch<float, 64> rows;
 };
 
-// Where each element of a window is staged, in the order of a filter's weights.
-std::vector<std::int64_t> window_offsets(const Geometry& geometry, const Staging& staging);
-
-// The windows of one box's `m` outputs.
+// The windows of one box's outputs. If those fill a strip, nothing past the last is read or written, and otherwise
+// whole vectors are.
 class RoundedWindows {
  public:
-  RoundedWindows(const RoundedFilters& filters, std::int64_t width, const std::vector<std::int64_t>& offsets,
-                 const float* staged, std::int64_t m);
+  RoundedWindows(const RoundedFilters& filters, std::int64_t width, gemm::FloatPanel windows);
 
-  // To rows that are `stride` apart, filled up to whole vectors. The spans are fetched meanwhile.
-  void multiply(Range filters, float* sums, std::int64_t stride, std::vector<gemm::Span>& spans) const;
+  // The spans are fetched meanwhile.
+  void multiply(Range filters, const gemm::Target& target, std::vector<gemm::Span>& spans) const;
 
-  std::vector<std::int64_t> refused;  // Those outputs must be summed in float32.
+  std::vector<Range> refused;  // Those outputs must be summed in float32.
 
  private:
+  Range strip(std::int64_t first) const;
+
   const RoundedFilters& filters_;
   std::int64_t width_;
   std::int64_t m_;

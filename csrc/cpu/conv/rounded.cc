@@ -1,4 +1,4 @@
-#include "cpu/conv/planar/rounded.h"
+#include "cpu/conv/rounded.h"
 
 #include <algorithm>
 #include <cstring>
@@ -39,50 +39,49 @@ RoundedFilters::RoundedFilters(const gemm::PackedB& packed, const gemm::Balance&
   });
 }
 
-std::vector<std::int64_t> window_offsets(const Geometry& geometry, const Staging& staging) {
-  const auto& [depth, height, width] = geometry.axes;
-  const std::int64_t taps = geometry.taps();
-  std::vector<std::int64_t> offsets(geometry.channels * taps);
-  for (std::int64_t tap = 0; tap < taps; ++tap) {
-    const std::int64_t row = tap / width.kernel;
-    offsets[tap] = staging.offset(row / height.kernel, row % height.kernel, tap % width.kernel);
-  }
-  for (std::size_t k = taps; k < offsets.size(); ++k) offsets[k] = offsets[k - taps] + staging.channel_stride;
-  return offsets;
-}
-
-RoundedWindows::RoundedWindows(const RoundedFilters& filters, std::int64_t width,
-                               const std::vector<std::int64_t>& offsets, const float* staged, std::int64_t m)
+RoundedWindows::RoundedWindows(const RoundedFilters& filters, std::int64_t width, gemm::FloatPanel windows)
     : filters_(filters),
       width_(width),
-      m_(m),
+      m_(windows.columns),
       panel_floats_(gemm::panel_rows(filters.depth) * width),
-      panels_(workspace(Workspace::kB, ceil_div(m, width) * panel_floats_)) {
-  const auto k = static_cast<std::int64_t>(offsets.size());
-  for (std::int64_t first = 0; first < m; first += width) {
-    const std::int64_t columns = std::min(width, m - first);
-    const std::uint32_t bits =
-        filters.kernels.round_data_panel({staged + first, offsets.data(), k, columns, filters.balance.of_data()},
-                                         filters.depth, panels_ + first / width * panel_floats_);
-    for (std::int64_t column = 0; bits != 0 && column < columns; ++column) {
-      if ((bits >> column & 1) != 0) refused.push_back(first + column);
+      panels_(workspace(Workspace::kB, ceil_div(m_, width) * panel_floats_)) {
+  const float* const values = windows.values;
+  float* panel = panels_;
+  for (std::int64_t first = 0; first < m_; first += width, panel += panel_floats_) {
+    const Range columns = strip(first);
+    windows.values = values + columns.first;
+    windows.columns = columns.count;
+    const std::uint32_t bits = filters.kernels.round_data_panel(windows, filters.depth, panel);
+    for (std::int64_t column = first; bits != 0 && column < columns.end(); ++column) {
+      if ((bits >> (column - columns.first) & 1) == 0) continue;
+      if (refused.empty() || refused.back().end() != column) refused.push_back({column, 0});
+      ++refused.back().count;
     }
   }
 }
 
-void RoundedWindows::multiply(Range filters, float* sums, std::int64_t stride, std::vector<gemm::Span>& spans) const {
+// The last strip moves back over the one before, until it is whole vectors.
+Range RoundedWindows::strip(std::int64_t first) const {
+  if (m_ < width_) return {0, m_};
+  const std::int64_t count = m_ - first > width_ / 2 ? width_ : width_ / 2;
+  return {std::min(first, m_ - count), count};
+}
+
+void RoundedWindows::multiply(Range filters, const gemm::Target& target, std::vector<gemm::Span>& spans) const {
   const float* const a = filters_.rows.data() + filters.first * filters_.stride;
   const std::int64_t floats = filters.count * filters_.stride;
-  gemm::StripProduct product{a, filters_.stride, 1, panels_, filters.count, 0, 0, sums, stride};
+  gemm::StripProduct product{a, filters_.stride, 1, panels_, filters.count, 0, 0, nullptr, 0};
   gemm::Prefetch prefetch = gemm::prefetch_during(spans, filters.count * ceil_div(m_, width_));
   product.prefetch = spans.empty() ? nullptr : &prefetch;
+  product.target = &target;
   for (std::int64_t first = 0, fetched = 0; first < m_; first += width_, fetched += panel_floats_) {
-    product.columns = std::min(width_, m_ - first);
+    const Range columns = strip(first);
+    product.first_column = columns.first;
+    product.columns = columns.count;
     // The first strips fetch the filters that follow.
     product.next_b = fetched < floats ? a + floats + fetched : product.b + panel_floats_;
     filters_.kernels.multiply(product, filters_.depth);
     product.b += panel_floats_;
-    product.c += width_;
   }
 }
 

@@ -1,0 +1,60 @@
+#include "cpu/conv/pointwise/cut.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "cpu/conv/pointwise/loops.h"
+
+namespace ortnorm::cpu::conv {
+namespace {
+
+// A box's A stays in the second-level cache, unless that leaves too few vectors to pay for reading the weights.
+constexpr std::int64_t kBoxFloats = 64 << 10;
+constexpr std::int64_t kFewestVectors = 12;
+constexpr std::int64_t kMostVectors = 72;
+constexpr std::int64_t kSmallestTask = 1 << 14;  // vector multiply-adds, with a vector of weights counted as several
+
+}  // namespace
+
+Cut::Cut(const Geometry& geometry, std::int64_t lanes, std::int64_t threads, bool rounds) : geometry_(geometry) {
+  const std::int64_t plane = geometry.output_plane();
+  const std::int64_t strip_vectors = rounds ? 2 : PointwiseLoops::kStripVectors;
+  strip_ = strip_vectors * lanes;
+  strips_ = std::max<std::int64_t>((plane + (rounds ? 0 : lanes)) / strip_, 1);
+  boxes = ceil_div(strips_,
+                   std::clamp(kBoxFloats / (geometry.channels * lanes), kFewestVectors, kMostVectors) / strip_vectors);
+  unit_ = plane < strip_ ? 4 * lanes : lanes;  // A tail alone needs whole panels.
+  units_ = ceil_div(geometry.filters, unit_);
+
+  const double work = product_of(geometry.samples, plane + 6, geometry.channels + 8, geometry.filters);
+  threads = static_cast<std::int64_t>(std::clamp(work / product_of(lanes, kSmallestTask), 1.0, product_of(threads)));
+  is_shared_ = threads > 1;
+  const std::int64_t fewest = boxes;
+  double best = HUGE_VAL;
+  for (std::int64_t parts = 1; is_shared_ && parts <= std::min(units_, threads); ++parts) {
+    const std::int64_t turns = ceil_div(geometry.samples * fewest * parts, threads);
+    const std::int64_t cut = std::clamp(turns * threads / (geometry.samples * parts), fewest, strips_);
+    // Reading the weights is like multiplying a few more places, and reading X like a few more filters.
+    const double time =
+        product_of(ceil_div(geometry.samples * cut * parts, threads), ceil_div(strips_, cut) * strip_ + 4,
+                   ceil_div(units_, parts) * unit_ + (rounds ? 16 : 4));
+    if (time < best) {
+      best = time;
+      boxes = cut;
+      parts_ = parts;
+    }
+  }
+}
+
+Range Cut::places(std::int64_t box) const {
+  const Range strips = part_of(strips_, boxes, box);
+  const std::int64_t end = strips.end() == strips_ ? geometry_.output_plane() : strips.end() * strip_;
+  return {strips.first * strip_, end - strips.first * strip_};
+}
+
+Range Cut::filters(std::int64_t part) const {
+  const Range units = part_of(units_, parts_, part);
+  return {units.first * unit_, std::min(units.end() * unit_, geometry_.filters) - units.first * unit_};
+}
+
+}  // namespace ortnorm::cpu::conv

@@ -1,0 +1,41 @@
+// Divides a pointwise convolution into boxes of places that suit the caches, and into tasks.
+//
+// No choice here changes the order of a sum, so all may depend on the thread count.
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/conv/geometry.h"
+#include "cpu/runtime/pool.h"
+
+namespace ortnorm::cpu::conv {
+
+class Cut {
+ public:
+  Cut(const Geometry& geometry, std::int64_t lanes, std::int64_t threads, bool rounds);
+
+  // Calls f(sample, places, filters) for each box and each part of the filters.
+  template <class F>
+  void for_each(const Pool& pool, const F& f) const {
+    const std::int64_t all = geometry_.samples * boxes;
+    const auto run = [&](std::int64_t task) { f(task % all / boxes, places(task % boxes), filters(task / all)); };
+    (is_shared_ ? pool : Pool{}).for_each(all * parts_, run);
+  }
+
+  std::int64_t boxes;  // of a plane
+
+ private:
+  Range places(std::int64_t box) const;
+  Range filters(std::int64_t part) const;
+
+  const Geometry& geometry_;
+  // Planes are cut at whole strips, and the last box takes what is left.
+  std::int64_t strip_;
+  std::int64_t strips_;
+  std::int64_t unit_;  // of filters
+  std::int64_t units_;
+  std::int64_t parts_ = 1;
+  bool is_shared_;
+};
+
+}  // namespace ortnorm::cpu::conv
