@@ -40,7 +40,19 @@ struct GroupSums {
   std::int64_t places;
 };
 
+// Consecutive planes that are shorter than a vector, and the same as [blocks][places] vectors.
+// Whole blocks of planes are read or written, and a vector more. Strides are in floats.
+struct ShortPlanes {
+  std::int64_t channels;
+  std::int64_t plane;
+  std::int64_t block_stride;
+  std::int64_t place_stride;
+};
+
 struct Loops {
+  void (*to_blocks)(const ShortPlanes& sizes, const float* planes, float* vectors);
+  // It adds an offset to each channel.
+  void (*to_planes)(const ShortPlanes& sizes, const float* vectors, const float* offsets, float* planes);
   void (*copy_rectangle)(const Rectangle& rectangle);
   void (*sum_groups)(const GroupSums& sums);
   // to[positions[i]] = from[i], where positions count floats

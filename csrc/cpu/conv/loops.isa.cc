@@ -2,6 +2,7 @@
 
 #include "cpu/gemm/microkernel.h"
 #include "cpu/simd/lanes.h"
+#include "cpu/simd/transpose.h"
 
 namespace ortnorm::cpu {
 namespace ORTNORM_ISA {
@@ -27,6 +28,36 @@ void copy(const float* from, Index from_step, Index count, float* to, Index to_s
 
 void scatter(const float* from, const Index* positions, Index count, float* to) {
   for (Index i = 0; i < count; ++i) store(to + positions[i], load(from + i * kFloats));
+}
+
+void to_blocks(const conv::ShortPlanes& given, const float* planes, float* vectors) {
+  const conv::ShortPlanes s = given;  // a copy, which the stores below cannot alias
+  for (Index first = 0; first < s.channels; first += kFloats, planes += kFloats * s.plane, vectors += s.block_stride) {
+    Floats held[kFloats];
+    unrolled<kFloats>([&](auto i) ORTNORM_LAMBDA { held[i] = load(planes + i * s.plane); });
+    if (s.plane > 1) transpose(held);
+    unrolled<kFloats - 1>([&](auto i) ORTNORM_LAMBDA {
+      if (i < s.plane) store(vectors + i * s.place_stride, held[i]);
+    });
+  }
+}
+
+// Each plane is stored as a whole vector, and the next one overwrites the rest.
+void to_planes(const conv::ShortPlanes& given, const float* vectors, const float* offsets, float* planes) {
+  const conv::ShortPlanes s = given;  // a copy, which the stores below cannot alias
+  for (Index first = 0; first < s.channels; first += kFloats, planes += kFloats * s.plane, vectors += s.block_stride) {
+    const Floats offset =
+        first + kFloats <= s.channels ? load(offsets + first) : load_part(offsets + first, s.channels - first);
+    if (s.plane == 1) {
+      store(planes, load(vectors) + offset);
+      continue;
+    }
+    Floats held[kFloats];
+    unrolled<kFloats>(
+        [&](auto i) ORTNORM_LAMBDA { held[i] = load(vectors + least(i, s.plane - 1) * s.place_stride) + offset; });
+    transpose(held);
+    unrolled<kFloats>([&](auto i) ORTNORM_LAMBDA { store(planes + i * s.plane, held[i]); });
+  }
 }
 
 template <int Blocks>
@@ -115,7 +146,8 @@ void copy_rectangle(const conv::Rectangle& given) {
   });
 }
 
-constexpr conv::Loops kConvLoops = {copy_rectangle, sum_groups, scatter, zero_lanes_from, gather, copy};
+constexpr conv::Loops kConvLoops = {to_blocks, to_planes,       copy_rectangle, sum_groups,
+                                    scatter,   zero_lanes_from, gather,         copy};
 
 }  // namespace
 }  // namespace ORTNORM_ISA

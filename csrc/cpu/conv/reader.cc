@@ -63,17 +63,21 @@ void Reader::read_blocks(std::int64_t sample, Range blocks, const std::int64_t* 
                          std::int64_t block_stride) const {
   constexpr std::int64_t kBatch = 64;  // vectors
   const std::int64_t plane = geometry_.input_plane();
-  for (std::int64_t block = blocks.first; block < blocks.end(); ++block, to += block_stride) {
-    if (plane <= 2 && input_.is_plain()) {  // Transposing a square would cost more.
-      const std::int64_t count = std::min(lanes_, geometry_.channels - block * lanes_);
-      for (std::int64_t place = 0; place < plane; ++place) {
-        float* const vector = to + (positions ? positions[place] : place * lanes_);
-        for (std::int64_t lane = 0; lane < count; ++lane)
-          vector[lane] = static_cast<const float*>(input_.plane(sample, block * lanes_ + lane))[place];
-        if (count < lanes_) loops_.zero_lanes_from(vector, 1, count);
-      }
-      continue;
+  std::int64_t block = blocks.first;
+  const std::int64_t place_stride = positions == nullptr || plane == 1 ? lanes_ : positions[1];
+  const auto is_in_order = [&] { return std::is_sorted(positions, positions + plane); };
+  if (plane > 0 && plane < lanes_ && input_.is_plain() && !input_.is_joined() &&
+      (positions == nullptr || is_in_order())) {
+    // The last planes of all go the longer way, since nothing past them may be read.
+    const std::int64_t end = std::min(blocks.end(), (geometry_.channels - ceil_div(lanes_, plane) + 1) / lanes_);
+    if (const std::int64_t count = end - block; count > 0) {
+      loops_.to_blocks({count * lanes_, plane, block_stride, place_stride},
+                       static_cast<const float*>(input_.plane(sample, block * lanes_)), to);
+      block = end;
+      to += count * block_stride;
     }
+  }
+  for (; block < blocks.end(); ++block, to += block_stride) {
     const ChannelBlock channels(*this, sample, block);
     if (positions == nullptr) {
       channels.read(0, {0, 1}, {0, plane}, to);

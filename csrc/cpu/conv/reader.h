@@ -38,8 +38,9 @@ class Reader {
     ChannelMap map_;
   };
 
-  // All places of those channel blocks, `block_stride` floats apart. Place i goes to to[positions[i]], or without
-  // `positions` to vector i, and then up to `lanes` vectors too many may follow. The geometry must be flattened.
+  // All places of those channel blocks, `block_stride` floats apart. Place i goes to to[positions[i]], which are evenly
+  // spaced from 0 in some order, or without `positions` to vector i, and then up to `lanes` vectors too many may
+  // follow. The geometry must be flattened.
   void read_blocks(std::int64_t sample, Range blocks, const std::int64_t* positions, float* to,
                    std::int64_t block_stride) const;
 

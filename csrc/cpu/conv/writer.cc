@@ -71,14 +71,7 @@ void Writer::write_blocks(std::int64_t sample, Range blocks, Range places, const
     const std::int64_t first = (blocks.first + done) * lanes;
     const std::int64_t count = std::min(std::min(most, blocks.count - done) * lanes, geometry_.filters - first);
     const float* const offsets = output_.offsets + sample * geometry_.filters + first;
-    for (std::int64_t place = 0; place < plane_; ++place) {
-      const float* from = sums + done * block_stride + place * place_stride;
-      for (std::int64_t filter = 0; filter < count; from += block_stride) {
-        for (std::int64_t lane = 0, end = std::min(lanes, count - filter); lane < end; ++lane, ++filter) {
-          scratch[filter * plane_ + place] = from[lane] + offsets[filter];
-        }
-      }
-    }
+    loops_.to_planes({count, plane_, block_stride, place_stride}, sums + done * block_stride, offsets, scratch);
     const std::int64_t at = bytes_to(sample, first, 0);
     store_({scratch, 0, 0, advance(output_.y, at), output_.residual ? advance(output_.residual, at) : nullptr, &nothing,
             1, 0, 1, count * plane_, 0, output_.activation, output_.alpha});
