@@ -9,6 +9,7 @@
 #include "cpu/general_norm/run.h"
 #include "cpu/matmul/run.h"
 #include "cpu/norm/run.h"
+#include "cpu/pool/run.h"
 #include "cpu/pow/run.h"
 #include "cpu/shape/run.h"
 #include "cpu/softmax/run.h"
@@ -70,6 +71,7 @@ std::vector<Operator> make_operators() {
   add<kMatMulFamily, Entry<cpu::run_matmul, cpu::MatMulState>>("matmul", all);
   add<kAttentionFamily, Entry<cpu::run_attention, cpu::AttentionState>>("attention", all);
   add<kSoftmaxFamily, Entry<cpu::run_softmax>>("softmax", all);
+  add<kPoolFamily, Entry<cpu::run_pool>>("pool", all);
   add<kPowFamily, Entry<cpu::run_pow>, Entry<cuda::run_pow>>("pow", all);
   add<kShapeFamily, Entry<cpu::run_shape>, Entry<cuda::run_shape>>("shape", all);
   return all;

@@ -49,7 +49,7 @@ ATTENTION_OPS = frozenset(name for name, op in OPS.items() if op.family == "atte
 PRODUCT_OPS = frozenset(name for name, op in OPS.items() if op.family == "matmul")
 MATMUL_OPS = PRODUCT_OPS | ATTENTION_OPS
 """Those that the option `matmuls` governs."""
-CPU_OPS = CONVOLUTION_OPS | MATMUL_OPS | {"Softmax"}
+CPU_OPS = CONVOLUTION_OPS | MATMUL_OPS | {"Softmax", "GlobalAveragePool"}
 """Those that have no CUDA kernel."""
 NORM_OPS = frozenset(name for name, op in OPS.items() if op.family in ("norm", "general_norm"))
 """Those that are a norm and its elementwise neighbours, with no convolution or matrix product."""

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <string_view>
 
+#include "ops/pool/family.h"
 #include "ops/pow/family.h"
 #include "ops/shape/family.h"
 #include "ops/softmax/family.h"
@@ -50,6 +51,20 @@ void try_softmax(Trial& trial) {
   trial.check(want, 1e-6);
 }
 
+void try_pool(Trial& trial) {
+  const Dims shape{trial.below(3), trial.below(12), 1 + trial.below(trial.one_in(4) ? 700 : 20)};
+  trial.inputs = {
+      trial.tensor(trial.one_in(3) ? DType::kFloat16 : DType::kFloat32, shape, [](double noise) { return 3 + noise; })};
+  const PoolPlan plan = trial.plan(kPoolFamily);
+  Expected want;
+  want[{}].resize(plan.shape.count());
+  for (std::int64_t i = 0; i < plan.x.shape.count(); ++i) {
+    want[{}][i * plan.shape.count() / plan.x.shape.count()] +=
+        read(plan.x.data, plan.x.type, i) / static_cast<double>(plan.x.shape.count(2, plan.x.shape.rank()));
+  }
+  trial.check(want, 1e-6);
+}
+
 void try_shape(Trial& trial) {
   const Dims shape = any_shape(trial);
   trial.inputs = {{trial.any_type(), nullptr, shape}};
@@ -74,6 +89,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
       test::try_shape(trial);
     } else if (name == "Softmax") {
       test::try_softmax(trial);
+    } else if (name == "GlobalAveragePool") {
+      test::try_pool(trial);
     } else if (name == "Pow") {
       test::try_pow(trial);
     } else if (name.find("Conv") != std::string_view::npos) {

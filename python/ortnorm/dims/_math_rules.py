@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
+from ortnorm._ops import DOMAIN
 from ortnorm.dims._facts import UNKNOWN, Call, Fact, NotKnownError, contrib, normalize_axis, rule
 from ortnorm.dims._sizes import Shape, Size, Symbols, product
 
@@ -82,7 +83,7 @@ def _same_rank(call: Call) -> Fact:
     return Fact(call.unknown(len(call.shape())))
 
 
-@rule("GlobalAveragePool GlobalLpPool GlobalMaxPool")
+@rule(f"GlobalAveragePool GlobalLpPool GlobalMaxPool {DOMAIN}.GlobalAveragePool")
 def _global_pool(call: Call) -> Fact:
     return Fact(tuple(size if axis < 2 else 1 for axis, size in enumerate(call.shape())))
 

@@ -1,6 +1,6 @@
-"""The passes, each run once: repairs, norms, attention, convolutions and products, epilogues, Pow, Softmax, Shape.
+"""The passes, each run once: repairs, norms, attention, convolutions and products, epilogues, and single nodes.
 
-The precision is set last.
+Those are Pow, Softmax, pooling and Shape. The precision is set last.
 """
 
 from __future__ import annotations
@@ -22,6 +22,7 @@ from ortnorm.fusion.epilogue import fuse_epilogues
 from ortnorm.fusion.matmul import MATMULS, fuse_matmul
 from ortnorm.fusion.norm import absorb_producer, decide_norms, find_hazards, fuse_norm, report_hazards, shield_hazards
 from ortnorm.fusion.norm_conv import choose_convolutions, drop_unused_sums, fuse_convolution
+from ortnorm.fusion.pool import POOLS, replace_pool
 from ortnorm.fusion.pow import replace_pow
 from ortnorm.fusion.repair import repair
 from ortnorm.fusion.shape import fold_shape
@@ -132,6 +133,8 @@ def _run_passes(model: ir.Model, settings: Settings, is_repeat: bool, progress: 
             replace_pow(rewrite, node, scope)
         elif node not in removed and view.op(node) == "Softmax" and convolutions:
             replace_softmax(rewrite, node, scope)
+        elif node not in removed and view.op(node) in POOLS and chosen:
+            replace_pool(rewrite, node, scope)
         elif node not in removed and view.op(node) == "Shape" and not for_gpu:  # Attention patterns hold them.
             fold_shape(rewrite, node)
     repaired += shield_hazards(rewrite, hazards)

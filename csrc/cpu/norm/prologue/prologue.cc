@@ -186,6 +186,9 @@ void Prologue::set_maps(const Isa& isa, const std::vector<Moments>& sets) {
 void Prologue::rescue(const Source& source, const std::vector<Moments>& sets, const Isa& isa) {
   const Rescue rescue(plan_, source);
   for (std::size_t set = 0; set < sets.size(); ++set) {
+    // Most are told without a root.
+    if (const double square = sets[set].variance() + plan_.config.epsilon; square > 0x1p-120 && square < 0x1p120)
+      continue;
     if (is_ordinary(static_cast<float>(inverse_deviation_of(sets[set])))) continue;
     if (plan_.config.kind() == Kind::kBatch) {
       rescue.keep_given(static_cast<std::int64_t>(set));

@@ -5,6 +5,7 @@ from ortnorm.fusion.common._constants import evaluate, fill, is_rounding_of, sca
 from ortnorm.fusion.common._editor import Editor, Replacement
 from ortnorm.fusion.common._joins import MAX_PARTS, channel_parts, joins_channels
 from ortnorm.fusion.common._measures import is_measurable, remeasure
+from ortnorm.fusion.common._reductions import reduced_axes
 from ortnorm.fusion.common._rewrite import Rewrite
 from ortnorm.fusion.common._slices import slice_of
 from ortnorm.fusion.common._slots import GENERALIZABLE, Slots, generalized, read_slots
@@ -67,6 +68,7 @@ __all__ = [
     "optional_operand",
     "permutation",
     "read_slots",
+    "reduced_axes",
     "remeasure",
     "scalar",
     "slice_of",

@@ -17,6 +17,7 @@ from ortnorm.lowering.onnx._writer import OnnxWriter
 from ortnorm.lowering.ops import decompose
 
 _IR_WITH_OVERLOADS = 10
+_WITHOUT_NORM = ("Conv", "ScaledConv", "MatMul", "Attention", "Softmax", "GlobalAveragePool", "Pow")
 _OPSET_WITH_CAST_LIKE = 15
 _PRODUCT_FAMILIES = ("norm_conv", "matmul", "attention")
 
@@ -92,11 +93,7 @@ def _function(call: Call, overload: str, opset: int, prefix: str) -> ir.Function
     w = (StandardWriter if call.origin or OPS[call.op].family in _PRODUCT_FAMILIES else OnnxWriter)(opset, present)
     # A conversion to float16 retypes the nodes of a graph but not these. With casts at both ends the body fits either.
     is_float = set(present.values()) - {ir.DataType.BOOL} == {ir.DataType.FLOAT}
-    adapts = (
-        opset >= _OPSET_WITH_CAST_LIKE
-        and is_float
-        and (call.origin is not None or call.op in ("Conv", "ScaledConv", "MatMul", "Attention", "Softmax", "Pow"))
-    )
+    adapts = opset >= _OPSET_WITH_CAST_LIKE and is_float and (call.origin is not None or call.op in _WITHOUT_NORM)
     given = {value: w.cast_anyway(value) if adapts else value for value in present}
     results = decompose(w, call, [given.get(value) for value in inputs])
     for index, (name, value) in enumerate(zip(call.output_names, results, strict=True)):

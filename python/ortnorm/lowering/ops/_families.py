@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from ortnorm._ops import DOMAIN
 from ortnorm.lowering.common import Call, T, Typing, Writer, refuse
-from ortnorm.lowering.ops import attention, epilogue, general_norm, matmul, norm, norm_conv, pow, shape, softmax
+from ortnorm.lowering.ops import attention, epilogue, general_norm, matmul, norm, norm_conv, pool, pow, shape, softmax
 
 _ALL = (
     norm.FAMILY,
@@ -17,6 +17,7 @@ _ALL = (
     norm_conv.FAMILY,
     matmul.FAMILY,
     attention.FAMILY,
+    pool.FAMILY,
     pow.FAMILY,
     shape.FAMILY,
     softmax.FAMILY,

@@ -21,6 +21,7 @@ from ortnorm.fusion.common import (
     operand,
     optional_operand,
     permutation,
+    reduced_axes,
     scalar,
 )
 from ortnorm.fusion.norm.classify import runs
@@ -121,21 +122,6 @@ def _squared(view: View, value: ir.Value) -> tuple[ir.Value, set[ir.DataType | N
 
 def _least_rank(shape: Shape) -> int:
     return 1 if shape is ANY_RANK else len(shape)
-
-
-def reduced_axes(view: View, node: ir.Node, shape: Shape, any_rank: bool) -> set[int]:
-    rank = len(shape)
-    axes = range(2, rank) if node.op_type == "GlobalAveragePool" else attribute(node, "axes", ())
-    if (given := optional_operand(node, 1)) is not None and (axes := view.entries(given)) is None:
-        raise RefusalError("the axes of the statistics are not constant")
-    if not axes and (node.op_type == "GlobalAveragePool" or attribute(node, "noop_with_empty_axes", 0)):
-        raise RefusalError("the statistics are over no axis")
-    axes = axes or range(rank)
-    if not all(isinstance(axis, int) and -rank <= axis < rank for axis in axes):
-        raise RefusalError("the axes of the statistics are not constant, or out of range")
-    if any_rank and (max(axes) >= 0 or not attribute(node, "keepdims", 1)):
-        raise RefusalError("the rank of the data is unknown, and the axes of the statistics depend on it")
-    return {axis % rank for axis in axes}
 
 
 def _reduction(view: View, node: ir.Node, depth: int) -> Statistic:

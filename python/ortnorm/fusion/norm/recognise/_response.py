@@ -15,6 +15,7 @@ from ortnorm.fusion.common import (
     View,
     either_order,
     operand,
+    reduced_axes,
     scalar,
     unchanged_operand,
     use_count,
@@ -45,7 +46,7 @@ def recognise_response(view: View, root: ir.Node) -> Response | None:
     epsilon = None if added is None else scalar(view, added)
     try:
         statistic = _read_statistic.read(view, norms)
-        axes = _read_statistic.reduced_axes(view, mean, statistic.shape, statistic.any_rank)
+        axes = reduced_axes(view, mean, statistic.shape, statistic.any_rank)
         deviation = statistic.deviation()
     except RefusalError:
         return None

@@ -1,0 +1,18 @@
+// GlobalAveragePool's loops for each instruction set.
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/runtime/isa.h"
+
+namespace ortnorm::cpu {
+
+// The means of consecutive planes of `plane` elements each.
+struct PoolLoops {
+  void (*float32)(const void* x, std::int64_t planes, std::int64_t plane, void* y);
+  void (*float16)(const void* x, std::int64_t planes, std::int64_t plane, void* y);
+};
+
+ORTNORM_DECLARE_LOOPS(PoolLoops)
+
+}  // namespace ortnorm::cpu
