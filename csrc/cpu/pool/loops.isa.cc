@@ -8,30 +8,30 @@ namespace ORTNORM_ISA {
 namespace {
 
 // Longer sums are added up in double from sums of this many.
-constexpr Index kRun = 32 * kLanes<float>;
+constexpr Index kRun = 128 * kLanes<float>;
 
-// Four planes at a time, whose sums do not wait on each other.
 template <class T>
-void average(const void* x, Index planes, Index plane, void* y) {
+ORTNORM_INLINE float sum_of(const T* x, Index count) {
   constexpr Index kStep = kLanes<float>;
-  for (Index first = 0; first < planes; first += 4) {
-    const Index count = least(4, planes - first);
-    const T* rows[4];
-    unrolled<4>([&](auto i)
-                    ORTNORM_LAMBDA { rows[i] = static_cast<const T*>(x) + (first + least(i, count - 1)) * plane; });
-    double all[4] = {};
-    for (Index at = 0; at < plane;) {
-      Floats sums[4] = {};
-      const Index end = least(at + kRun, plane);
-      for (; at + kStep <= end; at += kStep) unrolled<4>([&](auto i) ORTNORM_LAMBDA { sums[i] += load(rows[i] + at); });
-      if (at < end) unrolled<4>([&](auto i) ORTNORM_LAMBDA { sums[i] += load_part(rows[i] + at, end - at); });
-      at = end;
-      const auto four = totals<float>(sums);
-      unrolled<4>([&](auto i) ORTNORM_LAMBDA { all[i] += four[i()]; });
-    }
-    Floats means{};
-    unrolled<4>([&](auto i) ORTNORM_LAMBDA { means[i()] = static_cast<float>(all[i] / static_cast<double>(plane)); });
-    count == kStep ? store(static_cast<T*>(y) + first, means) : store_part(static_cast<T*>(y) + first, count, means);
+  Floats sums[4] = {};
+  Index at = 0;
+  for (; at + 4 * kStep <= count; at += 4 * kStep) {
+    prefetch_vectors<4>(displaced(x, kReadAhead), at);
+    unrolled<4>([&](auto i) ORTNORM_LAMBDA { sums[i] += load(x + at + i * kStep); });
+  }
+  prefetch_vectors<4>(displaced(x, kReadAhead), at);
+  for (; at + kStep <= count; at += kStep) sums[0] += load(x + at);
+  if (at < count) sums[1] += load_part(x + at, count - at);
+  return total<float>((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
+template <class T>
+void average(const void* from, Index planes, Index plane, void* y) {
+  const T* x = static_cast<const T*>(from);
+  for (Index index = 0; index < planes; ++index, x += plane) {
+    double sum = 0;
+    for (Index at = 0; at < plane; at += kRun) sum += sum_of(x + at, least(kRun, plane - at));
+    store_part(static_cast<T*>(y) + index, 1, splat(static_cast<float>(sum / static_cast<double>(plane))));
   }
 }
 
