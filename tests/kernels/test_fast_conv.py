@@ -8,6 +8,10 @@ from support.fast import WORST, bits, check, error_in_other_units, results, wors
 
 # The shape of X, the kernel, and attributes. Each has enough terms and filters to be rounded.
 LAYERS = {
+    "pointwise": ((2, 67, 9, 13), (1, 1), {}),
+    "pointwise, several blocks": ((1, 301, 7, 7), (1, 1), {}),
+    "pointwise, several boxes": ((1, 65, 2531), (1,), {}),
+    "pointwise, whole strips": ((3, 64, 4, 4, 4), (1, 1, 1), {}),
     "1x1": ((2, 67, 9, 13), (1, 1), {}),
     "1x1, one place": ((17, 300, 1, 1), (1, 1), {}),
     "1x1, strided and padded": ((1, 65, 12, 11), (1, 1), {"strides": [2, 3], "pads": [1, 2, 0, 1]}),
@@ -27,8 +31,9 @@ LAYERS = {
 
 
 @pytest.fixture(autouse=True)
-def _with_planar(monkeypatch):
-    monkeypatch.setenv("ORTNORM_CONV", "planar")
+def _with_its_algorithm(monkeypatch, request):
+    layer = request.node.callspec.params.get("layer", "")
+    monkeypatch.setenv("ORTNORM_CONV", "pointwise" if layer.startswith("pointwise") else "planar")
 
 
 def bare_call(layer, filters=67):
@@ -133,7 +138,7 @@ def test_dead_filters_do_not_keep_the_others_from_rounding(isa):
     assert (bits(y) == bits(results("Conv", inputs, precision="full", **attributes)["Y"])) == (isa == "baseline")
 
 
-@pytest.mark.parametrize("layer", ["1x1", "3x3, several blocks", "11 taps, strided"])
+@pytest.mark.parametrize("layer", ["1x1", "pointwise", "3x3, several blocks", "11 taps, strided"])
 def test_the_units_of_channels_and_filters_do_not_matter(isa, layer):
     inputs, attributes = bare_call(layer)
     assert error_in_other_units("Conv", inputs, **attributes) < 5e-4

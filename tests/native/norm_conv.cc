@@ -113,7 +113,8 @@ void try_norm_conv(Trial& trial) {
   // Fast precision needs about 40 filters of 40 weights, or for Winograd's algorithm of 32 channels.
   const bool rounds = trial.is_fast() && config.groups == 1 && !config.transposed && !trial.one_in(3);
   const bool transforms = rounds && trial.one_in(2);
-  putenv(algorithms[rounds ? (transforms ? 2 : 0) : trial.below(std::size(algorithms))]);
+  const bool weighs_one_place = *std::max_element(kernel.begin(), kernel.end()) == 1 && trial.one_in(2);
+  putenv(algorithms[rounds ? (transforms ? 2 : weighs_one_place ? 6 : 0) : trial.below(std::size(algorithms))]);
 
   // Sizes are chosen in turn, from any one on, for as long as the work allows.
   Dims shape = Dims::ones(2 + static_cast<int>(kernel.size()));

@@ -18,6 +18,8 @@ constexpr std::array kAlgorithms = {&kPlanar,          &kDirect,          &kWino
 static_assert(std::size(kRates) == kAlgorithms.size());
 
 constexpr double kRoundingMargin = 1.05;  // A close layer stays in float32.
+// The rates are from one thread. They do not show that the pointwise algorithm passes no data between threads.
+constexpr double kPointwiseMargin = 1.1;
 // The rates are for int16 without VNNI, which peaks at 1.5 times float32. With it that is 2 times.
 constexpr double kWithVnni = 0.75;
 
@@ -51,12 +53,14 @@ std::vector<Estimate> estimates(const Problem& problem) {
   for (std::size_t index = 0; index < kAlgorithms.size(); ++index) {
     const std::optional<Work> work = kAlgorithms[index]->work(problem);
     if (!work) continue;
-    Estimate& estimate = all.emplace_back(Estimate{kAlgorithms[index], {}, 0});
+    Estimate& estimate = all.emplace_back(Estimate{kAlgorithms[index], {}, 0, 1});
     std::copy(common.begin(), common.end(), std::copy(work->begin(), work->end(), estimate.counts.begin()));
     const bool rounds = estimate.algorithm->unrounded != nullptr;
     if (rounds && problem.has_vnni) estimate.counts[0] *= kWithVnni;
-    estimate.nanoseconds = std::inner_product(estimate.counts.begin(), estimate.counts.end(), kRates[index], 0.0) *
-                           (rounds ? kRoundingMargin : 1);
+    estimate.nanoseconds = std::inner_product(estimate.counts.begin(), estimate.counts.end(), kRates[index], 0.0);
+    estimate.margin = rounds ? kRoundingMargin : 1;
+    if ((rounds ? estimate.algorithm->unrounded : estimate.algorithm) == &kPointwise)
+      estimate.margin /= kPointwiseMargin;
   }
   return all;
 }
@@ -83,7 +87,7 @@ const Algorithm& Chooser::choose(const Geometry& geometry, const Weights& weight
   const auto all = estimates({geometry, weights.scheme, lanes, weights.balance.has_value(), gemm::has_vnni(isa)});
   const auto time = [&](const Estimate& each) {
     if (preferred_ != nullptr && each.algorithm->unrounded == preferred_) return -2.0;
-    return each.algorithm == preferred_ ? -1 : each.nanoseconds;
+    return each.algorithm == preferred_ ? -1 : each.nanoseconds * each.margin;
   };
   const auto is_faster = [&](const Estimate& a, const Estimate& b) { return time(a) < time(b); };
   const Algorithm* const best = std::min_element(all.begin(), all.end(), is_faster)->algorithm;

@@ -71,6 +71,7 @@ struct Estimate {
   const Algorithm* algorithm;
   std::array<double, 13> counts;  // its Work, and what all algorithms have
   double nanoseconds;
+  double margin;  // In the choice, its time counts this many times.
 };
 
 // For each algorithm that can compute it. There is at least one.

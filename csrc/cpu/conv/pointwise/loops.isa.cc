@@ -9,6 +9,7 @@ namespace {
 using conv::PointwiseSums;
 
 constexpr int kStripVectors = conv::PointwiseLoops::kStripVectors;
+constexpr Index kShortSum = 32;  // Up to this, a tile does not hide the cache misses of the one before as it stores.
 constexpr int kTailRows = kSums / kPanelVectors;
 
 // One line is fetched for each k: a burst would fill the queue of cache misses and stall the arithmetic.
@@ -34,6 +35,14 @@ template <int Vectors, class Strip>
 ORTNORM_INLINE void sum_strip_tile(const PointwiseSums& s, Index place, Index row, float* c, Fetch fetch, Strip strip) {
   Floats sums[kPlanarColumns][Vectors];
   unrolled<kPlanarColumns * Vectors>([&](auto i) ORTNORM_LAMBDA { sums[i / Vectors][i % Vectors] = Floats{}; });
+  if (s.k <= kShortSum && s.target != nullptr) {
+    for (const float* y : {static_cast<const float*>(s.target->y), s.target->addend}) {
+      if (y == nullptr) break;
+      const Index stride = s.target->stride;
+      y += row * stride + place + 3 * kStripVectors * kFloats;
+      unrolled<kPlanarColumns>([&](auto j) ORTNORM_LAMBDA { prefetch_vectors<Vectors>(y, j * stride, Far{}); });
+    }
+  }
   const float* b = s.b + row;
   for (Index k = 0, depth = s.k, b_stride = s.b_stride; k != depth; ++k, b += b_stride) {
     prefetch(fetch.at, 0);

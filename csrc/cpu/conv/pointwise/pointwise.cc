@@ -151,7 +151,7 @@ class Pointwise {
 
 std::optional<Work> work(const Problem& problem) {
   const Geometry& geometry = problem.geometry;
-  if (!geometry.is_pointwise() || geometry.groups > 1) return std::nullopt;
+  if (!geometry.is_pointwise() || geometry.groups > 1 || geometry.transposed) return std::nullopt;
   const std::int64_t plane = geometry.output_plane();
   const std::int64_t columns = problem.lanes / 2;  // of a strip's tile
   const std::int64_t vectors = plane < 16 ? 0 : plane / problem.lanes;
