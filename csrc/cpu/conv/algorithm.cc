@@ -20,8 +20,12 @@ static_assert(std::size(kRates) == kAlgorithms.size());
 constexpr double kRoundingMargin = 1.05;  // A close layer stays in float32.
 // The rates are from one thread. They do not show that the pointwise algorithm passes no data between threads.
 constexpr double kPointwiseMargin = 1.1;
-// The rates are for int16 without VNNI, which peaks at 1.5 times float32. With it that is 2 times.
-constexpr double kWithVnni = 0.75;
+
+// The rates are for int16 on AVX2 without VNNI, which peaks at 1.5 times float32. With VNNI that is 2 times. AVX-512
+// without it adds on the same two ports that multiply, and gains nothing.
+double rounded_products_factor(const Problem& problem) {
+  return problem.has_vnni ? 0.75 : problem.lanes == kMaxLanes ? 1.5 : 1;
+}
 
 // The call itself, the elements of X and of Y, those beyond the second-level cache, and the weights that arithmetic
 // does not hide while they arrive.
@@ -56,7 +60,7 @@ std::vector<Estimate> estimates(const Problem& problem) {
     Estimate& estimate = all.emplace_back(Estimate{kAlgorithms[index], {}, 0, 1});
     std::copy(common.begin(), common.end(), std::copy(work->begin(), work->end(), estimate.counts.begin()));
     const bool rounds = estimate.algorithm->unrounded != nullptr;
-    if (rounds && problem.has_vnni) estimate.counts[0] *= kWithVnni;
+    if (rounds) estimate.counts[0] *= rounded_products_factor(problem);
     estimate.nanoseconds = std::inner_product(estimate.counts.begin(), estimate.counts.end(), kRates[index], 0.0);
     estimate.margin = rounds ? kRoundingMargin : 1;
     if ((rounds ? estimate.algorithm->unrounded : estimate.algorithm) == &kPointwise)

@@ -19,6 +19,8 @@ RoundedB::RoundedB(const gemm::PackedB& packed, Transform transform, const gemm:
       panel_strips_(ceil_div(packed.panel(0).count, 2)) {
   const std::int64_t lanes = loops_for<gemm::Kernels>(isa).lanes;
   const std::int64_t channels = tiling.geometry.channels;
+  importance.assign(of_data.of_k, of_data.of_k + ceil_div(channels, lanes) * lanes);
+  for (float& factor : importance) factor /= gemm::Balance::kLeast;
   const std::int64_t size = strips_ * sets_ * positions_ * strip_floats;
   prefer_huge_pages(values_.reserve(size), size * sizeof(float));
   pool.for_each(packed.panels() * sets_, [&](std::int64_t task) {

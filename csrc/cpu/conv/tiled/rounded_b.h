@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
 
 #include "cpu/conv/tiled/tiling.h"
 #include "cpu/gemm/balance.h"
@@ -27,6 +28,7 @@ class RoundedB {
   const gemm::Factors of_data;
   const gemm::RoundedDepth depth;
   const std::int64_t strip_floats;
+  std::vector<float> importance;  // for winograd/screen.h: the data's factors, from 1 up
 
  private:
   std::int64_t offset(std::int64_t panel, std::int64_t set, std::int64_t position) const;

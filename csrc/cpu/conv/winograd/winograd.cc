@@ -107,10 +107,7 @@ class Winograd final : public TiledGemm {
     const auto depth = rounded_depth(scheme_, tiling_.geometry.channels);
     rounded_ = &convolution_.weights.rounded_transforms.get(b_, transforms_.weights, balance, depth, tiling_,
                                                             convolution_.isa, convolution_.pool);
-    const float* const factors = balance.of_data().of_k;
-    balanced_importance_.assign(factors, factors + partition_.channel_blocks * lanes_);
-    for (float& factor : balanced_importance_) factor /= gemm::Balance::kLeast;
-    importance_ = balanced_importance_.data();
+    importance_ = rounded_->importance.data();
   }
 
   void pack_a(const TileBox& box, Range blocks, std::int64_t part, float* a) override {
@@ -233,7 +230,6 @@ class Winograd final : public TiledGemm {
   const std::int64_t row_floats_ = b_row_floats();
   float* shared_ = nullptr;
   const float* importance_ = convolution_.weights.importance.data();
-  std::vector<float> balanced_importance_;
   // For each box:
   std::vector<Verdict> verdicts_ = std::vector<Verdict>(partition_.boxes);
   std::vector<std::atomic<std::int64_t>> packed_parts_ = std::vector<std::atomic<std::int64_t>>(partition_.boxes);

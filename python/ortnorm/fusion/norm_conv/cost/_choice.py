@@ -23,12 +23,13 @@ _MAX_SWEEPS = 8  # Two or three settle it. The bound keeps the time linear.
 def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
     """The reason for each candidate that is left to onnxruntime. `layers` is in graph order."""
     models = [_Model(layers, lanes, threads) for lanes in _LANES for threads in _THREADS]
-    small = _Model(layers, _LANES[0], _THREADS[0], is_small=True)
+    is_static = all(None not in layer.sizes and layer.sizes for layer in layers)
+    small = models[0] if is_static else _Model(layers, _LANES[0], _THREADS[0], is_small=True)
     candidates = list(models[0].extra)
     # Changing one layer at a time cannot move a whole chain across, so it starts from either side.
     choices = [
         model.improve(start)
-        for model in (*models, small)
+        for model in dict.fromkeys((*models, small))
         for start in ([layer for layer in candidates if model.extra[layer] < 0], candidates)
     ]
 
