@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "cpu/runtime/workspace.h"
@@ -30,7 +31,10 @@ Extent output_extent(const Tiling& tiling, const TileBox& box) {
 
 Partition::Partition(const Tiling& tiling, BoxSize wanted, const gemm::Kernels& kernels, std::int64_t panels,
                      std::int64_t threads)
-    : channel_blocks(ceil_div(tiling.geometry.channels, kernels.lanes)), tiling_(tiling), lanes_(kernels.lanes) {
+    : channel_blocks(ceil_div(tiling.geometry.channels, kernels.lanes)),
+      tiling_(tiling),
+      lanes_(kernels.lanes),
+      panel_vectors_(kernels.interleaved.columns / lanes_) {
   // The wanted size comes first. Boxes of another may share out more evenly.
   choose_shape(wanted.m);
   if (balanced(boxes, threads)) return;
@@ -38,12 +42,13 @@ Partition::Partition(const Tiling& tiling, BoxSize wanted, const gemm::Kernels& 
   for (std::int64_t m = wanted.m * 4 / 3, last = 0; m >= kSmallestM; m = std::min(m, box(0).m()) * 3 / 4) {
     choose_shape(m);
     if (std::exchange(last, boxes) == boxes) continue;
-    Cut cut = best_cut(wanted.has_overhead, panels, threads);
+    Cut cut = best_cut(wanted, panels, threads);
     cut.m = m;
     best = cut.time < best.time * 0.98 ? cut : best;
     if (boxes >= 8 * threads) break;
   }
   choose_shape(best.m);
+  copies = best.copies;
   if (best.tasks == Tasks::kBoxes) return;
   wave = wave_of(threads);
   pack_parts = std::min(channel_blocks, ceil_div(4 * threads, wave));
@@ -56,15 +61,18 @@ std::int64_t Partition::wave_of(std::int64_t threads) const {
 }
 
 // Times are those of vector multiply-adds.
-Partition::Cut Partition::best_cut(bool has_overhead, std::int64_t panels, std::int64_t threads) const {
-  constexpr double kBarrier = 12000;
-  constexpr double kSharing = 1.3;  // for packing or writing what another core multiplies
+Partition::Cut Partition::best_cut(BoxSize wanted, std::int64_t panels, std::int64_t threads) const {
+  constexpr double kBarrier = 16000;
+  constexpr double kSharing = 1.3;   // for packing or writing what another core multiplies
+  constexpr double kReading = 0.25;  // of the time of packing, for a core that did not
   const std::int64_t m = box(0).m();
   const std::int64_t filter_blocks = ceil_div(tiling_.geometry.filters, lanes_);
-  const double pack = product_of(m + 4, tiling_.input_positions + 1, channel_blocks, 12);
+  const std::int64_t panel_blocks = std::min(filter_blocks, panel_vectors_);
+  const double pack = product_of(m + 4, tiling_.input_positions + 1, channel_blocks, wanted.rounds ? 24 : 12);
   const double write = product_of(m + 4, tiling_.output_positions, filter_blocks, 10);
-  const double multiply = product_of(m + (has_overhead ? 6 : 2), tiling_.terms.size(), tiling_.position_rows,
-                                     tiling_.position_columns, channel_blocks, lanes_, filter_blocks);
+  const double multiply =
+      product_of(m + (wanted.has_overhead ? 6 : 2), tiling_.terms.size(), tiling_.position_rows,
+                 tiling_.position_columns, channel_blocks, lanes_, filter_blocks, wanted.rounds ? 0.6 : 1);
   const std::int64_t together = wave_of(threads);
   // With a barrier after each wave.
   const auto stage = [&](double time, std::int64_t parts) {
@@ -72,12 +80,23 @@ Partition::Cut Partition::best_cut(bool has_overhead, std::int64_t panels, std::
                       product_of(ceil_div(together * parts, threads), time) / static_cast<double>(parts) + kBarrier);
   };
   const double packing = stage(kSharing * pack, std::min(channel_blocks, ceil_div(4 * threads, together)));
+  const auto own_packing = [&](std::int64_t parts) {
+    const double share =
+        product_of(std::min(ceil_div(panels, parts) * panel_blocks, filter_blocks)) / product_of(filter_blocks);
+    return Cut{product_of(ceil_div(boxes * parts, threads), pack + share * (multiply + write)) +
+                   (boxes * parts > 1 ? kBarrier : 0),
+               0, Tasks::kBoxes, parts};
+  };
   const Cut cuts[] = {
-      {product_of(ceil_div(boxes, threads), pack + multiply + write) + kBarrier, 0, Tasks::kBoxes},
-      {packing + stage(multiply + write, panels), 0, Tasks::kPanels},
-      {packing + stage(multiply, panels * tiling_.position_rows) + stage(kSharing * write, filter_blocks), 0,
-       Tasks::kRows}};
-  return *std::min_element(cuts, cuts + (tiling_.position_rows > 1 ? 3 : 2),
+      own_packing(1),
+      own_packing(std::min(panels, threads / std::gcd(boxes, threads))),
+      {packing + kReading * pack +
+           stage(product_of(panels * panel_blocks, multiply + write) / product_of(filter_blocks), panels),
+       0, Tasks::kPanels},
+      {packing + kReading * pack + stage(multiply, panels * tiling_.position_rows) +
+           stage(kSharing * write, filter_blocks),
+       0, Tasks::kRows}};
+  return *std::min_element(cuts, cuts + (tiling_.position_rows > 1 ? 4 : 3),
                            [](const Cut& a, const Cut& b) { return a.time < b.time; });
 }
 

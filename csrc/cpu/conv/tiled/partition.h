@@ -14,7 +14,7 @@ namespace ortnorm::cpu::conv {
 // The tiles of one set of GEMMs, numbered sample by sample and then row-major. Their packed A is
 // [input positions][channel blocks][samples][slices][pieces][rows of a slice] vectors.
 struct TileBox {
-  std::int64_t index;  // among the partition's
+  std::int64_t index;  // among the partition's; each of its `copies` counts anew
   Range samples;
   std::array<Range, 3> tiles;
   // The slices of the input that it reads. The tiles at depth z have slice z + tap * tap_step for each tap in depth, so
@@ -35,6 +35,7 @@ Extent output_extent(const Tiling& tiling, const TileBox& box);
 struct BoxSize {
   std::int64_t m;
   bool has_overhead = false;  // Each box has a cost of its own, so it should not be much smaller.
+  bool rounds = false;
 };
 
 class Partition {
@@ -48,8 +49,11 @@ class Partition {
 
   std::int64_t channel_blocks;
   std::int64_t boxes;
-  // As a rule a box is a task, and `wave` is 0. If they are too few to share out, that many boxes at a time have their
-  // A packed in `pack_parts` tasks each, and then each panel of each is a task.
+  // As a rule a box is a task, and `wave` is 0. If they are too few to share out, each may be several tasks, which
+  // each pack a copy of A for their part of the panels. That takes about as long as reading A from another core.
+  std::int64_t copies = 1;
+  // Or else that many boxes at a time have their A packed in `pack_parts` tasks each, and then each panel of each is a
+  // task.
   std::int64_t wave = 0;
   std::int64_t pack_parts = 1;
   // If the panels are too few as well, each row of positions is a task, and afterwards each block of filters.
@@ -61,14 +65,16 @@ class Partition {
     double time;  // of the longest path
     std::int64_t m;
     Tasks tasks;
+    std::int64_t copies = 1;
   };
 
   void choose_shape(std::int64_t m);
   std::int64_t wave_of(std::int64_t threads) const;
-  Cut best_cut(bool has_overhead, std::int64_t panels, std::int64_t threads) const;  // of the present boxes
+  Cut best_cut(BoxSize wanted, std::int64_t panels, std::int64_t threads) const;  // of the present boxes
 
   const Tiling& tiling_;
   std::int64_t lanes_;
+  std::int64_t panel_vectors_;
   std::array<std::int64_t, 4> parts_{};  // along the samples and the three axes
 };
 

@@ -24,9 +24,12 @@ TiledGemm::TiledGemm(const Convolution& convolution, Tiling tiling,
 // Pools give a thread neighbouring tasks, so each prefetches the next box.
 void TiledGemm::run_all_boxes() {
   if (partition_.wave != 0) return run_waves();
-  convolution_.pool.for_each(partition_.boxes, [&](std::int64_t index) {
-    const TileBox next = partition_.box(std::min(index + 1, partition_.boxes - 1));
-    run_box(partition_.box(index), {0, b_.panels()}, partition_.boxes > 1 ? &next : nullptr);
+  const std::int64_t boxes = partition_.boxes;
+  convolution_.pool.for_each(boxes * partition_.copies, [&](std::int64_t task) {
+    TileBox box = partition_.box(task % boxes);
+    const TileBox next = partition_.box(std::min(box.index + 1, boxes - 1));
+    box.index = task;
+    run_box(box, part_of(b_.panels(), partition_.copies, task / boxes), boxes > 1 ? &next : nullptr);
   });
 }
 

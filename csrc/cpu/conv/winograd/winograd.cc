@@ -78,7 +78,7 @@ BoxSize box_size(const Convolution& convolution, const Tiling& tiling) {
   return {tiling.geometry.channels + tiling.geometry.filters <= kNarrow ? 2 * kBoxM : kBoxM};
 }
 
-BoxSize rounded_box_size(const Convolution& /*convolution*/, const Tiling& /*tiling*/) { return {kBoxM, true}; }
+BoxSize rounded_box_size(const Convolution& /*convolution*/, const Tiling& /*tiling*/) { return {kBoxM, true, true}; }
 
 class Winograd final : public TiledGemm {
  public:
@@ -96,8 +96,8 @@ class Winograd final : public TiledGemm {
   void run() {
     run_all_boxes();
     std::vector<Patch> patches;
-    for (const Verdict& verdict : verdicts_)
-      patches.insert(patches.end(), verdict.direct.begin(), verdict.direct.end());
+    for (std::int64_t box = 0; box < partition_.boxes; ++box)
+      patches.insert(patches.end(), verdicts_[box].direct.begin(), verdicts_[box].direct.end());
     // These overwrite what was stored. The 1 only sizes the patches, which still run on the pool.
     if (!patches.empty()) Direct(convolution_, tiling_.geometry, 1).run_patches(std::move(patches));
   }
@@ -136,7 +136,7 @@ class Winograd final : public TiledGemm {
     Scratch<Magnitude, 16384> own(parts == 1 ? size : 0);
     Magnitude* const fields = parts == 1 ? own.data() : shared_fields_.data() + box.index * parts * largest_field_;
     meter.write_field(fields + part * size);
-    if (++packed_parts_[box.index] == parts) {
+    if (parts == 1 || ++packed_parts_[box.index] == parts) {
       verdicts_[box.index] =
           screen(tiling_, box, own_loops_, rounded_ != nullptr ? kRoundedLimits : kFloatLimits, fields, parts);
     }
@@ -231,8 +231,9 @@ class Winograd final : public TiledGemm {
   float* shared_ = nullptr;
   const float* importance_ = convolution_.weights.importance.data();
   // For each box:
-  std::vector<Verdict> verdicts_ = std::vector<Verdict>(partition_.boxes);
-  std::vector<std::atomic<std::int64_t>> packed_parts_ = std::vector<std::atomic<std::int64_t>>(partition_.boxes);
+  std::vector<Verdict> verdicts_ = std::vector<Verdict>(partition_.boxes * partition_.copies);
+  std::vector<std::atomic<std::int64_t>> packed_parts_ =
+      std::vector<std::atomic<std::int64_t>>(partition_.pack_parts == 1 ? 0 : partition_.boxes);
   const std::int64_t largest_field_ = Field(tiling_, partition_.box(0)).count;
   Scratch<Magnitude> shared_fields_{
       partition_.pack_parts == 1 ? 0 : partition_.boxes * partition_.pack_parts * largest_field_};
