@@ -35,6 +35,7 @@ RATES = Path(__file__).parents[1] / "python/ortnorm/fusion/norm_conv/cost/in_mod
 PLAIN = InModels(start=0, call=0, handover=0, conversion=1, step=1, activation=1)
 FEWEST_LAYERS = 12
 LARGEST_FILE = 120e6
+CAUTION = 3  # An estimate that is too low makes a model slower, so its error counts this many times.
 CLOSE = 0.7  # Of the time with no layer ours. No choice is in doubt on a model that gains more.
 
 
@@ -117,7 +118,8 @@ def fit() -> None:
     for threads in _choice._THREADS:
         own = rows[rows[:, 0] == threads]
         errors = lambda x, own=own: own[:, 2] + own[:, 3:] @ (x * scale) - own[:, 1]  # noqa: E731
-        found = least_squares(errors, np.ones(len(PLAIN)), bounds=(lowest, np.inf), loss="soft_l1", f_scale=0.05).x
+        weighed = lambda x, errors=errors: np.minimum(errors(x), CAUTION * errors(x))  # noqa: E731
+        found = least_squares(weighed, np.ones(len(PLAIN)), bounds=(lowest, np.inf), loss="soft_l1", f_scale=0.05).x
         rates[threads] = InModels(*(round(rate, 2) for rate in found * scale))._asdict()
         spread = np.quantile(errors(found), [0.02, 0.1, 0.5, 0.9, 0.98])
         print(f"| on {threads} | {len(own)} | {' | '.join(f'{value:.2f}' for value in spread)} |")
