@@ -9,8 +9,11 @@ namespace {
 using conv::PointwiseSums;
 
 constexpr int kStripVectors = conv::PointwiseLoops::kStripVectors;
-constexpr Index kShortSum = 32;  // Up to this, a tile does not hide the cache misses of the one before as it stores.
+// Up to this K, a tile does not hide the cache misses of the one before as it stores.
+constexpr Index kShortSum = 64;
 constexpr int kTailRows = kSums / kPanelVectors;
+
+ORTNORM_INLINE Index whole_vectors(Index count) { return (count + kFloats - 1) & -kFloats; }
 
 // One line is fetched for each k: a burst would fill the queue of cache misses and stall the arithmetic.
 struct Fetch {
@@ -30,26 +33,25 @@ __attribute__((noinline)) void finish_rows(const float* c, const gemm::Target& t
   }
 }
 
+// The first `lines` tiles fetch a line of each channel, from `x` on, and the others the weights.
+struct Upcoming {
+  const float* x;
+  Index lines;
+  Fetch weights;
+};
+
 // The filters from `row` on. `strip(k)` gives a function that reads the vectors of that channel.
 template <int Vectors, class Strip>
-ORTNORM_INLINE void sum_strip_tile(const PointwiseSums& s, Index place, Index row, float* c, Fetch fetch, Strip strip) {
+ORTNORM_INLINE void sum_strip_tile(const PointwiseSums& s, Index place, Index row, Fetch fetch, Strip strip) {
   Floats sums[kPlanarColumns][Vectors];
   unrolled<kPlanarColumns * Vectors>([&](auto i) ORTNORM_LAMBDA { sums[i / Vectors][i % Vectors] = Floats{}; });
-  if (s.k <= kShortSum && s.target != nullptr) {
-    for (const float* y : {static_cast<const float*>(s.target->y), s.target->addend}) {
-      if (y == nullptr) break;
-      const Index stride = s.target->stride;
-      y += row * stride + place + 3 * kStripVectors * kFloats;
-      unrolled<kPlanarColumns>([&](auto j) ORTNORM_LAMBDA { prefetch_vectors<Vectors>(y, j * stride, Far{}); });
-    }
-  }
   const float* b = s.b + row;
   for (Index k = 0, depth = s.k, b_stride = s.b_stride; k != depth; ++k, b += b_stride) {
     prefetch(fetch.at, 0);
     fetch.at = displaced(fetch.at, fetch.step);
     multiply_add_tile<kPlanarColumns, Vectors>(sums, [&](int j) ORTNORM_LAMBDA { return splat(b[j]); }, strip(k));
   }
-  c += row * Vectors * kFloats;
+  float* const c = s.c + place * whole_vectors(s.filters) + row * Vectors * kFloats;
   if (s.accumulate) {
     unrolled<kPlanarColumns * Vectors>([&](auto i)
                                            ORTNORM_LAMBDA { sums[i / Vectors][i % Vectors] += load(c + i * kFloats); });
@@ -66,9 +68,9 @@ ORTNORM_INLINE void sum_strip_tile(const PointwiseSums& s, Index place, Index ro
 
 // The first tile reads the strip where it lies and packs it, which its arithmetic hides.
 template <int Vectors, bool Scales>
-__attribute__((noinline)) void pack_strip(const PointwiseSums& s, Index place, float* c) {
+__attribute__((noinline)) void pack_strip(const PointwiseSums& s, Index place) {
   sum_strip_tile<Vectors>(
-      s, place, 0, c, {s.b, 0},
+      s, place, 0, {s.b, 0},
       [a = s.a + place * s.k, at = s.at + place, planes = s.planes, gains = s.gains](Index k) ORTNORM_LAMBDA {
         return [x = planes[k] + at, to = a + k * Vectors * kFloats, gain = splat(Scales ? gains[k] : 1.0F)](int i)
                    ORTNORM_LAMBDA {
@@ -79,23 +81,67 @@ __attribute__((noinline)) void pack_strip(const PointwiseSums& s, Index place, f
       });
 }
 
-// The first tiles fetch the strip at `next_x`, and the others the weights.
-template <int Vectors>
-__attribute__((noinline)) const float* sum_strip(const PointwiseSums& s, Index place, float* c, const float* next_x,
-                                                 Fetch weights) {
-  if (s.packs) (s.gains != nullptr ? pack_strip<Vectors, true> : pack_strip<Vectors, false>)(s, place, c);
-  const auto packed = [a = s.a + place * s.k](Index k) ORTNORM_LAMBDA {
-    return [x = a + k * Vectors * kFloats](int i) ORTNORM_LAMBDA { return load(x + i * kFloats); };
-  };
-  // The last byte, in this line or a later one, has not come with the strip before.
-  constexpr Index kStripBytes = kStripVectors * kBytes;
-  Index byte = next_x == nullptr ? kStripBytes : (kStripBytes - 1) % kLine;
-  for (Index row = s.packs ? kPlanarColumns : 0; row < s.filters; row += kPlanarColumns, byte += kLine) {
-    const Fetch fetch = byte < kStripBytes ? Fetch{displaced(next_x, byte & -4), s.x_stride * 4} : weights;
-    if (byte >= kStripBytes) weights.at = displaced(weights.at, weights.step * s.k);
-    sum_strip_tile<Vectors>(s, place, row, c, fetch, packed);
+// `count` tiles: down the filters of one strip, or else along the strips.
+template <int Vectors, bool Along>
+__attribute__((noinline)) void sum_strip_tiles(const PointwiseSums& s, Index place, Index row, Index count,
+                                               Upcoming& upcoming) {
+  Upcoming ahead = upcoming;
+  for (; count > 0; --count, place += Along ? Vectors * kFloats : 0, row += Along ? 0 : kPlanarColumns) {
+    Fetch fetch = ahead.weights;
+    if (ahead.lines > 0) {
+      fetch = {ahead.x, s.x_stride * 4};
+      ahead.x = displaced(ahead.x, kLine);
+      --ahead.lines;
+    } else {
+      ahead.weights.at = displaced(fetch.at, fetch.step * s.k);
+    }
+    if constexpr (Along) {
+      const Index stride = s.target->stride;
+      const auto fetch_rows = [at = row * stride + place + 4 * Vectors * kFloats,
+                               stride](const float* y) ORTNORM_LAMBDA {
+        unrolled<kPlanarColumns>([&](auto j) ORTNORM_LAMBDA { prefetch_vectors<Vectors>(y, at + j * stride, Far{}); });
+      };
+      fetch_rows(s.target->y);
+      if (s.target->addend != nullptr) fetch_rows(s.target->addend);
+    }
+    sum_strip_tile<Vectors>(s, place, row, fetch, [a = s.a + place * s.k](Index k) ORTNORM_LAMBDA {
+      return [x = a + k * Vectors * kFloats](int i) ORTNORM_LAMBDA { return load(x + i * kFloats); };
+    });
   }
-  return weights.at;
+  upcoming = ahead;
+}
+
+// The lines of `count` places from `x` on that did not come with the places before.
+ORTNORM_INLINE void fetch_places(Upcoming& upcoming, const float* x, Index count) {
+  upcoming.lines = x == nullptr ? 0 : (count * 4 + kLine - 1) / kLine;
+  upcoming.x = displaced(x, (count - 1) * 4 % kLine);
+}
+
+// Strips of that many vectors, on those places.
+template <int Vectors>
+void sum_strips(const PointwiseSums& s, Index first, Index end, Upcoming& upcoming) {
+  constexpr Index kWidth = Vectors * kFloats;
+  const auto pack = s.gains != nullptr ? pack_strip<Vectors, true> : pack_strip<Vectors, false>;
+  const Index first_row = s.packs ? kPlanarColumns : 0;
+  if (s.k <= kShortSum && s.target != nullptr && end - first >= 4 * kWidth) {
+    // Few streams of Y are written at a time, each with what follows it fetched.
+    for (Index place = first; s.packs && place < end; place += kWidth) pack(s, place);
+    fetch_places(upcoming, s.next_x, s.places);
+    for (Index row = first_row; row < s.filters; row += kPlanarColumns)
+      sum_strip_tiles<Vectors, true>(s, first, row, (end - first) / kWidth, upcoming);
+    return;
+  }
+  for (Index place = first; place < end; place += kWidth) {
+    if (s.packs) pack(s, place);
+    const bool is_last = place + kWidth + kFloats > s.places;
+    fetch_places(upcoming,
+                 is_last   ? s.next_x
+                 : s.packs ? s.planes[0] + s.at + place + kWidth
+                           : nullptr,
+                 kStripVectors * kFloats);
+    sum_strip_tiles<Vectors, false>(s, place, first_row, (s.filters - first_row + kPlanarColumns - 1) / kPlanarColumns,
+                                    upcoming);
+  }
 }
 
 // `Rows` places of the tail, from `place` on. C is [places][Vectors].
@@ -166,25 +212,18 @@ void sum_tail(const PointwiseSums& s, Index first, float* c, std::integer_sequen
 void sum(const PointwiseSums& s) {
   // A strip of fewer than 8 sums would wait on them.
   const Index whole = s.places / kFloats * kPlanarColumns < 8 ? 0 : s.places / kFloats;
-  const Index columns = (s.filters + kFloats - 1) / kFloats * kFloats;
-  Index place = 0;
+  const Index end = whole * kFloats;
   if (whole > 0) {
-    Index strips = (whole + kStripVectors - 1) / kStripVectors;
-    // About half of the tiles fetch weights.
+    const Index strips = (whole + kStripVectors - 1) / kStripVectors;
+    // While packing, about half of the tiles fetch weights.
     const Index tiles = strips * ((s.filters + 2 * kPlanarColumns - 1) / (2 * kPlanarColumns));
-    Fetch weights{s.next_b, least(s.b_stride * 4 / (s.packs ? tiles : 2 * tiles - 1) + 1, kLine)};
-    for (Index left = whole; left > 0; --strips) {
-      const Index vectors = left > 2 * strips ? kStripVectors : least(left, 2);
-      const Index next = place + vectors * kFloats;
-      const float* const next_x = strips == 1 ? s.next_x : s.packs ? s.planes[0] + s.at + next : nullptr;
-      weights.at = (vectors == 3   ? sum_strip<3>
-                    : vectors == 2 ? sum_strip<2>
-                                   : sum_strip<1>)(s, place, s.c + place * columns, next_x, weights);
-      left -= vectors;
-      place = next;
-    }
+    Upcoming upcoming{nullptr, 0, {s.next_b, least(s.b_stride * 4 / (s.packs ? tiles : 2 * tiles - 1) + 1, kLine)}};
+    // Up to two strips are a vector shorter.
+    const Index middle = whole == 1 ? 0 : end - (kStripVectors * strips - whole) * 2 * kFloats;
+    sum_strips<kStripVectors>(s, 0, middle, upcoming);
+    (whole == 1 ? sum_strips<1> : sum_strips<2>)(s, middle, end, upcoming);
   }
-  if (place < s.places) sum_tail(s, place, s.c + place * columns, std::make_integer_sequence<int, kSums>{});
+  if (end < s.places) sum_tail(s, end, s.c + end * whole_vectors(s.filters), std::make_integer_sequence<int, kSums>{});
 }
 
 constexpr conv::PointwiseLoops kPointwiseLoops = {sum};
