@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import argparse
 import csv
+import functools
 import json
 import math
 import os
@@ -48,6 +49,12 @@ SLOW_ACTIVATIONS = {
     "gelu": "y = Gelu(x)",
     "gelu_tanh": 'y = Gelu<approximate="tanh">(x)',
     "mish": "y = Mish(x)",
+}
+# onnxruntime fuses these into a convolution, but applies them in a pass of their own.
+FUSED_ACTIVATIONS = {
+    "relu6": "low = Constant<value_float=0.0>()  high = Constant<value_float=6.0>()  y = Clip(x, low, high)",
+    "leaky_relu": "y = LeakyRelu(x)",
+    "hard_swish": "y = HardSwish(x)",
 }
 LAYERS = 2000
 RUNS = 7
@@ -175,9 +182,28 @@ def measure_activation(name: str) -> float:
     return round((times.first - times.second) * 1e9 / 32768, 2)
 
 
+def measure_fused_activation(name: str) -> float:
+    """The nanoseconds for an element that it adds to onnxruntime's convolution, more than to ours."""
+    shape = (1, 16, 64, 64)
+    header = f'<ir_version: 9, opset_import: ["": 20, "{DOMAIN}": 1]> g (float{[*shape]} a) => (float[] y)'
+    bodies = [f"x = Conv(a, w)  {step}" for step in ("y = Relu(x)", FUSED_ACTIVATIONS[name])]
+    bodies += [f'y = {DOMAIN}.Conv<output_activation="{each}">(w, "", "", "", a)' for each in ("relu", name)]
+    weights = np.random.default_rng(0).standard_normal((64, shape[1], 1, 1), np.float32)
+    options, runs = ortnorm.register(_timing.session_options(_timing.cores(1))), []
+    for body in bodies:
+        model = onnx.parser.parse_model(f"{header} {{ {body} }}")
+        model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
+        session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+        runs.append(functools.partial(session.run, None, {"a": np.ones(shape, np.float32)}))
+    stock, ours = (_timing.paired(*pair, seconds=0.5) for pair in (runs[:2], runs[2:]))
+    return round(max(stock.second - stock.first - ours.second + ours.first, 0) * 1e9 / 64**3, 2)
+
+
 def measure() -> None:
     lanes = LANES[_core.isa()]
-    ACTIVATION_TIMINGS.write_text(json.dumps({name: measure_activation(name) for name in SLOW_ACTIVATIONS}) + "\n")
+    activations = {name: measure_activation(name) for name in SLOW_ACTIVATIONS}
+    activations |= {name: measure_fused_activation(name) for name in FUSED_ACTIVATIONS}
+    ACTIVATION_TIMINGS.write_text(json.dumps(activations) + "\n")
     with TIMINGS.open("w", newline="") as file, tempfile.TemporaryDirectory() as folder:
         writer = csv.DictWriter(file, ["lanes", *Shape._fields, "stock", *REORDERS, *ALGORITHMS], lineterminator="\n")
         writer.writeheader()

@@ -37,6 +37,7 @@ FEWEST_LAYERS = 12
 LARGEST_FILE = 120e6
 CAUTION = 3  # An estimate that is too low makes a model slower, so its error counts this many times.
 CLOSE = 0.7  # Of the time with no layer ours. No choice is in doubt on a model that gains more.
+HOPELESS = 0.15  # Nor is it on one that is plainly estimated to lose more.
 
 
 def estimate(layers: list[Layer], rates: InModels) -> _choice._Model:
@@ -116,7 +117,7 @@ def fit() -> None:
         + "--:|" * 6
     )
     for threads in _choice._THREADS:
-        own = rows[rows[:, 0] == threads]
+        own = rows[(rows[:, 0] == threads) & (rows[:, 2] + rows[:, 3:] @ PLAIN < HOPELESS)]
         errors = lambda x, own=own: own[:, 2] + own[:, 3:] @ (x * scale) - own[:, 1]  # noqa: E731
         weighed = lambda x, errors=errors: np.minimum(errors(x), CAUTION * errors(x))  # noqa: E731
         found = least_squares(weighed, np.ones(len(PLAIN)), bounds=(lowest, np.inf), loss="soft_l1", f_scale=0.05).x

@@ -167,6 +167,14 @@ def test_a_hand_made_column_keeps_its_node_in_float32(isa, name, column):
         np.testing.assert_array_equal(y[:, 39], inputs["X"] @ column)
 
 
+def test_the_negative_column_of_a_rare_class_is_rounded(isa):
+    inputs = plain_call((10,), 64, 40)
+    inputs["W"][:, 39] = -abs(inputs["W"][:, 39])
+    check(isa, "MatMul", inputs)
+    inputs["W"][:, 39] = -1 / 3
+    check(isa, "MatMul", inputs, rounds=False)
+
+
 @pytest.mark.parametrize(("depth", "width"), [(31, 128), (128, 31), (33, 60)])
 def test_small_weights_stay_in_float32(isa, depth, width):
     check(isa, "MatMul", bare_call(9, depth, width), rounds=False)

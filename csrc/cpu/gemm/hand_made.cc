@@ -21,7 +21,9 @@ bool has_hand_made_column(const Matrix& weights) {
       return row < weights.rows;
     };
     const bool has_both_signs = has([](float w) { return w < 0; }) && has([](float w) { return w > 0; });
-    const bool has_pattern = !has_both_signs || is_integer_like(weights.rows, weight);
+    // Training leaves a classifier's rare classes so.
+    const bool is_negative = !has([](float w) { return w >= 0; }) && has([&](float w) { return w != weight(0); });
+    const bool has_pattern = !(has_both_signs || is_negative) || is_integer_like(weights.rows, weight);
     if (has_pattern && has([](float w) { return std::fabs(w) > kDead; })) return true;
   }
   return false;

@@ -33,6 +33,7 @@ bool is_integer_like(std::int64_t count, const Weight& weight) {
 }
 
 // Whether a column is integer-like or of one sign, as a selection, a sum or a bank of filters is, and is not all but 0.
+// Weights that differ and are all below 0 do not count as of one sign.
 bool has_hand_made_column(const Matrix& weights);
 
 }  // namespace ortnorm::cpu::gemm

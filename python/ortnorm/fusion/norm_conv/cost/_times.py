@@ -34,7 +34,7 @@ class InModels(NamedTuple):
     step: float
     """The same for an elementwise node that ours would absorb."""
     activation: float
-    """The factor of what a slow activation's arithmetic takes more in onnxruntime than in our epilogue."""
+    """The factor of what an activation's arithmetic takes more in onnxruntime than in our epilogue."""
 
 
 _FILES = resources.files(__package__)
@@ -54,7 +54,7 @@ _NORM_CALL = 2500
 _PACKING = (3000, 1.3)  # for a call, and for each weight
 _USUAL_CHANNELS = 64
 _LARGEST = 1 << 24  # Sizes past this would overflow, and change no verdict.
-# What follows a convolution at no cost of its own in onnxruntime, or in our next norm.
+# What follows a convolution without a node of its own in onnxruntime, or in our next norm.
 _FOLDED = frozenset(("batch_norm", "scale", "bias", "skip", "relu", "relu6", "leaky_relu", "sigmoid", "hard_sigmoid"))
 _FOLDED_IF_BLOCKED = frozenset(("residual", "hard_swish"))
 
@@ -204,5 +204,5 @@ def _theirs(layer: Layer, shape: Shape, lanes: int, rates: InModels) -> float:
     after = {*layer.after} - _FOLDED - (_FOLDED_IF_BLOCKED if layer.is_fixed and is_blocked(shape, lanes) else set())
     passes = before * _pass(shape.inputs) + len(after) * _pass(shape.outputs)
     passes += ("norm" in layer.before) * _NORM_CALL  # That would be a node of ours too.
-    arithmetic = sum(_RATES[name][0] for name in after & _RATES.keys()) * shape.outputs * _FITTED_LANES / lanes
+    arithmetic = sum(_RATES[name][0] for name in layer.after if name in _RATES) * shape.outputs * _FITTED_LANES / lanes
     return _stock_time(shape, lanes, layer.is_fixed) + rates.step * passes + rates.activation * arithmetic
