@@ -32,10 +32,10 @@ from sweep.check import stored_feeds
 
 TIMINGS = Path(__file__).with_suffix(".csv")
 RATES = Path(__file__).parents[1] / "python/ortnorm/fusion/norm_conv/cost/in_models.json"
-PLAIN = InModels(start=0, call=0, handover=0, conversion=1, step=1, activation=1)
+PLAIN = InModels(start=0, call=0, handover=0, conversion=1, step=1)
 FEWEST_LAYERS = 12
 LARGEST_FILE = 120e6
-CAUTION = 3  # An estimate that is too low makes a model slower, so its error counts this many times.
+CAUTION = 2  # An estimate that is too low makes a model slower, so its error counts this many times.
 CLOSE = 0.7  # Of the time with no layer ours. No choice is in doubt on a model that gains more.
 HOPELESS = 0.15  # Nor is it on one that is plainly estimated to lose more.
 

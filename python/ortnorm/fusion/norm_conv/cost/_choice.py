@@ -15,8 +15,8 @@ _LEAST_GAIN = 0.03  # Of the time of all convolutions. A smaller estimate is wit
 # A choice must gain that much on each of these, and then their mean counts.
 _THREADS = (1, 2)
 _LANES = (8, 16)
-# Only this much outweighs an estimated loss on a small input, where the estimate of wide layers is too high.
-_LARGE_GAIN = 0.2
+# The estimate for a small input is too high, most of all for wide layers. So it may show a loss of this share of the gain.
+_SMALL_LOSS = 0.5
 _MAX_SWEEPS = 8  # Two or three settle it. The bound keeps the time linear.
 
 
@@ -35,7 +35,7 @@ def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
 
     def worth(choice: set[Layer]) -> float:
         gains = [model.gain(choice) for model in models]
-        return sum(gains) if min(gains) >= (_LEAST_GAIN if small.gain(choice) >= 0 else _LARGE_GAIN) else 0
+        return sum(gains) if min(gains) >= max(_LEAST_GAIN, -small.gain(choice) / _SMALL_LOSS) else 0
 
     best = max(choices, key=worth)
     ours = best if worth(best) > 0 else small.fixed

@@ -33,8 +33,6 @@ class InModels(NamedTuple):
     """The factor of a reorder's estimate. Those mostly keep to one thread."""
     step: float
     """The same for an elementwise node that ours would absorb."""
-    activation: float
-    """The factor of what an activation's arithmetic takes more in onnxruntime than in our epilogue."""
 
 
 _FILES = resources.files(__package__)
@@ -109,11 +107,11 @@ class Link(NamedTuple):
 
 class Times:
     """The estimates for one layer. With a dynamic size they are for the usual guess, but `extra` follows from the
-    geometric mean of the two sides' ratios at all guesses. With `is_small` all are for the small one."""
+    geometric mean of the two sides' ratios at that and the large one. With `is_small` all are for the small one."""
 
     def __init__(self, layer: Layer, lanes: int, threads: int, is_small: bool = False) -> None:
-        shapes = [_shape(layer, guess) for guess in _guesses(layer)[: 1 if is_small else None]]
-        usual, rates = shapes[len(shapes) // 2], IN_MODELS[threads]
+        shapes = [_shape(layer, guess) for guess in _guesses(layer)[slice(1) if is_small else slice(1, None)]]
+        usual, rates = shapes[0], IN_MODELS[threads]
         self.stock = _stock_time(usual, lanes, layer.is_fixed)
         """In onnxruntime, without conversions."""
         self.has_own_layout = layer.is_fixed and is_blocked(usual, lanes)
@@ -205,4 +203,4 @@ def _theirs(layer: Layer, shape: Shape, lanes: int, rates: InModels) -> float:
     passes = before * _pass(shape.inputs) + len(after) * _pass(shape.outputs)
     passes += ("norm" in layer.before) * _NORM_CALL  # That would be a node of ours too.
     arithmetic = sum(_RATES[name][0] for name in layer.after if name in _RATES) * shape.outputs * _FITTED_LANES / lanes
-    return _stock_time(shape, lanes, layer.is_fixed) + rates.step * passes + rates.activation * arithmetic
+    return _stock_time(shape, lanes, layer.is_fixed) + rates.step * passes + arithmetic
