@@ -40,6 +40,7 @@ struct Product {
   std::int64_t a_batch_stride;
   const float* b;
   std::int64_t b_batch_stride;
+  std::int64_t b_together;  // Above 1, the vectors of B are that many apart, as in packed_b.h.
   float* c;
   std::int64_t c_n_stride;
   std::int64_t c_batch_stride;

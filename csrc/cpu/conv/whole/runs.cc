@@ -21,6 +21,12 @@ constexpr std::int64_t kBoxM = 192;              // A box is as many samples as 
 constexpr std::int64_t kWaveBytes = 512 << 10;   // of A, for each thread
 constexpr std::int64_t kSmallestTask = 1 << 14;  // vector multiply-adds, with a vector of weights counted as several
 
+// Taps that were packed together for Winograd's algorithm share their cache lines, so they share a K block too. That is
+// then short, to stay in the first-level cache, but still long enough to pay for a call. In vectors.
+std::int64_t shared_block(std::int64_t together, std::int64_t lanes) {
+  return std::max(1280 / (together * lanes * lanes), 32 / lanes);
+}
+
 class Runs {
  public:
   explicit Runs(const Convolution& convolution) : convolution_(convolution) {
@@ -115,6 +121,7 @@ class Runs {
   }
 
   void add(std::size_t begin, std::int64_t input, std::int64_t output) {
+    ++pairs_;
     if (runs_.size() > begin && runs_.back().outputs.end() == output &&
         runs_.back().input + runs_.back().outputs.count == input) {
       ++runs_.back().outputs.count;
@@ -137,12 +144,11 @@ class Runs {
     // Small planes are written several panels at a time.
     const std::int64_t panel_floats = b_.panel(0).count * c_block_stride_;
     const std::int64_t batch = std::max<std::int64_t>(4096 / panel_floats, 1);
-    float* const c =
-        workspace(Workspace::kTask, batch * panel_floats + b_.k_block_vectors() * lanes_ * b_.panel(0).count * lanes_);
+    float* const c = workspace(Workspace::kTask, batch * panel_floats);
     for (std::int64_t first = panels.first; first < panels.end(); first += batch) {
       const std::int64_t end = std::min(first + batch, panels.end());
       for (std::int64_t panel = first; panel < end; ++panel) {
-        multiply(panel, outputs, a, c + (panel - first) * panel_floats, c + batch * panel_floats);
+        multiply(panel, outputs, a, c + (panel - first) * panel_floats);
       }
       const Range blocks{b_.panel(first).first, b_.panel(end - 1).end() - b_.panel(first).first};
       for (std::int64_t index = 0; index < samples.count; ++index) {
@@ -153,7 +159,7 @@ class Runs {
     }
   }
 
-  void multiply(std::int64_t panel, Range outputs, const float* a, float* c, float* scratch) const {
+  void multiply(std::int64_t panel, Range outputs, const float* a, float* c) const {
     const std::int64_t row = box_samples_ * lanes_;
     gemm::Prefetch none;
     gemm::Product product{};
@@ -166,29 +172,24 @@ class Runs {
     for (std::int64_t block = 0; !starts_whole && block < product.n_vectors; ++block) {
       std::fill_n(c + block * c_block_stride_ + outputs.first * row, outputs.count * row, 0.0F);
     }
-    // Taps that were packed together for Winograd's algorithm share their cache lines, so they share a K block too.
     const bool is_together = b_.together() > 1;
+    product.b_together = b_.together();
     const auto taps = static_cast<std::int64_t>(tap_ends_.size());
-    const std::int64_t k_blocks = ceil_div(blocks_, b_.k_block_vectors());
+    const std::int64_t k_vectors = is_together ? shared_block(b_.together(), lanes_) : b_.k_block_vectors();
+    const std::int64_t k_blocks = ceil_div(blocks_, k_vectors);
     const auto step_of = [&](std::int64_t step) {
       return is_together ? std::pair{step % taps, step / taps} : std::pair{step / k_blocks, step % k_blocks};
     };
     for (std::int64_t step = 0; step < taps * k_blocks; ++step) {
       const auto [tap, k_block] = step_of(step);
-      const std::int64_t block = k_block * b_.k_block_vectors();
-      product.k_vectors = std::min(b_.k_block_vectors(), blocks_ - block);
+      const std::int64_t block = k_block * k_vectors;
+      product.k_vectors = std::min(k_vectors, blocks_ - block);
       product.b = b_.matrix(panel, tap_ends_[tap].index) + block * lanes_ * b_.row_stride(panel);
-      const std::int64_t vectors = product.k_vectors * lanes_ * product.n_vectors;
-      product.m = outputs.count * box_samples_;
-      // The weights that follow in memory are prefetched: the next step's, or a share of the next K block's.
-      const std::int64_t share = is_together ? vectors * b_.together() / taps : vectors;
-      const float* const next = is_together
-                                    ? b_.at(panel, 0, block * lanes_) + (vectors * b_.together() + tap * share) * lanes_
-                                    : product.b + vectors * lanes_;
-      gemm::prefetch_b(product, next, share * lanes_, 1);
-      if (is_together) {
-        loops_.copy(product.b, b_.together(), vectors, scratch, 1);
-        product.b = scratch;
+      // The weights that follow in memory are prefetched: the next step's, or the next K block's over all the taps.
+      const std::int64_t floats = product.k_vectors * lanes_ * b_.row_stride(panel);
+      if (!is_together || tap == 0) {
+        product.m = (is_together ? ceil_div(pairs_ * outputs.count, outputs_) : outputs.count) * box_samples_;
+        gemm::prefetch_b(product, product.b + floats, floats, 1);
       }
       product.accumulate = step > 0 || !starts_whole;
       for (std::size_t index = tap == 0 ? 0 : tap_ends_[tap - 1].end; index < tap_ends_[tap].end; ++index) {
@@ -211,7 +212,6 @@ class Runs {
   const Writer writer_{flat_, convolution_.output, convolution_.isa};
   const gemm::PackedB& b_ = convolution_.weights.packed;
   const gemm::Kernels& kernels_ = loops_for<gemm::Kernels>(convolution_.isa);
-  const Loops& loops_ = loops_for<Loops>(convolution_.isa);
   const std::int64_t lanes_ = kernels_.lanes;
   const std::int64_t blocks_ = ceil_div(geometry_.channels, lanes_);
   const std::int64_t inputs_ = geometry_.input_plane();
@@ -220,6 +220,7 @@ class Runs {
   std::int64_t a_block_stride_;
   std::int64_t c_block_stride_;
   std::vector<std::int64_t> positions_;  // of each input place in a block of A, in floats
+  std::int64_t pairs_ = 0;               // of an output and a tap that reads no padding
   std::vector<Run> runs_;
   std::vector<Tap> tap_ends_;
 };
@@ -242,7 +243,8 @@ std::optional<Work> work(const Problem& problem) {
                                                 geometry.live_taps(kWidth).count),
                                      1.0);
   const double m = product_of(pairs, geometry.samples) / product_of(runs, boxes);
-  const double k_blocks = std::ceil(blocks / 16);
+  const double k_blocks =
+      std::ceil(blocks / product_of(problem.scheme ? shared_block(problem.scheme->taps(), problem.lanes) : 16));
   const double weights = product_of(blocks, problem.lanes, filters, geometry.live_taps(), boxes);
   return Work{product_of(pairs, geometry.samples, blocks, problem.lanes, filters, stalled(m * std::min(filters, 4.0))),
               product_of(runs, boxes, k_blocks, std::ceil(filters / 4)),
