@@ -59,7 +59,7 @@ def rewritten(model: onnx.ModelProto, take: Callable, precision: str) -> tuple[b
             return {}
         # With static sizes the estimate is linear in the rates.
         models = (estimate(layers, InModels(*rates)) for rates in np.eye(len(PLAIN) + 1)[:, 1:])
-        constant, *others = (-each.gain(ours) * each._stock for each in models)
+        constant, *others = (-each.gain(ours) * each.stock for each in models)
         terms[:] = [constant, *(other - constant for other in others)]
         return {layer: "" for layer in layers if layer not in ours}
 

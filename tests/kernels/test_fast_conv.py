@@ -63,6 +63,16 @@ def test_every_op_with_its_addends(isa, op, layer):
     check(isa, op, inputs, ["Y", "Sum"] if "skip" in inputs else ["Y"], **attributes)
 
 
+@pytest.mark.parametrize("layer", ["pointwise", "pointwise, several blocks"])
+def test_a_gain_is_applied_before_rounding(isa, layer):
+    shape, kernel, _ = LAYERS[layer]
+    inputs, attributes = plain_call("ScaledConv", shape, 75, kernel, activation="none", output_activation="silu")
+    inputs["X"][0][:, :9] *= 1e30
+    inputs["mod_scale"][:, :9] *= 1e-30
+    inputs["X"][0][0, 20, 3, 2:5] = np.inf
+    check(isa, "ScaledConv", inputs, **attributes)
+
+
 @pytest.mark.parametrize("layer", LAYERS)
 def test_what_is_refused_reaches_only_the_outputs_that_read_it(isa, layer):
     inputs, attributes = bare_call(layer)

@@ -10,6 +10,8 @@ from hypothesis import strategies as st
 
 import reference
 from support.conv import ALGORITHMS, BOUND, CONVS, check_conv, conv_calls, oracle, plain_call, run_conv
+from support.fast import model_of
+from support.nodes import load, run
 
 
 def check_on_any_threads(op, inputs, attributes, outputs=("Y",), counts=(3,)):
@@ -154,6 +156,23 @@ def test_out_may_be_an_input(name):
     out = inputs["X"][0] if name == "X" else inputs[name]
     assert run_conv("Conv", inputs, out=out, **attributes)["Y"] is out
     np.testing.assert_array_equal(out, want)
+
+
+@pytest.mark.parametrize("plane", [(1, 1), (2, 3), (7, 7), (9, 33)], ids=str)
+@pytest.mark.parametrize("joined", [False, True])
+def test_a_gain_before_a_pointwise_layer(isa, plane, joined):
+    inputs, attributes = plain_call("ScaledConv", (2, 270, *plane), 75, (1, 1), activation="none")
+    inputs["X"] = np.split(inputs["X"][0], [7, 140] if joined else [], 1)
+    check_on_any_threads("ScaledConv", inputs, attributes, counts=(2, 7))
+
+
+def test_a_node_s_algorithm_does_not_depend_on_its_earlier_calls(isa):
+    inputs, attributes = plain_call("Conv", (1, 40, 8, 8), 40, (3, 3))
+    model, feeds = model_of("Conv", inputs, sizes="dynamic", **attributes)
+    session, rng = load(model), np.random.default_rng(0)
+    for shape in [(1, 40, 30, 30), (1, 40, 30, 30), (1, 40, 1, 1), (30, 40, 1, 1), (1, 40, 1, 2**15 + 1)] * 2:
+        feeds["X"] = rng.standard_normal(shape, np.float32)
+        assert run(session, feeds)[0].tobytes() == run(load(model), feeds)[0].tobytes()
 
 
 def ones(*shape, dtype=np.float32):

@@ -246,13 +246,16 @@ std::optional<Work> work(const Problem& problem) {
   const double k_blocks =
       std::ceil(blocks / product_of(problem.scheme ? shared_block(problem.scheme->taps(), problem.lanes) : 16));
   const double weights = product_of(blocks, problem.lanes, filters, geometry.live_taps(), boxes);
-  return Work{product_of(pairs, geometry.samples, blocks, problem.lanes, filters, stalled(m * std::min(filters, 4.0))),
+  const double waits = stalled(m * std::min(filters, 4.0));
+  // Weights that lie apart are waited for in a short run, and most of their lines are not prefetched if taps are dead.
+  return Work{product_of(pairs, geometry.samples, blocks, problem.lanes, filters, waits),
               product_of(runs, boxes, k_blocks, std::ceil(filters / 4)),
               product_of(pairs, geometry.samples, k_blocks, filters),
               product_of(geometry.samples, blocks * static_cast<double>(geometry.input_plane() + 8) +
                                                filters * static_cast<double>(outputs + 8)),
-              problem.scheme ? weights : 0,
-              geometry.is_pointwise() ? 0 : product_of(outputs, geometry.taps())};
+              problem.scheme ? weights / (m * m) : 0,
+              geometry.is_pointwise() ? 0 : product_of(outputs, geometry.taps()),
+              problem.scheme && geometry.live_taps() < geometry.taps() ? weights : 0};
 }
 
 }  // namespace

@@ -15,30 +15,37 @@ _LEAST_GAIN = 0.03  # Of the time of all convolutions. A smaller estimate is wit
 # A choice must gain that much on each of these, and then their mean counts.
 _THREADS = (1, 2)
 _LANES = (8, 16)
-# The estimate for a small input is too high, most of all for wide layers. So it may show a loss of this share of the gain.
-_SMALL_LOSS = 0.5
+# On a small input it must not lose, but for this much on two threads, where that estimate is too high.
+_SMALL_LOSSES = (0, 0.06)
+_LARGE_GAIN = 0.2  # What it gains beyond this outweighs as much more.
 _MAX_SWEEPS = 8  # Two or three settle it. The bound keeps the time linear.
 
 
 def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
     """The reason for each candidate that is left to onnxruntime. `layers` is in graph order."""
     models = [_Model(layers, lanes, threads) for lanes in _LANES for threads in _THREADS]
-    is_static = all(None not in layer.sizes and layer.sizes for layer in layers)
-    small = models[0] if is_static else _Model(layers, _LANES[0], _THREADS[0], is_small=True)
+    is_dynamic = any(None in layer.sizes or not layer.sizes for layer in layers)
+    small = [_Model(layers, _LANES[0], threads, is_small=True) for threads in _THREADS if is_dynamic]
     candidates = list(models[0].extra)
+    aims = [*([model] for model in models), *([model, each] for model, each in zip(models, small, strict=False))]
     # Changing one layer at a time cannot move a whole chain across, so it starts from either side.
     choices = [
-        model.improve(start)
-        for model in dict.fromkeys((*models, small))
-        for start in ([layer for layer in candidates if model.extra[layer] < 0], candidates)
+        _improve(aim, start)
+        for aim in aims
+        for start in (
+            [layer for layer in candidates if sum(each.extra[layer] / each.stock for each in aim) < 0],
+            candidates,
+        )
     ]
 
     def worth(choice: set[Layer]) -> float:
         gains = [model.gain(choice) for model in models]
-        return sum(gains) if min(gains) >= max(_LEAST_GAIN, -small.gain(choice) / _SMALL_LOSS) else 0
+        spare = max(min(gains) - _LARGE_GAIN, 0)
+        is_safe = all(each.gain(choice) + loss + spare >= 0 for each, loss in zip(small, _SMALL_LOSSES, strict=False))
+        return sum(gains) if min(gains) >= _LEAST_GAIN and is_safe else 0
 
     best = max(choices, key=worth)
-    ours = best if worth(best) > 0 else small.fixed
+    ours = best if worth(best) > 0 else models[0].fixed
     return {
         layer: "onnxruntime's kernel is faster for this shape"
         if any(model.extra[layer] > model.conversions(layer, ours) for model in models)
@@ -48,11 +55,28 @@ def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
     }
 
 
+def _improve(models: Sequence[_Model], start: Iterable[Layer]) -> set[Layer]:
+    """Moves one layer after another to the other side, while that adds to the models' gains together."""
+    ours = models[0].fixed | {*start}
+    for _ in range(_MAX_SWEEPS):
+        settled = True
+        for layer in models[0].extra:
+            before = sum(model.share_around(layer, ours) for model in models)
+            ours ^= {layer}
+            if sum(model.share_around(layer, ours) for model in models) < before:
+                settled = False
+            else:
+                ours ^= {layer}
+        if settled:
+            break
+    return ours
+
+
 class _Model:
     def __init__(self, layers: Sequence[Layer], lanes: int, threads: int, is_small: bool = False) -> None:
         self._times = {layer: Times(layer, lanes, threads, is_small) for layer in layers}
         self.fixed = {layer for layer in layers if layer.state == "ours"}
-        self._stock = sum(times.stock for times in self._times.values())
+        self.stock = sum(times.stock for times in self._times.values())
         self.extra = {layer: times.extra for layer, times in self._times.items() if layer.state == "candidate"}
         """How much longer each candidate takes as ours, conversions apart."""
         self._affected = {layer: {layer: None} for layer in layers}  # Ordered, so that sums round alike in every run.
@@ -62,23 +86,11 @@ class _Model:
 
     def gain(self, ours: set[Layer]) -> float:
         """As a share of the time of all convolutions."""
-        return (self._time_of(self._times, self.fixed) - self._time_of(self._times, ours)) / self._stock
+        return (self._time_of(self._times, self.fixed) - self._time_of(self._times, ours)) / self.stock
 
-    def improve(self, start: Iterable[Layer]) -> set[Layer]:
-        """Moves one layer after another to the other side, while that saves time."""
-        ours = self.fixed | {*start}
-        for _ in range(_MAX_SWEEPS):
-            settled = True
-            for layer in self.extra:
-                before = self._time_of(self._affected[layer], ours)
-                ours ^= {layer}
-                if self._time_of(self._affected[layer], ours) < before:
-                    settled = False
-                else:
-                    ours ^= {layer}
-            if settled:
-                break
-        return ours
+    def share_around(self, layer: Layer, ours: set[Layer]) -> float:
+        """The time of all that depends on who runs `layer`."""
+        return self._time_of(self._affected[layer], ours) / self.stock
 
     def conversions(self, layer: Layer, ours: set[Layer]) -> float:
         """The reorders around a layer that onnxruntime runs."""
