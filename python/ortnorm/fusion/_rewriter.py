@@ -45,7 +45,7 @@ def fuse(
 ) -> Report:
     """Rewrites `model` in place. Raises ModelError, before any change, for a model past the limits.
 
-    With `convolutions`, those are taken too, with their pooling and a Softmax along an inner axis, into nodes that only the CPU runs.
+    With `convolutions`, those are taken too, with pooling and Softmax, into nodes that only the CPU runs.
     With `matmuls`, so are matrix products and attention. By default it follows `convolutions`.
     With `for_gpu`, what onnxruntime fuses further there is left to it.
     A `precision` goes to every node that takes one. Without it old nodes keep theirs, and new ones are in full.
