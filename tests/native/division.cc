@@ -59,7 +59,8 @@ class Division : public Call {
               }};
     threads_ = threads;
     const cpu::Isa& isa = *cpu::available_isas().front();
-    if (its_case.attributes.count("precision") != 0) {  // Only constant weights are rounded.
+    // Only constant weights are rounded, and a convolution that packs its own would mostly show that stage.
+    if (is_conv_ || its_case.attributes.count("precision") != 0) {
       node.constant = [this](std::size_t index) { return index == (is_conv_ ? 0U : 1U) ? input(index) : Tensor{}; };
       const auto kernel = op.cpu.create(node, {isa, {}});
       kernel->run(*this, {isa, {}});  // A first run may have weights to round.

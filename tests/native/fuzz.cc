@@ -57,7 +57,7 @@ void try_pool(Trial& trial) {
       trial.tensor(trial.one_in(3) ? DType::kFloat16 : DType::kFloat32, shape, [](double noise) { return 3 + noise; })};
   const PoolPlan plan = trial.plan(kPoolFamily);
   Expected want;
-  want[{}].resize(plan.shape.count());
+  want[{}].resize(plan.shape.count(), plan.x.shape.count() == 0 ? NAN : 0);
   for (std::int64_t i = 0; i < plan.x.shape.count(); ++i) {
     want[{}][i * plan.shape.count() / plan.x.shape.count()] +=
         read(plan.x.data, plan.x.type, i) / static_cast<double>(plan.x.shape.count(2, plan.x.shape.rank()));
