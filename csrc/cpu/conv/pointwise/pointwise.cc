@@ -48,9 +48,10 @@ class Pointwise {
       const auto fill = [&](const float* first) {
         for (std::int64_t i = 0; i < of.channels_; ++i) table[i] = first + i * step;
       };
-      if (!input.is_plain() && !input.is_scaled()) {
+      if (!input.is_plain() && !input.is_scaled()) {  // It is first normalized into scratch.
         float* const staged = workspace(Workspace::kA, of.channels_ * stride);
-        of.reader_.read_planar(sample, {0, of.channels_}, places, staged, step = stride);
+        of.reader_.read_planar(sample, {0, of.channels_}, places, staged, stride);
+        step = stride;
         fill(staged);
         return;
       }
