@@ -20,6 +20,8 @@ static_assert(std::size(kRates) == kAlgorithms.size());
 constexpr double kRoundingMargin = 1.05;  // A close layer stays in float32.
 // The rates are from one thread. They do not show that the pointwise algorithm passes no data between threads.
 constexpr double kPointwiseMargin = 1.1;
+// A norm takes that away, and costs it a copy of X that the others make anyway. Nanoseconds for each element.
+constexpr double kStaging = 0.25;
 
 // The rates are for int16 on AVX2 without VNNI, which peaks at 1.5 times float32. With VNNI that is 2 times. AVX-512
 // without it adds on the same two ports that multiply, and gains nothing.
@@ -91,7 +93,9 @@ const Algorithm& Chooser::choose(const Geometry& geometry, const Weights& weight
   const auto all = estimates({geometry, weights.scheme, lanes, weights.balance.has_value(), gemm::has_vnni(isa)});
   const auto time = [&](const Estimate& each) {
     if (preferred_ != nullptr && each.algorithm->unrounded == preferred_) return -2.0;
-    return each.algorithm == preferred_ ? -1 : each.nanoseconds * each.margin;
+    if (each.algorithm == preferred_) return -1.0;
+    if (each.algorithm != &kPointwise || !has_norm_) return each.nanoseconds * each.margin;
+    return each.nanoseconds + kStaging * product_of(geometry.samples, geometry.channels, geometry.input_plane());
   };
   const auto is_faster = [&](const Estimate& a, const Estimate& b) { return time(a) < time(b); };
   const Algorithm* const best = std::min_element(all.begin(), all.end(), is_faster)->algorithm;

@@ -80,6 +80,8 @@ std::vector<Estimate> estimates(const Problem& problem);
 // Picks a node's algorithm, and remembers that for the last sizes: on a small layer, estimating would take longest.
 class Chooser {
  public:
+  explicit Chooser(bool has_norm) : has_norm_(has_norm) {}
+
   // `are_constant` says whether every call has those weights.
   const Algorithm& choose(const Geometry& geometry, const Weights& weights, const Isa& isa, bool are_constant) const;
 
@@ -89,6 +91,7 @@ class Chooser {
 
   // It is taken if it can compute the layer, and rounded if that can too.
   const Algorithm* preferred_ = read_preferred();
+  bool has_norm_;
   mutable std::atomic<std::uint64_t> last_{0};  // the sizes, and the algorithm's index in the lowest bits
 };
 

@@ -68,7 +68,8 @@ void run_epilogue_after(const ConvPlan& plan, const float* sums, void* y, const 
 
 }  // namespace
 
-ConvState::ConvState(const ConvConfig& config, const Node& node, const Context& context) {
+ConvState::ConvState(const ConvConfig& config, const Node& node, const Context& context)
+    : chooser(config.norm.kind() != Kind::kNone) {
   if (const auto constant = constant_weights(config, node)) {
     weights.emplace(conv::Geometry(config, *constant), constant->tensor, context.isa, context.pool, config.may_round);
   }
