@@ -50,7 +50,8 @@ py::dict conv_estimates(const Integers& x, const Integers& w, const Attributes& 
   const bool may_round = config.may_round && !is_hand_made && cpu::conv::suits_rounding(geometry);
   const bool has_vnni = lanes == cpu::kMaxLanes;  // as nearly all with AVX-512 do
   py::dict all;
-  for (const auto& each : cpu::conv::estimates({geometry, scheme, lanes, may_round, has_vnni}))
+  for (const auto& each :
+       cpu::conv::estimates({geometry, scheme, lanes, may_round, has_vnni, cpu::conv::Input::kPlain}))
     all[each.algorithm->name] = py::make_tuple(each.nanoseconds, each.counts);
   return all;
 }

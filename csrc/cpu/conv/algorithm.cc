@@ -17,11 +17,13 @@ constexpr std::array kAlgorithms = {&kPlanar,          &kDirect,          &kWino
                                     &kRoundedWinograd, &kRoundedPointwise};
 static_assert(std::size(kRates) == kAlgorithms.size());
 
-constexpr double kRoundingMargin = 1.05;  // A close layer stays in float32.
-// The rates are from one thread. They do not show that the pointwise algorithm passes no data between threads.
-constexpr double kPointwiseMargin = 1.1;
-// A norm takes that away, and costs it a copy of X that the others make anyway. Nanoseconds for each element.
-constexpr double kStaging = 0.25;
+// In the choice, an algorithm's time counts this many times.
+double margin(const Algorithm& algorithm, Input input) {
+  if (algorithm.unrounded != nullptr)
+    return 1.05 * margin(*algorithm.unrounded, input);  // A close layer stays in float32.
+  // The rates are from one thread. They do not show that reading X in place passes no data between threads.
+  return &algorithm == &kPointwise && input != Input::kMapped ? 1 / 1.1 : 1;
+}
 
 // The rates are for int16 on AVX2 without VNNI, which peaks at 1.5 times float32. With VNNI that is 2 times. AVX-512
 // without it adds on the same two ports that multiply, and gains nothing.
@@ -59,14 +61,10 @@ std::vector<Estimate> estimates(const Problem& problem) {
   for (std::size_t index = 0; index < kAlgorithms.size(); ++index) {
     const std::optional<Work> work = kAlgorithms[index]->work(problem);
     if (!work) continue;
-    Estimate& estimate = all.emplace_back(Estimate{kAlgorithms[index], {}, 0, 1});
+    Estimate& estimate = all.emplace_back(Estimate{kAlgorithms[index], {}, 0});
     std::copy(common.begin(), common.end(), std::copy(work->begin(), work->end(), estimate.counts.begin()));
-    const bool rounds = estimate.algorithm->unrounded != nullptr;
-    if (rounds) estimate.counts[0] *= rounded_products_factor(problem);
+    if (estimate.algorithm->unrounded != nullptr) estimate.counts[0] *= rounded_products_factor(problem);
     estimate.nanoseconds = std::inner_product(estimate.counts.begin(), estimate.counts.end(), kRates[index], 0.0);
-    estimate.margin = rounds ? kRoundingMargin : 1;
-    if ((rounds ? estimate.algorithm->unrounded : estimate.algorithm) == &kPointwise)
-      estimate.margin /= kPointwiseMargin;
   }
   return all;
 }
@@ -83,19 +81,19 @@ const Algorithm* Chooser::read_preferred() {
   return nullptr;
 }
 
-const Algorithm& Chooser::choose(const Geometry& geometry, const Weights& weights, const Isa& isa,
+const Algorithm& Chooser::choose(const Geometry& geometry, const Weights& weights, Input input, const Isa& isa,
                                  bool are_constant) const {
   const std::uint64_t key = are_constant ? key_of(geometry) : 0;
   if (const std::uint64_t last = last_.load(std::memory_order_relaxed); key != 0 && last / kIndices == key) {
     return *kAlgorithms[last % kIndices];
   }
   const std::int64_t lanes = loops_for<gemm::Kernels>(isa).lanes;
-  const auto all = estimates({geometry, weights.scheme, lanes, weights.balance.has_value(), gemm::has_vnni(isa)});
+  const auto all =
+      estimates({geometry, weights.scheme, lanes, weights.balance.has_value(), gemm::has_vnni(isa), input});
   const auto time = [&](const Estimate& each) {
     if (preferred_ != nullptr && each.algorithm->unrounded == preferred_) return -2.0;
     if (each.algorithm == preferred_) return -1.0;
-    if (each.algorithm != &kPointwise || !has_norm_) return each.nanoseconds * each.margin;
-    return each.nanoseconds + kStaging * product_of(geometry.samples, geometry.channels, geometry.input_plane());
+    return each.nanoseconds * margin(*each.algorithm, input);
   };
   const auto is_faster = [&](const Estimate& a, const Estimate& b) { return time(a) < time(b); };
   const Algorithm* const best = std::min_element(all.begin(), all.end(), is_faster)->algorithm;

@@ -31,6 +31,9 @@ struct Convolution {
   std::int64_t threads;  // the most that the pool is likely to have; results must not depend on it
 };
 
+// What must be done to X: nothing, a factor for each channel, or a norm, an activation or a conversion.
+enum class Input : std::uint8_t { kPlain, kScaled, kMapped };
+
 // All that the choice may depend on. The thread count is not among it, since algorithms round differently.
 struct Problem {
   const Geometry& geometry;
@@ -38,6 +41,7 @@ struct Problem {
   std::int64_t lanes;
   bool may_round;
   bool has_vnni;
+  Input input;
 
   // How many vectors that many elements take.
   double vectors(std::int64_t count) const { return static_cast<double>(ceil_div(count, lanes)); }
@@ -71,7 +75,6 @@ struct Estimate {
   const Algorithm* algorithm;
   std::array<double, 13> counts;  // its Work, and what all algorithms have
   double nanoseconds;
-  double margin;  // In the choice, its time counts this many times.
 };
 
 // For each algorithm that can compute it. There is at least one.
@@ -80,10 +83,9 @@ std::vector<Estimate> estimates(const Problem& problem);
 // Picks a node's algorithm, and remembers that for the last sizes: on a small layer, estimating would take longest.
 class Chooser {
  public:
-  explicit Chooser(bool has_norm) : has_norm_(has_norm) {}
-
-  // `are_constant` says whether every call has those weights.
-  const Algorithm& choose(const Geometry& geometry, const Weights& weights, const Isa& isa, bool are_constant) const;
+  // `are_constant` says whether every call has those weights. `input` must be the same in every call.
+  const Algorithm& choose(const Geometry& geometry, const Weights& weights, Input input, const Isa& isa,
+                          bool are_constant) const;
 
  private:
   // The one that ORTNORM_CONV names, for tests and benchmarks, or null.
@@ -91,7 +93,6 @@ class Chooser {
 
   // It is taken if it can compute the layer, and rounded if that can too.
   const Algorithm* preferred_ = read_preferred();
-  bool has_norm_;
   mutable std::atomic<std::uint64_t> last_{0};  // the sizes, and the algorithm's index in the lowest bits
 };
 

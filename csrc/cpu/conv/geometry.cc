@@ -66,9 +66,10 @@ Range Geometry::live_taps(int axis, Range outputs) const {
   return {first, std::max<std::int64_t>(end - first, 1)};
 }
 
-bool Geometry::is_pointwise() const {
-  return std::all_of(axes.begin(), axes.end(), [](const Axis& axis) {
-    return axis.kernel == 1 && axis.stride == 1 && axis.upsample == 1 && axis.before == 0 && axis.after == 0;
+bool Geometry::is_pointwise(bool may_stride) const {
+  return std::all_of(axes.begin(), axes.end(), [may_stride](const Axis& axis) {
+    return axis.kernel == 1 && (may_stride || axis.stride == 1) && axis.upsample == 1 && axis.before == 0 &&
+           axis.after == 0;
   });
 }
 

@@ -46,8 +46,8 @@ struct Geometry {
     return live_taps(kDepth).count * live_taps(kHeight).count * live_taps(kWidth).count;
   }
   bool is_depthwise() const { return groups > 1 && groups == channels && groups == filters; }
-  // Whether each output reads the input at its own place, and no other.
-  bool is_pointwise() const;
+  // Whether each output reads the input at its own place, or with `may_stride` at a multiple of it, and no other.
+  bool is_pointwise(bool may_stride = false) const;
   // With each plane as one row. Only a pointwise convolution keeps its meaning.
   Geometry flattened() const;
 

@@ -40,6 +40,11 @@ class Offsets {
   Scratch<float> own_;
 };
 
+conv::Input input_of(const ConvPlan& plan, const Prologue& prologue) {
+  if (!prologue.is_scaled()) return conv::Input::kMapped;
+  return plan.norm.in.mod_scale ? conv::Input::kScaled : conv::Input::kPlain;
+}
+
 bool is_per_filter(const Tensor& addend) { return addend.shape.count(2, addend.shape.rank()) == 1; }
 
 // Whether a Writer can apply the whole epilogue: any addends that are per filter, and one of Y's own shape.
@@ -68,8 +73,7 @@ void run_epilogue_after(const ConvPlan& plan, const float* sums, void* y, const 
 
 }  // namespace
 
-ConvState::ConvState(const ConvConfig& config, const Node& node, const Context& context)
-    : chooser(config.norm.kind() != Kind::kNone) {
+ConvState::ConvState(const ConvConfig& config, const Node& node, const Context& context) {
   if (const auto constant = constant_weights(config, node)) {
     weights.emplace(conv::Geometry(config, *constant), constant->tensor, context.isa, context.pool, config.may_round);
   }
@@ -87,7 +91,7 @@ void run_norm_conv(const ConvPlan& plan, const Outputs& outputs, const ConvState
       state.weights ? *state.weights : own.emplace(geometry, plan.weights.tensor, isa, context.pool, false);
   const auto convolve = [&](const conv::Output& output) {
     Census::Count count(state.census, context.pool);
-    state.chooser.choose(geometry, weights, isa, state.weights.has_value())
+    state.chooser.choose(geometry, weights, input_of(plan, prologue), isa, state.weights.has_value())
         .run({geometry, weights, prologue, output, isa, count.pool(), count.threads()});
   };
 

@@ -20,9 +20,9 @@ struct Output {
   double alpha;
 };
 
-// A target for the sums alone, of up to a panel of filters.
+// A target for the sums alone, of up to three panels of filters.
 inline gemm::Target bare_target(float* sums, std::int64_t stride) {
-  static constexpr float kNothing[4 * kMaxLanes] = {};
+  static constexpr float kNothing[12 * kMaxLanes] = {};
   return {sums, stride, nullptr, kNothing, Activation::kNone};
 }
 

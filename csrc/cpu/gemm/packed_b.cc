@@ -1,6 +1,7 @@
 #include "cpu/gemm/packed_b.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "cpu/runtime/workspace.h"
 
@@ -32,6 +33,14 @@ PackedB::PackedB(const Kernels& kernels, const Matrices& matrices, std::int64_t 
   pool.for_ranges(panels(), panel_bytes(0), [&](std::int64_t first, std::int64_t count) {
     for (std::int64_t index = first; index < first + count; ++index) pack_panel(kernels, matrices, index);
   });
+}
+
+bool PackedB::is_finite() const {
+  const float* const values = values_.data();
+  int are_finite = 1;  // This loop is vectorized.
+  for (std::int64_t i = 0, size = n_vectors_ * sets_ * k_ * together_ * lanes_; i < size; ++i)
+    are_finite &= static_cast<int>(std::fabs(values[i]) < HUGE_VALF);
+  return are_finite != 0;
 }
 
 void PackedB::pack_panel(const Kernels& kernels, const Matrices& matrices, std::int64_t index) {

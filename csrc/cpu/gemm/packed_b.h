@@ -58,6 +58,7 @@ class PackedB {
   const float* matrix(std::int64_t index, std::int64_t number) const {
     return at(index, number / together_, 0) + number % together_ * lanes_;
   }
+  bool is_finite() const;
 
  private:
   void pack_panel(const Kernels& kernels, const Matrices& matrices, std::int64_t index);

@@ -86,6 +86,17 @@ ORTNORM_INLINE Integer opaque(Integer value) {
   return value;
 }
 
+// Of a word that is not zero.
+ORTNORM_INLINE Index trailing_zeros(std::uint64_t bits) {
+#if defined(__x86_64__)
+  // Compilers would emit bsf, which is microcode on AMD. A processor without tzcnt reads it as that.
+  __asm__("tzcnt %0, %0" : "+r"(bits) : : "cc");
+  return static_cast<Index>(bits);
+#else
+  return __builtin_ctzll(bits);
+#endif
+}
+
 template <class F, int... I>
 ORTNORM_INLINE void unrolled(F&& f, std::integer_sequence<int, I...> /*indices*/) {
   (f(std::integral_constant<int, I>{}), ...);

@@ -12,9 +12,9 @@ namespace ortnorm::cpu::conv {
 // Whole vectors of places are cut into strips, whose register tile is a strip by a few broadcast weights. The places
 // that are left are the tail, which is broadcast over vectors of filters. Both sum over K in order.
 struct PointwiseSums {
-  // Channel i is at planes[i] + at, times gains[i] if there are gains.
-  const float* const* planes;
-  std::int64_t at;
+  // Channel i is at x + offsets[i], times gains[i] if there are gains.
+  const float* x;
+  const std::int64_t* offsets;
   const float* gains;
   float* a;    // those as [strips][k][its places]
   bool packs;  // whether that is yet to be written
@@ -35,7 +35,12 @@ struct PointwiseSums {
 struct PointwiseLoops {
   static constexpr std::int64_t kStripVectors = 3;
 
+  static constexpr std::int64_t kFewestForStrips = 16;  // places
+
   void (*sum)(const PointwiseSums& sums);
+  // For all of K on fewer places than that, where reading the weights takes the time. Memory gives several streams of
+  // them faster than one, and software prefetches would slow those. So it sums in another order.
+  void (*stream)(const PointwiseSums& sums);
 };
 
 }  // namespace ortnorm::cpu::conv

@@ -11,6 +11,7 @@ using conv::PointwiseSums;
 constexpr int kStripVectors = conv::PointwiseLoops::kStripVectors;
 // Up to this K, a tile does not hide the cache misses of the one before as it stores.
 constexpr Index kShortSum = 64;
+constexpr int kStreams = 4;
 constexpr int kTailRows = kSums / kPanelVectors;
 
 ORTNORM_INLINE Index whole_vectors(Index count) { return (count + kFloats - 1) & -kFloats; }
@@ -71,8 +72,8 @@ template <int Vectors, bool Scales>
 __attribute__((noinline)) void pack_strip(const PointwiseSums& s, Index place) {
   sum_strip_tile<Vectors>(
       s, place, 0, {s.b, 0},
-      [a = s.a + place * s.k, at = s.at + place, planes = s.planes, gains = s.gains](Index k) ORTNORM_LAMBDA {
-        return [x = planes[k] + at, to = a + k * Vectors * kFloats, gain = splat(Scales ? gains[k] : 1.0F)](int i)
+      [a = s.a + place * s.k, first = s.x + place, offsets = s.offsets, gains = s.gains](Index k) ORTNORM_LAMBDA {
+        return [x = first + offsets[k], to = a + k * Vectors * kFloats, gain = splat(Scales ? gains[k] : 1.0F)](int i)
                    ORTNORM_LAMBDA {
                      const Floats value = Scales ? load(x + i * kFloats) * gain : load(x + i * kFloats);
                      store(to + i * kFloats, value);
@@ -136,7 +137,7 @@ void sum_strips(const PointwiseSums& s, Index first, Index end, Upcoming& upcomi
     const bool is_last = place + kWidth + kFloats > s.places;
     fetch_places(upcoming,
                  is_last   ? s.next_x
-                 : s.packs ? s.planes[0] + s.at + place + kWidth
+                 : s.packs ? s.x + s.offsets[0] + place + kWidth
                            : nullptr,
                  kStripVectors * kFloats);
     sum_strip_tiles<Vectors, false>(s, place, first_row, (s.filters - first_row + kPlanarColumns - 1) / kPlanarColumns,
@@ -144,33 +145,60 @@ void sum_strips(const PointwiseSums& s, Index first, Index end, Upcoming& upcomi
   }
 }
 
+// K is cut into equal streams, which are read side by side. These are the same channels of each, and the last of them
+// are followed by what the streams leave of K.
+struct Channels {
+  Index first;
+  Index end;
+  bool accumulate;
+};
+
 // `Rows` places of the tail, from `place` on. C is [places][Vectors].
-template <int Rows, int Vectors>
-__attribute__((noinline)) void sum_tail_tile(const PointwiseSums& s, Index place, float* c, Fetch fetch) {
+template <int Streams, int Rows, int Vectors>
+__attribute__((noinline)) void sum_tail_tile(const PointwiseSums& s, Index place, const Channels& channels, float* c) {
   Floats sums[Rows][Vectors];
   unrolled<Rows * Vectors>([&](auto i) ORTNORM_LAMBDA { sums[i / Vectors][i % Vectors] = Floats{}; });
   const auto multiply = [&](auto scaled) ORTNORM_LAMBDA {
-    const float* b = s.b;
-    for (Index k = 0; k != s.k; ++k, b += s.b_stride) {
-      prefetch_vectors<Vectors>(fetch.at, 0, Far{});
-      fetch.at = displaced(fetch.at, fetch.step);
-      const float* const x = s.planes[k] + s.at + place;
+    const auto add = [&, x = s.x + place, offsets = s.offsets, b = s.b, b_stride = s.b_stride](Index k) ORTNORM_LAMBDA {
       multiply_add_tile<Rows, Vectors>(
-          sums, [&](int j) ORTNORM_LAMBDA { return splat(scaled(x[j], k)); },
-          [&](int i) ORTNORM_LAMBDA { return load(b + i * kFloats); });
-    }
+          sums, [&, row = x + offsets[k]](int j) ORTNORM_LAMBDA { return splat(scaled(row[j], k)); },
+          [row = b + k * b_stride](int i) ORTNORM_LAMBDA { return load(row + i * kFloats); });
+    };
+    const Index length = s.k / Streams;
+    for (Index k = channels.first, end = channels.end; k != end; ++k)
+      unrolled<Streams>([&](auto i) ORTNORM_LAMBDA { add(k + i * length); });
+    for (Index k = Streams * length; channels.end == length && k < s.k; ++k) add(k);
   };
   if (s.gains != nullptr) {
-    multiply([&](float x, Index k) ORTNORM_LAMBDA { return x * s.gains[k]; });
+    multiply([gains = s.gains](float x, Index k) ORTNORM_LAMBDA { return x * gains[k]; });
   } else {
     multiply([](float x, Index) ORTNORM_LAMBDA { return x; });
   }
-  save_tile(sums, c, Vectors * kFloats, s.accumulate);
+  save_tile(sums, c, Vectors * kFloats, channels.accumulate);
 }
 
-// C is [places][`stride`], and is used up.
-void finish_tail(const gemm::Target& target, Index filters, Index first, Index count, float* c, Index stride) {
-  for (Index place = first; place < first + count; ++place, c += stride) {
+using TailTiles = std::make_integer_sequence<int, kSums>;
+
+// The places from `first` on.
+template <int Streams, int... I>
+void sum_tail(const PointwiseSums& s, Index first, const Channels& channels, float* c,
+              std::integer_sequence<int, I...> /*tiles*/) {
+  static constexpr decltype(&sum_tail_tile<1, 1, 1>) kTiles[] = {
+      sum_tail_tile<Streams, I % kTailRows + 1, I / kTailRows + 1>...};
+  const Index vectors = (s.filters + kFloats - 1) / kFloats;
+  for (Index place = first, rows = 0; place < s.places; place += rows, c += rows * vectors * kFloats) {
+    // The last two passes are as equal as they can be, since a short one waits on its own sums.
+    const Index left = s.places - place;
+    rows = left <= kTailRows ? left : least(kTailRows, (left + 1) / 2);
+    kTiles[(vectors - 1) * kTailRows + rows - 1](s, place, channels, c);
+  }
+}
+
+// The places from `first` on. C is used up.
+void finish_tail(const PointwiseSums& s, Index first, float* c) {
+  const gemm::Target& target = *s.target;
+  const Index filters = s.filters;
+  for (Index place = first; place < s.places; ++place, c += whole_vectors(filters)) {
     alignas(kBytes) float addends[kPanelVectors * kFloats];
     gemm::Target row{target.y, 0, target.addend, nullptr, target.activation};
     if (target.stride > 1) {
@@ -192,26 +220,8 @@ void finish_tail(const gemm::Target& target, Index filters, Index first, Index c
   }
 }
 
-template <int... I>
-void sum_tail(const PointwiseSums& s, Index first, float* c, std::integer_sequence<int, I...> /*tiles*/) {
-  static constexpr decltype(&sum_tail_tile<1, 1>) kTiles[] = {sum_tail_tile<I % kTailRows + 1, I / kTailRows + 1>...};
-  const Index count = s.places - first;
-  // The passes are as equal as they can be, since a short one waits on its own sums.
-  const Index vectors = (s.filters + kFloats - 1) / kFloats;
-  Index passes = (count + kTailRows - 1) / kTailRows;
-  Fetch weights = first == 0 ? Fetch{s.next_b, s.b_stride * 4 / passes} : Fetch{s.b, 0};
-  for (Index done = 0; done < count; --passes) {
-    const Index rows = passes == 1 ? count - done : (count - done) / passes;
-    kTiles[(vectors - 1) * kTailRows + rows - 1](s, first + done, c + done * vectors * kFloats, weights);
-    weights.at = displaced(weights.at, weights.step * s.k);
-    done += rows;
-  }
-  if (s.target != nullptr) finish_tail(*s.target, s.filters, first, count, c, vectors * kFloats);
-}
-
 void sum(const PointwiseSums& s) {
-  // A strip of fewer than 8 sums would wait on them.
-  const Index whole = s.places / kFloats * kPlanarColumns < 8 ? 0 : s.places / kFloats;
+  const Index whole = s.places / kFloats;
   const Index end = whole * kFloats;
   if (whole > 0) {
     const Index strips = (whole + kStripVectors - 1) / kStripVectors;
@@ -223,10 +233,21 @@ void sum(const PointwiseSums& s) {
     sum_strips<kStripVectors>(s, 0, middle, upcoming);
     (whole == 1 ? sum_strips<1> : sum_strips<2>)(s, middle, end, upcoming);
   }
-  if (end < s.places) sum_tail(s, end, s.c + end * whole_vectors(s.filters), std::make_integer_sequence<int, kSums>{});
+  float* const c = s.c + end * whole_vectors(s.filters);
+  sum_tail<1>(s, end, {0, s.k, s.accumulate}, c, TailTiles{});
+  if (s.target != nullptr) finish_tail(s, end, c);
 }
 
-constexpr conv::PointwiseLoops kPointwiseLoops = {sum};
+void stream(const PointwiseSums& s) {
+  const Index block =
+      s.places <= kTailRows ? 32 : 8;  // In a long one, no weights would arrive during the later passes.
+  const Index quarter = s.k / kStreams;
+  for (Index first = 0; first == 0 || first < quarter; first += block)
+    sum_tail<kStreams>(s, 0, {first, least(first + block, quarter), first > 0}, s.c, TailTiles{});
+  finish_tail(s, 0, s.c);
+}
+
+constexpr conv::PointwiseLoops kPointwiseLoops = {sum, stream};
 
 }  // namespace
 }  // namespace ORTNORM_ISA

@@ -6,6 +6,7 @@
 #include "cpu/conv/algorithm.h"
 #include "cpu/conv/pointwise/cut.h"
 #include "cpu/conv/pointwise/loops.h"
+#include "cpu/conv/pointwise/sparse.h"
 #include "cpu/conv/reader.h"
 #include "cpu/runtime/dispatch.h"
 #include "cpu/runtime/workspace.h"
@@ -21,9 +22,8 @@ class Pointwise {
 
   void run() const {
     Cut(geometry_, lanes_, convolution_.threads, false)
-        .for_each(convolution_.pool, [&](std::int64_t sample, Range places, Range filters) {
-          multiply(Box(*this, sample, places), filters);
-        });
+        .for_each(convolution_.pool,
+                  [&](std::int64_t sample, Range places, Range filters) { multiply(box_of(sample, places), filters); });
   }
 
   void run_rounded(const gemm::Balance& balance) const {
@@ -32,46 +32,13 @@ class Pointwise {
     Cut(geometry_, lanes_, convolution_.threads, true)
         .for_each(convolution_.pool, [&](std::int64_t sample, Range places, Range filters) {
           // The places that rounding refuses are summed again, in float32.
-          for (const Range run : multiply_rounded(Box(*this, sample, places), filters, rounded))
-            multiply(Box(*this, sample, {places.first + run.first, run.count}), filters);
+          for (const Range run : multiply_rounded(box_of(sample, places), filters, rounded))
+            multiply(box_of(sample, {places.first + run.first, run.count}), filters);
         });
   }
 
  private:
-  // Some places of one sample. Channel i is at planes[i] + at, times gains[i] if there are gains.
-  struct Box {
-    Box(const Pointwise& of, std::int64_t its_sample, Range its_places)
-        : sample(its_sample), places(its_places), stride(staggered(places.count + of.lanes_)), planes(of.channels_) {
-      const Prologue& input = of.convolution_.input;
-      const auto plane = [&](std::int64_t channel) { return static_cast<const float*>(input.plane(sample, channel)); };
-      const float** const table = planes.data();
-      const auto fill = [&](const float* first) {
-        for (std::int64_t i = 0; i < of.channels_; ++i) table[i] = first + i * step;
-      };
-      if (!input.is_plain() && !input.is_scaled()) {  // It is first normalized into scratch.
-        float* const staged = workspace(Workspace::kA, of.channels_ * stride);
-        of.reader_.read_planar(sample, {0, of.channels_}, places, staged, stride);
-        step = stride;
-        fill(staged);
-        return;
-      }
-      at = places.first;
-      step = of.geometry_.input_plane();
-      gains = input.by_channel(sample, 0).gain;
-      has_more = places.end() < step;
-      if (!input.is_joined()) fill(plane(0));
-      for (std::int64_t i = 0; input.is_joined() && i < of.channels_; ++i) table[i] = plane(i);
-    }
-
-    std::int64_t sample;
-    Range places;
-    std::int64_t stride;  // for rows of scratch
-    Scratch<const float*, 16384> planes;
-    std::int64_t at = 0;
-    std::int64_t step = 0;  // from most planes to the next
-    const float* gains = nullptr;
-    bool has_more = false;  // whether the planes go on after it
-  };
+  Box box_of(std::int64_t sample, Range places) const { return {convolution_, reader_, sample, places}; }
 
   // Calls sum(target). A Y that is not float32 gets its sums through `scratch`.
   template <class Sum>
@@ -84,12 +51,12 @@ class Pointwise {
     writer_.write_planar(box.sample, filters, box.places, 1, scratch, box.stride, box.places.count);
   }
 
-  void multiply(const Box& box, Range all) const {
+  void multiply_dense(const Box& box, Range all) const {
     const std::int64_t c_floats = panel_width_ * box.stride;
     float* const c = workspace(Workspace::kTask, 2 * c_floats + channels_ * box.stride);
-    const float* const* const planes = box.planes.data();
+    const std::int64_t* const offsets = box.offsets.data();
     PointwiseSums sums{};
-    sums.at = box.at;
+    sums.x = box.x;
     sums.places = box.places.count;
     sums.c = c;
     sums.x_stride = box.step;
@@ -104,7 +71,7 @@ class Pointwise {
         for (std::int64_t channel = 0; channel < channels_; channel += block_) {
           sums.k = std::min(block_, channels_ - channel);
           const bool ends = channel + sums.k == channels_;
-          sums.planes = planes + channel;
+          sums.offsets = offsets + channel;
           sums.gains = box.gains != nullptr ? box.gains + channel : nullptr;
           sums.a = c + 2 * c_floats + channel * box.places.count;
           sums.b = weights + channel * sums.b_stride;
@@ -112,23 +79,46 @@ class Pointwise {
           sums.target = ends ? &target : nullptr;
           sums.next_b =
               !ends ? sums.b + sums.k * sums.b_stride : b_.at(is_last ? all.first / panel_width_ : panel + 1, 0, 0);
-          sums.next_x = !ends && sums.packs ? planes[channel + sums.k] + box.at : nullptr;
+          sums.next_x = !ends && sums.packs ? box.x + offsets[channel + sums.k] : nullptr;
           // Pools give a thread neighbouring tasks, so it is likely to get the next box too.
-          if (ends && is_last && box.has_more) sums.next_x = planes[0] + box.places.end();
-          loops_.sum(sums);
+          if (ends && is_last && box.has_more) sums.next_x = box.x + box.places.count;
+          (streams_ ? loops_.stream : loops_.sum)(sums);
         }
+      });
+    }
+  }
+
+  // As many of those filters as make whole panels skip the zeros of the box, if that pays.
+  void multiply(const Box& box, Range all) const {
+    const std::int64_t first = ceil_div(all.first, panel_width_);
+    const Range panels{first, all.end() / panel_width_ - first};
+    if (streams_ || panels.count < SparseBox::kFewestPanels || !convolution_.weights.are_finite ||
+        !SparseBox::pays(box, panels.count * panel_width_, convolution_.isa)) {
+      return multiply_dense(box, all);
+    }
+    multiply_sparse(box, panels);
+    multiply_dense(box, {all.first, first * panel_width_ - all.first});
+    multiply_dense(box, {panels.end() * panel_width_, all.end() - panels.end() * panel_width_});
+  }
+
+  void multiply_sparse(const Box& box, Range all) const {
+    const SparseBox sparse(box, b_, convolution_.isa);
+    const std::int64_t tiles = ceil_div(all.count, SparseBox::kMostPanels);
+    for (std::int64_t tile = 0; tile < tiles; ++tile) {
+      Range panels = part_of(all.count, tiles, tile);
+      panels.first += all.first;
+      const Range filters{panels.first * panel_width_, panels.count * panel_width_};
+      write(box, filters, sparse.scratch(), [&](const gemm::Target& target) {
+        sparse.multiply(panels, tile + 1 < tiles ? panels.end() : all.first, target);
       });
     }
   }
 
   // Returns the runs of the box's places that it refuses.
   std::vector<Range> multiply_rounded(const Box& box, Range all, const RoundedFilters& rounded) const {
-    const float* const* const planes = box.planes.data();
-    Scratch<std::int64_t, 16384> offsets(channels_);
-    for (std::int64_t i = 0; i < channels_; ++i) offsets[i] = planes[i] - planes[0];
     const RoundedWindows windows(
         rounded, 2 * lanes_,
-        {planes[0] + box.at, offsets.data(), channels_, box.places.count, rounded.balance.of_data(), box.gains});
+        {box.x, box.offsets.data(), channels_, box.places.count, rounded.balance.of_data(), box.gains});
     float* const scratch = workspace(Workspace::kTask, kRoundedFilters * box.stride);
     std::vector<gemm::Span> none;
     for (std::int64_t first = all.first; first < all.end(); first += kRoundedFilters) {
@@ -147,15 +137,28 @@ class Pointwise {
   const std::int64_t lanes_ = loops_for<gemm::Kernels>(convolution_.isa).lanes;
   const std::int64_t panel_width_ = loops_for<gemm::Kernels>(convolution_.isa).interleaved.columns;
   const std::int64_t channels_ = geometry_.channels;
-  const std::int64_t block_ = b_.k_block_vectors() * lanes_;
+  const bool streams_ = geometry_.output_plane() < PointwiseLoops::kFewestForStrips;
+  const std::int64_t block_ = streams_ ? channels_ : b_.k_block_vectors() * lanes_;
 };
+
+bool suits(const Problem& problem) {
+  const Geometry& geometry = problem.geometry;
+  return geometry.groups == 1 && !geometry.transposed && geometry.is_pointwise(problem.input == Input::kPlain);
+}
+
+// The elements that a Box copies.
+double staged(const Problem& problem) {
+  const Geometry& geometry = problem.geometry;
+  const bool stages = problem.input == Input::kMapped || !geometry.is_pointwise();
+  return stages ? product_of(geometry.samples, geometry.channels, geometry.output_plane()) : 0;
+}
 
 std::optional<Work> work(const Problem& problem) {
   const Geometry& geometry = problem.geometry;
-  if (!geometry.is_pointwise() || geometry.groups > 1 || geometry.transposed) return std::nullopt;
+  if (!suits(problem)) return std::nullopt;
   const std::int64_t plane = geometry.output_plane();
   const std::int64_t columns = problem.lanes / 2;  // of a strip's tile
-  const std::int64_t vectors = plane < 16 ? 0 : plane / problem.lanes;
+  const std::int64_t vectors = plane < PointwiseLoops::kFewestForStrips ? 0 : plane / problem.lanes;
   const std::int64_t tail = plane - vectors * problem.lanes;
   const double filters = problem.vectors(geometry.filters);
   const double sums = product_of(geometry.samples, vectors, ceil_div(geometry.filters, columns), columns);
@@ -168,18 +171,21 @@ std::optional<Work> work(const Problem& problem) {
               product_of(geometry.samples, tail, geometry.filters),
               product_of(boxes, geometry.channels),
               boxes * blocks * std::ceil(filters / 4),
-              boxes};
+              boxes,
+              staged(problem)};
 }
 
 std::optional<Work> rounded_work(const Problem& problem) {
   const Geometry& geometry = problem.geometry;
-  if (!problem.may_round || !geometry.is_pointwise() || geometry.output_plane() < 2 * problem.lanes)
-    return std::nullopt;
+  if (!problem.may_round || !suits(problem) || geometry.output_plane() < 2 * problem.lanes) return std::nullopt;
   const double vectors = product_of(geometry.samples, problem.vectors(geometry.output_plane()));
   const double boxes = product_of(geometry.samples, Cut(geometry, problem.lanes, 1, true).boxes);
   return Work{product_of(vectors, geometry.filters, geometry.channels),
               product_of(vectors, geometry.filters, ceil_div(geometry.channels, gemm::kLongestRounded)),
-              product_of(vectors, geometry.channels), boxes, product_of(boxes, geometry.filters, geometry.channels)};
+              product_of(vectors, geometry.channels),
+              boxes,
+              product_of(boxes, geometry.filters, geometry.channels),
+              staged(problem)};
 }
 
 void run_rounded(const Convolution& convolution) {

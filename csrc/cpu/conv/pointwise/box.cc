@@ -1,0 +1,64 @@
+#include "cpu/conv/pointwise/box.h"
+
+#include <algorithm>
+
+#include "cpu/runtime/dispatch.h"
+#include "cpu/runtime/workspace.h"
+
+namespace ortnorm::cpu::conv {
+namespace {
+
+// Row by row, for a few channels at a time.
+void stage_strided(const Convolution& convolution, const Box& box, float* to) {
+  constexpr std::int64_t kChannels = 16;
+  const auto& [depth, height, width] = convolution.geometry.axes;
+  const Loops& loops = loops_for<Loops>(convolution.isa);
+  for (std::int64_t first = 0; first < box.channels; first += kChannels) {
+    const std::int64_t channels = std::min(kChannels, box.channels - first);
+    const float* planes[kChannels];
+    for (std::int64_t i = 0; i < channels; ++i)
+      planes[i] = static_cast<const float*>(convolution.input.plane(box.sample, first + i));
+    std::int64_t column = box.places.first % width.output;
+    for (std::int64_t row = box.places.first / width.output, done = 0; done < box.places.count; ++row, column = 0) {
+      const std::int64_t count = std::min(width.output - column, box.places.count - done);
+      const std::int64_t source =
+          row / height.output * depth.stride * height.input + row % height.output * height.stride;
+      loops.copy_rectangle({planes, source * width.input + column * width.stride, 0, width.stride,
+                            to + first * box.stride + done, box.stride, 0, channels, 1, count});
+      done += count;
+    }
+  }
+}
+
+}  // namespace
+
+Box::Box(const Convolution& convolution, const Reader& reader, std::int64_t its_sample, Range its_places)
+    : sample(its_sample),
+      places(its_places),
+      channels(convolution.geometry.channels),
+      stride(staggered(places.count + loops_for<gemm::Kernels>(convolution.isa).lanes)),
+      offsets(channels) {
+  const Prologue& input = convolution.input;
+  const auto plane = [&](std::int64_t channel) { return static_cast<const float*>(input.plane(sample, channel)); };
+  std::int64_t* const table = offsets.data();
+  const bool is_strided = !convolution.geometry.is_pointwise();
+  if (is_strided || (!input.is_plain() && !input.is_scaled())) {
+    float* const staged = workspace(Workspace::kA, channels * stride);
+    is_strided ? stage_strided(convolution, *this, staged)
+               : reader.read_planar(sample, {0, channels}, places, staged, stride);
+    x = staged;
+    step = stride;
+  } else {
+    x = plane(0) + places.first;
+    step = convolution.geometry.input_plane();
+    gains = input.by_channel(sample, 0).gain;
+    has_more = places.end() < step;
+    if (input.is_joined()) {
+      for (std::int64_t i = 0; i < channels; ++i) table[i] = plane(i) - plane(0);
+      return;
+    }
+  }
+  for (std::int64_t i = 0, end = channels, each = step; i < end; ++i) table[i] = i * each;
+}
+
+}  // namespace ortnorm::cpu::conv

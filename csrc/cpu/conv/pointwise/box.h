@@ -1,0 +1,27 @@
+// The input of some places of one sample of a 1x1 convolution.
+#pragma once
+
+#include <cstdint>
+
+#include "cpu/conv/algorithm.h"
+#include "cpu/conv/reader.h"
+
+namespace ortnorm::cpu::conv {
+
+// Channel i is at x + offsets[i], times gains[i] if there are gains. That is X itself unless it must be normalized,
+// converted or sampled at a stride first. With a stride, the input must be plain.
+struct Box {
+  Box(const Convolution& convolution, const Reader& reader, std::int64_t its_sample, Range its_places);
+
+  std::int64_t sample;
+  Range places;
+  std::int64_t channels;
+  std::int64_t stride;  // for rows of scratch
+  const float* x;
+  Scratch<std::int64_t, 16384> offsets;
+  std::int64_t step;  // from most offsets to the next
+  const float* gains = nullptr;
+  bool has_more = false;  // whether the planes go on after it
+};
+
+}  // namespace ortnorm::cpu::conv
