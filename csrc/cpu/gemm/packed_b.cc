@@ -27,6 +27,8 @@ PackedB::PackedB(const Kernels& kernels, const Matrices& matrices, std::int64_t 
   const std::int64_t longest = std::min(kLongestBlock, kBlockBytes / (kernel.columns * kernel.element_bytes));
   k_ = fills_k ? ceil_div(matrices.k, kernel.k_interleave) * kernel.k_interleave : matrices.k;
   k_block_vectors_ = ceil_div(ceil_div(k_, lanes_), ceil_div(k_, longest));
+  // Short matrices would otherwise have their rows in the same few sets of the cache.
+  if (matrices.k < k_ && k_ == lanes_ && sets_ > 1) ++k_;
 
   const std::int64_t size = n_vectors_ * sets_ * k_ * together * lanes_;
   prefer_huge_pages(values_.reserve(size), size * kernel.element_bytes);

@@ -23,6 +23,7 @@ __attribute__((noinline)) void planar_tiles(const gemm::PlanarProduct& product, 
       if (product.prefetch != nullptr) prefetch_lines(*product.prefetch, Columns * Vectors);
       Floats sums[Columns][Vectors];
       unrolled<Columns * Vectors>([&](auto i) ORTNORM_LAMBDA { sums[i / Vectors][i % Vectors] = Floats{}; });
+      if (const gemm::Target* target = product.target) prefetch_tile<Columns, Vectors>(*target, row, at + kLastInLine);
       const gemm::PlanarTerm* term = product.terms;
       do {
         const float* a = product.a + at + term->a;

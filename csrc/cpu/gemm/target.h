@@ -41,6 +41,19 @@ ORTNORM_INLINE void finish_tile(Floats (&sums)[Rows][Vectors], const gemm::Targe
   each([&](Floats sum, Index i) ORTNORM_LAMBDA { store_part(y + i, count, sum); });
 }
 
+// Added to a place, it skips a cache line that the places before have brought.
+constexpr Index kLastInLine = 15;
+
+// What finishing a register tile will read and write, from that row and place on.
+template <int Rows, int Vectors>
+ORTNORM_INLINE void prefetch_tile(const gemm::Target& target, Index row, Index place) {
+  const auto fetch = [stride = target.stride, at = row * target.stride + place](const float* y) ORTNORM_LAMBDA {
+    unrolled<Rows>([&](auto j) ORTNORM_LAMBDA { prefetch_vectors<Vectors>(y, at + j * stride, Far{}); });
+  };
+  fetch(target.y);
+  if (target.addend != nullptr) fetch(target.addend);
+}
+
 // The next few cache lines of the spans.
 ORTNORM_INLINE void prefetch_lines(gemm::Prefetch& ahead, Index work) {
   constexpr Index kLineBytes = 64;

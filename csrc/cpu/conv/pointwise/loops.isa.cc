@@ -96,15 +96,8 @@ __attribute__((noinline)) void sum_strip_tiles(const PointwiseSums& s, Index pla
     } else {
       ahead.weights.at = displaced(fetch.at, fetch.step * s.k);
     }
-    if constexpr (Along) {
-      const Index stride = s.target->stride;
-      const auto fetch_rows = [at = row * stride + place + 4 * Vectors * kFloats,
-                               stride](const float* y) ORTNORM_LAMBDA {
-        unrolled<kPlanarColumns>([&](auto j) ORTNORM_LAMBDA { prefetch_vectors<Vectors>(y, at + j * stride, Far{}); });
-      };
-      fetch_rows(s.target->y);
-      if (s.target->addend != nullptr) fetch_rows(s.target->addend);
-    }
+    if (s.target != nullptr)
+      prefetch_tile<kPlanarColumns, Vectors>(*s.target, row, place + (Along ? 4 * Vectors * kFloats : kLastInLine));
     sum_strip_tile<Vectors>(s, place, row, fetch, [a = s.a + place * s.k](Index k) ORTNORM_LAMBDA {
       return [x = a + k * Vectors * kFloats](int i) ORTNORM_LAMBDA { return load(x + i * kFloats); };
     });
