@@ -49,7 +49,8 @@ class Depthwise {
     const std::int64_t planes = geometry_.samples * geometry_.channels;
     const std::int64_t items = planes * static_cast<std::int64_t>(boxes_.size());
     const std::int64_t most = convolution_.threads == 1 ? 1 : std::min(items, 4 * convolution_.threads);
-    const std::int64_t tasks = std::clamp<std::int64_t>(planes * geometry_.output_plane() / kSmallestTask, 1, most);
+    std::int64_t tasks = std::clamp<std::int64_t>(planes * geometry_.output_plane() / kSmallestTask, 1, most);
+    if (tasks > convolution_.threads) tasks -= tasks % convolution_.threads;
     convolution_.pool.for_each(tasks, [&](std::int64_t task) { run_items(part_of(items, tasks, task)); });
   }
 
@@ -85,23 +86,28 @@ class Depthwise {
     plan_reads(box);
   }
 
+  // A piece's rows are read from its first to its last, in one run with those of the piece before if they meet.
   void plan_reads(Box& box) {
     const std::int64_t width = geometry_.axes[kWidth].input;
-    std::vector<std::int64_t> rows = box.sources;
-    std::sort(rows.begin(), rows.end());
-    rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
-    if (rows.front() == kPadding) rows.erase(rows.begin());
-    for (const std::int64_t row : rows) {
-      if (box.reads.empty() || box.reads.back().end() != row) box.reads.push_back({row, 0});
-      box.reads.back().count += width;
-    }
-    box.copied.reserve(box.sources.size());
-    for (const std::int64_t at : box.sources) {
-      box.copied.push_back(at == kPadding ? kPadding
-                                          : (std::lower_bound(rows.begin(), rows.end(), at) - rows.begin()) * width);
+    box.copied = box.sources;
+    std::int64_t floats = 0;
+    for (auto piece = box.copied.begin(); piece != box.copied.end(); piece += box.piece_rows) {
+      const auto end = piece + box.piece_rows;
+      const std::int64_t most = *std::max_element(piece, end);
+      if (most == kPadding) continue;
+      std::int64_t least = most;
+      for (auto at = piece; at != end; ++at) least = *at == kPadding ? least : std::min(least, *at);
+      if (box.reads.empty() || least < box.reads.back().first || least > box.reads.back().end())
+        box.reads.push_back({least, 0});
+      Range& run = box.reads.back();
+      const std::int64_t shift = floats - run.end();
+      for (auto at = piece; at != end; ++at) *at += *at == kPadding ? 0 : shift;
+      const std::int64_t more = std::max<std::int64_t>(most + width - run.end(), 0);
+      run.count += more;
+      floats += more;
     }
     // The last run may be written as a whole vector.
-    copy_floats_ = std::max(copy_floats_, static_cast<std::int64_t>(rows.size()) * width + kMaxLanes);
+    copy_floats_ = std::max(copy_floats_, floats + kMaxLanes);
   }
 
   // An item is one box of one plane. Planes that are one box each are summed several at a time.

@@ -52,7 +52,6 @@ Box::Box(const Convolution& convolution, const Reader& reader, std::int64_t its_
     x = plane(0) + places.first;
     step = convolution.geometry.input_plane();
     gains = input.by_channel(sample, 0).gain;
-    has_more = places.end() < step;
     if (input.is_joined()) {
       for (std::int64_t i = 0; i < channels; ++i) table[i] = plane(i) - plane(0);
       return;

@@ -21,7 +21,6 @@ struct Box {
   Scratch<std::int64_t, 16384> offsets;
   std::int64_t step;  // from most offsets to the next
   const float* gains = nullptr;
-  bool has_more = false;  // whether the planes go on after it
 };
 
 }  // namespace ortnorm::cpu::conv

@@ -26,7 +26,7 @@ struct PointwiseSums {
   float* c;  // The sums of the blocks before, in the order of the tiles, with room for whole vectors of filters.
   bool accumulate;
   const gemm::Target* target;  // Unless it is null, it takes the result in place of C. Its rows are the filters.
-  // What to fetch meanwhile: the first strip that is packed after this block, or null, and the next weights.
+  // What to fetch meanwhile: the first strip of the next block if that is packed, or null, and the next weights.
   const float* next_x;
   std::int64_t x_stride;
   const float* next_b;

@@ -1,5 +1,6 @@
 #include "cpu/conv/pointwise/loops.h"
 
+#include "cpu/conv/pointwise/transposed.h"
 #include "cpu/gemm/planar_microkernel.h"
 
 namespace ortnorm::cpu {
@@ -11,6 +12,7 @@ using conv::PointwiseSums;
 constexpr int kStripVectors = conv::PointwiseLoops::kStripVectors;
 // Up to this K, a tile does not hide the cache misses of the one before as it stores.
 constexpr Index kShortSum = 64;
+constexpr Index kAhead = 4;  // tiles
 constexpr int kStreams = 4;
 constexpr int kTailRows = kSums / kPanelVectors;
 
@@ -87,6 +89,7 @@ template <int Vectors, bool Along>
 __attribute__((noinline)) void sum_strip_tiles(const PointwiseSums& s, Index place, Index row, Index count,
                                                Upcoming& upcoming) {
   Upcoming ahead = upcoming;
+  const Index start = place;
   for (; count > 0; --count, place += Along ? Vectors * kFloats : 0, row += Along ? 0 : kPlanarColumns) {
     Fetch fetch = ahead.weights;
     if (ahead.lines > 0) {
@@ -96,8 +99,15 @@ __attribute__((noinline)) void sum_strip_tiles(const PointwiseSums& s, Index pla
     } else {
       ahead.weights.at = displaced(fetch.at, fetch.step * s.k);
     }
-    if (s.target != nullptr)
-      prefetch_tile<kPlanarColumns, Vectors>(*s.target, row, place + (Along ? 4 * Vectors * kFloats : kLastInLine));
+    // Nothing past the box is fetched, since another thread may be writing it.
+    if (Along && count > kAhead) {
+      prefetch_tile<kPlanarColumns, Vectors>(*s.target, row, place + kAhead * Vectors * kFloats);
+    } else if (Along) {
+      prefetch_tile<kPlanarColumns, Vectors>(*s.target, row + kPlanarColumns,
+                                             start + (kAhead - count) * Vectors * kFloats);
+    } else if (s.target != nullptr) {
+      prefetch_tile<kPlanarColumns, Vectors>(*s.target, row, place + kLastInLine);
+    }
     sum_strip_tile<Vectors>(s, place, row, fetch, [a = s.a + place * s.k](Index k) ORTNORM_LAMBDA {
       return [x = a + k * Vectors * kFloats](int i) ORTNORM_LAMBDA { return load(x + i * kFloats); };
     });
@@ -117,10 +127,9 @@ void sum_strips(const PointwiseSums& s, Index first, Index end, Upcoming& upcomi
   constexpr Index kWidth = Vectors * kFloats;
   const auto pack = s.gains != nullptr ? pack_strip<Vectors, true> : pack_strip<Vectors, false>;
   const Index first_row = s.packs ? kPlanarColumns : 0;
-  if (s.k <= kShortSum && s.target != nullptr && end - first >= 4 * kWidth) {
+  if (s.k <= kShortSum && s.target != nullptr && end - first >= kAhead * kWidth) {
     // Few streams of Y are written at a time, each with what follows it fetched.
     for (Index place = first; s.packs && place < end; place += kWidth) pack(s, place);
-    fetch_places(upcoming, s.next_x, s.places);
     for (Index row = first_row; row < s.filters; row += kPlanarColumns)
       sum_strip_tiles<Vectors, true>(s, first, row, (end - first) / kWidth, upcoming);
     return;
@@ -191,6 +200,12 @@ void sum_tail(const PointwiseSums& s, Index first, const Channels& channels, flo
 void finish_tail(const PointwiseSums& s, Index first, float* c) {
   const gemm::Target& target = *s.target;
   const Index filters = s.filters;
+  if (filters % kFloats == 0) {  // Less than half a vector of places is not worth transposing.
+    const Index count = least(s.places - first, (s.places - first + kFloats / 2) & -kFloats);
+    if (count > 0) finish_transposed(c, filters, count, filters, target, first);
+    first += count;
+    c += count * filters;
+  }
   for (Index place = first; place < s.places; ++place, c += whole_vectors(filters)) {
     alignas(kBytes) float addends[kPanelVectors * kFloats];
     gemm::Target row{target.y, 0, target.addend, nullptr, target.activation};

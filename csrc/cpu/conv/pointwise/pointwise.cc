@@ -80,8 +80,6 @@ class Pointwise {
           sums.next_b =
               !ends ? sums.b + sums.k * sums.b_stride : b_.at(is_last ? all.first / panel_width_ : panel + 1, 0, 0);
           sums.next_x = !ends && sums.packs ? box.x + offsets[channel + sums.k] : nullptr;
-          // Pools give a thread neighbouring tasks, so it is likely to get the next box too.
-          if (ends && is_last && box.has_more) sums.next_x = box.x + box.places.count;
           (streams_ ? loops_.stream : loops_.sum)(sums);
         }
       });

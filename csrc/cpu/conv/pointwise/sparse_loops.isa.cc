@@ -1,8 +1,7 @@
 #include "cpu/conv/pointwise/sparse_loops.h"
 
+#include "cpu/conv/pointwise/transposed.h"
 #include "cpu/gemm/microkernel.h"
-#include "cpu/gemm/target.h"
-#include "cpu/simd/transpose.h"
 
 namespace ortnorm::cpu {
 namespace ORTNORM_ISA {
@@ -116,22 +115,7 @@ void sum_places(const SparsePiece& piece, const SparseSums& s) {
 void sum(const SparsePiece& piece, const SparseSums& s) { (s.panels == 2 ? sum_places<2> : sum_places<3>)(piece, s); }
 
 void finish(const float* c, Index places, Index filters, const gemm::Target& target) {
-  for (Index filter = 0; filter < filters; filter += kFloats) {
-    const float* const offsets = target.offsets + filter;
-    for (Index place = 0; place < places; place += kFloats) {
-      Floats rows[kFloats];
-      const float* const from = c + place * filters + filter;
-      const Index pitch = opaque(filters);
-      unrolled<kFloats>([&](auto i) ORTNORM_LAMBDA { rows[i] = load(from + i * pitch); });
-      transpose(rows);
-      Floats sums[kFloats][1];
-      unrolled<kFloats>([&](auto i) ORTNORM_LAMBDA { sums[i][0] = rows[i]; });
-      const Index stride = opaque(target.stride);
-      finish_tile(
-          sums, target, filter * stride + place, stride, [&](int j) ORTNORM_LAMBDA { return splat(offsets[j]); },
-          place + kFloats <= places ? 0 : places - place);
-    }
-  }
+  finish_transposed(c, filters, places, filters, target, 0);
 }
 
 constexpr conv::SparseLoops kSparseLoops = {density, pack, sum, finish};

@@ -121,7 +121,6 @@ class Runs {
   }
 
   void add(std::size_t begin, std::int64_t input, std::int64_t output) {
-    ++pairs_;
     if (runs_.size() > begin && runs_.back().outputs.end() == output &&
         runs_.back().input + runs_.back().outputs.count == input) {
       ++runs_.back().outputs.count;
@@ -220,7 +219,7 @@ class Runs {
   std::int64_t a_block_stride_;
   std::int64_t c_block_stride_;
   std::vector<std::int64_t> positions_;  // of each input place in a block of A, in floats
-  std::int64_t pairs_ = 0;               // of an output and a tap that reads no padding
+  const std::int64_t pairs_ = static_cast<std::int64_t>(live_pairs(geometry_));
   std::vector<Run> runs_;
   std::vector<Tap> tap_ends_;
 };
