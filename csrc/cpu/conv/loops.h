@@ -49,7 +49,19 @@ struct ShortPlanes {
   std::int64_t place_stride;
 };
 
+// [blocks][places] vectors of sums, for a target whose rows are the filters, from its place `first` on. Strides are in
+// floats.
+struct BlockSums {
+  const float* sums;
+  std::int64_t blocks;
+  std::int64_t block_stride;
+  std::int64_t places;  // at least 1
+  std::int64_t place_stride;
+  std::int64_t first = 0;
+};
+
 struct Loops {
+  void (*finish_blocks)(const BlockSums& sums, const gemm::Target& target);
   void (*to_blocks)(const ShortPlanes& sizes, const float* planes, float* vectors);
   // It adds an offset to each channel.
   void (*to_planes)(const ShortPlanes& sizes, const float* vectors, const float* offsets, float* planes);

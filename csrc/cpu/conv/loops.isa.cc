@@ -1,5 +1,6 @@
 #include "cpu/conv/loops.h"
 
+#include "cpu/conv/transposed.h"
 #include "cpu/gemm/microkernel.h"
 #include "cpu/simd/lanes.h"
 #include "cpu/simd/transpose.h"
@@ -146,8 +147,8 @@ void copy_rectangle(const conv::Rectangle& given) {
   });
 }
 
-constexpr conv::Loops kConvLoops = {to_blocks, to_planes,       copy_rectangle, sum_groups,
-                                    scatter,   zero_lanes_from, gather,         copy};
+constexpr conv::Loops kConvLoops = {finish_blocks,   to_blocks, to_planes, copy_rectangle, sum_groups, scatter,
+                                    zero_lanes_from, gather,    copy};
 
 }  // namespace
 }  // namespace ORTNORM_ISA

@@ -30,9 +30,15 @@ void Writer::write(std::int64_t sample, std::int64_t block, std::int64_t z, Rang
   const std::int64_t lanes = kernels_.lanes;
   const std::int64_t width = geometry_.axes[kWidth].output;
   const std::int64_t count = rows.count * columns.count;
+  const std::int64_t place = (z * geometry_.axes[kHeight].output + rows.first) * width + columns.first;
+  if (const std::int64_t run = columns.count == width ? count : columns.count; finishes_blocks({block, 1}, run)) {
+    const gemm::Target to = target(sample, block * lanes, place);
+    for (std::int64_t done = 0, first = 0; done < count; done += run, first += width)
+      loops_.finish_blocks({vectors + done * lanes, 1, 0, run, lanes, first}, to);
+    return;
+  }
   const std::int64_t stride = (ceil_div(count, lanes) | 1) * lanes;  // An odd number of vectors spreads over the cache.
   kernels_.deinterleave(vectors, count, scratch, stride);
-  const std::int64_t place = (z * geometry_.axes[kHeight].output + rows.first) * width + columns.first;
   write_planar(sample, {block * lanes, lanes}, {place, columns.count}, rows.count, scratch, stride, columns.count);
 }
 
@@ -52,6 +58,10 @@ void Writer::write_blocks(std::int64_t sample, Range blocks, Range places, const
   alignas(64) float vectors[(kBatch + kMaxLanes) * kMaxLanes];
   alignas(64) float scratch[(kBatch + 2 * kMaxLanes) * kMaxLanes];
   const std::int64_t lanes = kernels_.lanes;
+  if (finishes_blocks(blocks, places.count)) {
+    return loops_.finish_blocks({sums, blocks.count, block_stride, places.count, place_stride},
+                                target(sample, blocks.first * lanes, places.first));
+  }
   if (places.count < plane_ || plane_ >= lanes) {
     for (std::int64_t block = 0; block < blocks.count; ++block) {
       for (std::int64_t done = 0; done < places.count; done += kBatch) {
@@ -108,6 +118,11 @@ void Writer::prefetch(std::int64_t sample, Range filters, const Extent& extent, 
     prefetch_planes(advance(tensor, bytes_to(sample, filters.first, 0)), count, element_bytes_,
                     {depth.output, height.output, width.output}, extent, spans);
   }
+}
+
+bool Writer::finishes_blocks(Range blocks, std::int64_t places) const {
+  return has_target() && suits_a_target(output_.activation) && places >= kernels_.lanes &&
+         blocks.end() * kernels_.lanes <= geometry_.filters;
 }
 
 std::int64_t Writer::bytes_to(std::int64_t sample, std::int64_t filter, std::int64_t place) const {

@@ -55,6 +55,8 @@ class Writer {
   void prefetch(std::int64_t sample, Range filters, const Extent& extent, std::vector<gemm::Span>& spans) const;
 
  private:
+  // Whether runs of that many places can go to Y straight from their transposition.
+  bool finishes_blocks(Range blocks, std::int64_t places) const;
   std::int64_t bytes_to(std::int64_t sample, std::int64_t filter, std::int64_t place) const;
 
   const Geometry& geometry_;

@@ -28,11 +28,16 @@ std::int64_t piece_taps(const Geometry& geometry) {
   return 1;
 }
 
+// Seven weights leave a register less.
+std::int64_t tiles_down(const Geometry& geometry) {
+  return ceil_div(geometry.axes[kHeight].output, DepthwiseLoops::kTileRows - (piece_taps(geometry) == 7 ? 1 : 0));
+}
+
 class Depthwise {
  public:
   explicit Depthwise(const Convolution& convolution) : convolution_(convolution) {
     const auto& [depth, height, width] = geometry_.axes;
-    const std::int64_t tiles = ceil_div(height.output, DepthwiseLoops::kTileRows);
+    const std::int64_t tiles = tiles_down(geometry_);
     const std::int64_t tile_rows = ceil_div(height.output, tiles);
     sum_ = loops_for<DepthwiseLoops>(convolution.isa).choose(taps_, width.stride, tile_rows);
     const std::int64_t parts =
@@ -125,6 +130,8 @@ class Depthwise {
     std::fill_n(c + c_floats, 2 * zero_floats, 0.0F);
     std::memset(inside, 0xFF, width.input * sizeof(float));
     Scratch<const float*> rows(static_cast<std::int64_t>(boxes_[0].sources.size()));
+    // The planes at either end have no margin, so they are copied, and go on their own.
+    const std::int64_t edge = convolution_.input.is_plain() ? ceil_div(margin_, geometry_.input_plane()) : 0;
     DepthwiseSums sums{};
     sums.zeros = zeros;
     sums.inside = inside;
@@ -141,7 +148,11 @@ class Depthwise {
       const std::int64_t sample = item / boxes / geometry_.channels;
       const std::int64_t channel = item / boxes % geometry_.channels;
       const std::int64_t column = channel % panel_width_;
-      sums.planes = std::min({most, items.end() - item, geometry_.channels - channel, panel_width_ - column});
+      const std::int64_t end = channel < edge                        ? edge
+                               : channel < geometry_.channels - edge ? geometry_.channels - edge
+                                                                     : geometry_.channels;
+      sums.planes =
+          std::min({most, items.end() - item, std::min(end, geometry_.channels) - channel, panel_width_ - column});
       sums.weights = b_.at(channel / panel_width_, 0, 0) + column;
       sums.weights_stride = b_.row_stride(channel / panel_width_);
       sums.piece_rows = box.piece_rows;
@@ -196,7 +207,7 @@ std::optional<Work> work(const Problem& problem) {
       geometry.input_plane() == 0 || width.before + width.input + width.after > kWidest) {
     return std::nullopt;
   }
-  const std::int64_t down = ceil_div(height.output, DepthwiseLoops::kTileRows);
+  const std::int64_t down = tiles_down(geometry);
   const std::int64_t rows = ceil_div(height.output, down);
   const std::int64_t taps = piece_taps(geometry);
   const double slices = product_of(geometry.samples, geometry.channels, depth.output);

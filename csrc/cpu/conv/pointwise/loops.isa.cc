@@ -1,6 +1,6 @@
 #include "cpu/conv/pointwise/loops.h"
 
-#include "cpu/conv/pointwise/transposed.h"
+#include "cpu/conv/transposed.h"
 #include "cpu/gemm/planar_microkernel.h"
 
 namespace ortnorm::cpu {
@@ -200,12 +200,8 @@ void sum_tail(const PointwiseSums& s, Index first, const Channels& channels, flo
 void finish_tail(const PointwiseSums& s, Index first, float* c) {
   const gemm::Target& target = *s.target;
   const Index filters = s.filters;
-  if (filters % kFloats == 0) {  // Less than half a vector of places is not worth transposing.
-    const Index count = least(s.places - first, (s.places - first + kFloats / 2) & -kFloats);
-    if (count > 0) finish_transposed(c, filters, count, filters, target, first);
-    first += count;
-    c += count * filters;
-  }
+  if (const Index count = s.places - first; filters % kFloats == 0 && count >= kFloats / 2)
+    return finish_blocks({c, filters / kFloats, kFloats, count, filters, first}, target);
   for (Index place = first; place < s.places; ++place, c += whole_vectors(filters)) {
     alignas(kBytes) float addends[kPanelVectors * kFloats];
     gemm::Target row{target.y, 0, target.addend, nullptr, target.activation};

@@ -49,6 +49,7 @@ void SparseBox::for_each_piece(const F& f) const {
 SparseBox::SparseBox(const Box& box, const gemm::PackedB& b, const Isa& isa)
     : box_(box),
       b_(b),
+      isa_(isa),
       loops_(loops_for<SparseLoops>(isa)),
       lanes_(loops_for<gemm::Kernels>(isa).lanes),
       c_floats_(kMostPanels * b.row_stride(0) * box.stride),
@@ -69,7 +70,8 @@ void SparseBox::multiply(Range panels, std::int64_t next, const gemm::Target& ta
                 end == block.end() && block.first > 0 ? c_ : nullptr, end == block.end() ? c_ : partial,
                 end < box_.channels ? b_.at(panels.first, 0, end) : b_.at(next, 0, 0)});
   });
-  loops_.finish(c_, box_.places.count, panels.count * b_.row_stride(0), target);
+  const std::int64_t filters = panels.count * b_.row_stride(0);
+  loops_for<Loops>(isa_).finish_blocks({c_, filters / lanes_, lanes_, box_.places.count, filters}, target);
 }
 
 }  // namespace ortnorm::cpu::conv

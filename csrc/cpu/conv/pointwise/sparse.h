@@ -37,6 +37,7 @@ class SparseBox {
 
   const Box& box_;
   const gemm::PackedB& b_;
+  const Isa& isa_;
   const SparseLoops& loops_;
   std::int64_t lanes_;
   std::int64_t c_floats_;

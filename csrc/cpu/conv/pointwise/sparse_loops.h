@@ -32,8 +32,6 @@ struct SparseLoops {
   // Each is multiplied by gains[i] if there are gains.
   void (*pack)(const float* x, const std::int64_t* offsets, const float* gains, const SparsePiece& piece);
   void (*sum)(const SparsePiece& piece, const SparseSums& sums);
-  // From [places][filters] to a target whose rows are the filters.
-  void (*finish)(const float* c, std::int64_t places, std::int64_t filters, const gemm::Target& target);
 };
 
 }  // namespace ortnorm::cpu::conv

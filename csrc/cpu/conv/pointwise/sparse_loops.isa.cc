@@ -1,7 +1,7 @@
 #include "cpu/conv/pointwise/sparse_loops.h"
 
-#include "cpu/conv/pointwise/transposed.h"
 #include "cpu/gemm/microkernel.h"
+#include "cpu/simd/lanes.h"
 
 namespace ortnorm::cpu {
 namespace ORTNORM_ISA {
@@ -114,11 +114,7 @@ void sum_places(const SparsePiece& piece, const SparseSums& s) {
 
 void sum(const SparsePiece& piece, const SparseSums& s) { (s.panels == 2 ? sum_places<2> : sum_places<3>)(piece, s); }
 
-void finish(const float* c, Index places, Index filters, const gemm::Target& target) {
-  finish_transposed(c, filters, places, filters, target, 0);
-}
-
-constexpr conv::SparseLoops kSparseLoops = {density, pack, sum, finish};
+constexpr conv::SparseLoops kSparseLoops = {density, pack, sum};
 
 }  // namespace
 }  // namespace ORTNORM_ISA
