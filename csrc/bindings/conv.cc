@@ -29,7 +29,7 @@ bool needs_direct_sums(const py::object& weights) {
 }
 
 py::dict conv_estimates(const Integers& x, const Integers& w, const Attributes& attributes, std::int64_t lanes,
-                        bool is_hand_made) {
+                        bool is_hand_made, bool is_rectified) {
   const ConvConfig config = configure_conv(node_of(find_operator("Conv").schema, attributes));
   const auto rank = static_cast<int>(w.size());
   Tensor tensor{DType::kFloat32, nullptr, Dims::of_rank(config.op(), "W", w.size())};
@@ -51,7 +51,7 @@ py::dict conv_estimates(const Integers& x, const Integers& w, const Attributes& 
   const bool has_vnni = lanes == cpu::kMaxLanes;  // as nearly all with AVX-512 do
   py::dict all;
   for (const auto& each :
-       cpu::conv::estimates({geometry, scheme, lanes, may_round, has_vnni, cpu::conv::Input::kPlain}))
+       cpu::conv::estimates({geometry, scheme, lanes, may_round, has_vnni, {cpu::conv::Input::kPlain, is_rectified}}))
     all[each.algorithm->name] = py::make_tuple(each.nanoseconds, each.counts);
   return all;
 }

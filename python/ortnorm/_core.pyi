@@ -54,7 +54,13 @@ def needs_direct_sums(weights: NDArray[Any], /) -> bool: ...
 # For a Conv node of ours with an X and a W of those shapes: each algorithm that can compute it, with the nanoseconds
 # that it should take on one thread and the counts that those follow from. The first count is its vector multiply-adds.
 def conv_estimates(
-    x: Sequence[int], w: Sequence[int], attributes: Mapping[str, object], lanes: int, is_hand_made: bool, /
+    x: Sequence[int],
+    w: Sequence[int],
+    attributes: Mapping[str, object],
+    lanes: int,
+    is_hand_made: bool,
+    is_rectified: bool,
+    /,
 ) -> dict[str, tuple[float, list[float]]]: ...
 
 # The seconds of each task of each parallel loop, when a call is cut for that many threads and runs on one.

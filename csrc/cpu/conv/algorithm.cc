@@ -22,7 +22,7 @@ double margin(const Algorithm& algorithm, Input input) {
   if (algorithm.unrounded != nullptr)
     return 1.05 * margin(*algorithm.unrounded, input);  // A close layer stays in float32.
   // The rates are from one thread. They do not show that reading X in place passes no data between threads.
-  return &algorithm == &kPointwise && input != Input::kMapped ? 1 / 1.1 : 1;
+  return &algorithm == &kPointwise && input.steps != Input::kMapped ? 1 / 1.1 : 1;
 }
 
 // The rates are for int16 on AVX2 without VNNI, which peaks at 1.5 times float32. With VNNI that is 2 times. AVX-512

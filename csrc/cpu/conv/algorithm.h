@@ -31,8 +31,13 @@ struct Convolution {
   std::int64_t threads;  // the most that the pool is likely to have; results must not depend on it
 };
 
-// What must be done to X: nothing, a factor for each channel, or a norm, an activation or a conversion.
-enum class Input : std::uint8_t { kPlain, kScaled, kMapped };
+struct Input {
+  // What must be done to X: nothing, a factor for each channel, or a norm, an activation or a conversion.
+  enum Steps : std::uint8_t { kPlain, kScaled, kMapped };
+
+  Steps steps;
+  bool is_rectified;  // whether it is known to have passed a Relu
+};
 
 // All that the choice may depend on. The thread count is not among it, since algorithms round differently.
 struct Problem {

@@ -41,8 +41,10 @@ class Offsets {
 };
 
 conv::Input input_of(const ConvPlan& plan, const Prologue& prologue) {
-  if (!prologue.is_scaled()) return conv::Input::kMapped;
-  return plan.norm.in.mod_scale ? conv::Input::kScaled : conv::Input::kPlain;
+  const Activation activation = plan.config.norm.activation;
+  if (!prologue.is_scaled())
+    return {conv::Input::kMapped, activation == Activation::kRelu || activation == Activation::kRelu6};
+  return {plan.norm.in.mod_scale ? conv::Input::kScaled : conv::Input::kPlain, false};
 }
 
 bool is_per_filter(const Tensor& addend) { return addend.shape.count(2, addend.shape.rank()) == 1; }

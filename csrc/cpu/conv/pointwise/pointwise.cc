@@ -14,6 +14,7 @@
 namespace ortnorm::cpu::conv {
 namespace {
 
+constexpr double kRectifiedDensity = 0.55;    // Most layers of a trained ResNet-50 have less.
 constexpr std::int64_t kRoundedFilters = 36;  // at a time: whole register tiles, for any instruction set
 
 class Pointwise {
@@ -141,13 +142,13 @@ class Pointwise {
 
 bool suits(const Problem& problem) {
   const Geometry& geometry = problem.geometry;
-  return geometry.groups == 1 && !geometry.transposed && geometry.is_pointwise(problem.input == Input::kPlain);
+  return geometry.groups == 1 && !geometry.transposed && geometry.is_pointwise(problem.input.steps == Input::kPlain);
 }
 
 // The elements that a Box copies.
 double staged(const Problem& problem) {
   const Geometry& geometry = problem.geometry;
-  const bool stages = problem.input == Input::kMapped || !geometry.is_pointwise();
+  const bool stages = problem.input.steps == Input::kMapped || !geometry.is_pointwise();
   return stages ? product_of(geometry.samples, geometry.channels, geometry.output_plane()) : 0;
 }
 
@@ -164,7 +165,11 @@ std::optional<Work> work(const Problem& problem) {
   const double waits = stalled(product_of(std::max<std::int64_t>(tail, 1), std::min(filters, 4.0)));
   const double boxes = product_of(geometry.samples, Cut(geometry, problem.lanes, 1, false).boxes);
   const double blocks = product_of(ceil_div(geometry.channels * problem.lanes, 1024));
-  return Work{product_of(sums + tails * waits, geometry.channels),
+  const std::int64_t panels = geometry.filters / (4 * problem.lanes);
+  const bool skips = problem.input.is_rectified && vectors > 0 && panels >= SparseBox::kFewestPanels;
+  const double share =
+      skips ? sparse_time(kRectifiedDensity, plane, geometry.channels, geometry.filters, problem.lanes) : 1;
+  return Work{product_of(sums + tails * waits, geometry.channels, std::min(share, 1.0)),
               (sums + tails) * blocks,
               product_of(geometry.samples, tail, geometry.filters),
               product_of(boxes, geometry.channels),

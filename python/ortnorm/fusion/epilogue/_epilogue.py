@@ -34,13 +34,16 @@ def extend(view: View, epilogue: Epilogue, is_ready: Callable[[ir.Value], bool])
 
     def following(kind: str) -> Step | None:
         """Not even the shape may be read of a tensor that will be gone. A norm's X stands in for its own result."""
-        is_measured = use_count(epilogue.y) != len(view.readers(epilogue.y))
-        step = None if epilogue.absorbed and is_measured else next_step(view, epilogue.y)
+        y = epilogue.y
+        while (copy := only_reader(view, y, "Identity")) is not None:
+            y = copy.outputs[0]
+        is_measured = use_count(y) != len(view.readers(y))
+        step = None if (epilogue.absorbed or y is not epilogue.y) and is_measured else next_step(view, y)
         if step is None or step.kind != kind:
             return None
         return step if step.other is None or (fits(view, step.other, step.input) and is_ready(step.other)) else None
 
-    if (step := following("multiply")) and step.other is not None:
+    if "output_scale" not in epilogue.inputs and (step := following("multiply")) and step.other is not None:
         epilogue.inputs["output_scale"], offset = _without_offset(view, step.other)
         epilogue.attributes |= {"scale_offset": offset} if offset else {}
         epilogue.take("output_scale", step.output)

@@ -7,9 +7,9 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from ortnorm._graph import PRIMITIVES, Origin, attribute, walk
-from ortnorm._ops import DOMAIN, OPS
+from ortnorm._ops import CONVOLUTION_OPS, DOMAIN, OPS
 from ortnorm._report import Fused
-from ortnorm.dims import product
+from ortnorm.dims import pad, product
 from ortnorm.fusion.common import (
     GENERALIZABLE,
     MAX_KERNEL_RANK,
@@ -19,6 +19,7 @@ from ortnorm.fusion.common import (
     View,
     activation_before,
     broadcasts_to,
+    either_order,
     generalized,
     is_used,
     operand,
@@ -26,11 +27,11 @@ from ortnorm.fusion.common import (
     use_count,
 )
 from ortnorm.fusion.epilogue._epilogue import Epilogue, begin, extend
-from ortnorm.fusion.epilogue._openings import find_opening, only_reader
+from ortnorm.fusion.epilogue._openings import find_opening, fits, only_reader
 from ortnorm.fusion.epilogue._quantized import quantized
 
 _EPILOGUE = frozenset((*OPS["Activation"].inputs[1:], *OPS["Activation"].attributes))
-_STARTS = frozenset(("PRelu", "Sin", "Split", "Slice", "Softplus", "Mish"))
+_STARTS = frozenset(("PRelu", "Sin", "Split", "Slice", "Softplus", "Mish", "Mul"))
 _MIN_ELEMENTS = 4096  # A round figure: on fewer, any kernel takes microseconds.
 
 
@@ -142,7 +143,7 @@ def _operands(rewrite: Rewrite, epilogue: Epilogue, before: ir.Node) -> dict[str
 
 def _take_alone(rewrite: Rewrite, node: ir.Node, scope: str) -> None:
     view, editor = rewrite.view, rewrite.editor
-    found = _lone_epilogue(view, node)
+    found = _gated_sum(rewrite, node) if node.op_type == "Mul" else _lone_epilogue(view, node)
     if found is None:
         return
     x, epilogue = found
@@ -167,6 +168,19 @@ def _take_alone(rewrite: Rewrite, node: ir.Node, scope: str) -> None:
     Origin(PRIMITIVES).note(ours.metadata_props)
     name, replaced = ours.outputs[0].name or "", len(editor.removed) - count
     rewrite.fused[ours] = Fused(ours.op_type, name, node.op_type, tuple(epilogue.absorbed), replaced, scope)
+
+
+def _gated_sum(rewrite: Rewrite, node: ir.Node) -> tuple[ir.Value, Epilogue] | None:
+    """Our convolution's result times a gain for each channel, if an Add follows, as after squeeze-and-excitation."""
+    view = rewrite.view
+    for x, gain in either_order(node):
+        source, shape, own = x.producer(), view.shape(x), view.shape(gain)
+        if source is None or source not in rewrite.fused or source.op_type not in CONVOLUTION_OPS:
+            continue
+        if shape and own and fits(view, gain, x) and {*pad(own, len(shape))[2:]} == {1}:
+            epilogue = Epilogue(node.outputs[0], {"output_scale": gain}, {}, ["output_scale"])
+            return (x, epilogue) if len(extend(view, epilogue, lambda value: True).inputs) > 1 else None
+    return None
 
 
 def _lone_epilogue(view: View, node: ir.Node) -> tuple[ir.Value, Epilogue] | None:

@@ -28,7 +28,7 @@ def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
     small = [_Model(layers, _LANES[0], threads, is_small=True) for threads in _THREADS if is_dynamic]
     candidates = list(models[0].extra)
     aims = [*([model] for model in models), *([model, each] for model, each in zip(models, small, strict=False))]
-    # Changing one layer at a time cannot move a whole chain across, so it starts from either side.
+    # A search ends in a local optimum, so it starts from either side.
     choices = [
         _improve(aim, start)
         for aim in aims
@@ -56,18 +56,36 @@ def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
 
 
 def _improve(models: Sequence[_Model], start: Iterable[Layer]) -> set[Layer]:
-    """Moves one layer after another to the other side, while that adds to the models' gains together."""
+    """Moves runs of layers to the other side, while that adds to the models' gains together."""
     ours = models[0].fixed | {*start}
+
+    def move(layer: Layer) -> float:
+        """Returns the time that this adds."""
+        before = sum(model.share_around(layer, ours) for model in models)
+        ours.symmetric_difference_update({layer})
+        return sum(model.share_around(layer, ours) for model in models) - before
+
     for _ in range(_MAX_SWEEPS):
-        settled = True
-        for layer in models[0].extra:
-            before = sum(model.share_around(layer, ours) for model in models)
-            ours ^= {layer}
-            if sum(model.share_around(layer, ours) for model in models) < before:
-                settled = False
-            else:
-                ours ^= {layer}
-        if settled:
+        before = ours.copy()
+        for side in (True, False):
+            alone = {}
+            for layer in models[0].extra:
+                if (layer in ours) == side:
+                    alone[layer] = move(layer)
+                    ours ^= {layer}
+            # As in Kadane's algorithm: a run that has not paid yet goes on for as long as a new one would cost more.
+            run: set[Layer] = set()
+            added = 0.0
+            for layer, time in alone.items():
+                added += move(layer)
+                if run and added >= time:
+                    ours ^= {*run, layer}
+                    run, added = set(), move(layer)
+                run.add(layer)
+                if added < 0:
+                    run, added = set(), 0.0
+            ours ^= run
+        if ours == before:
             break
     return ours
 

@@ -16,6 +16,7 @@ from ortnorm.fusion.common import (
     MAX_PARTS,
     Rewrite,
     View,
+    activation_before,
     is_fixed,
     operand,
     optional_operand,
@@ -25,6 +26,7 @@ from ortnorm.fusion.common import (
 from ortnorm.fusion.norm_conv._before import NORMS
 from ortnorm.fusion.norm_conv._plan import Plan
 from ortnorm.fusion.norm_conv._read import CONVOLUTIONS, is_hand_made
+from ortnorm.fusion.norm_conv.cost._backbone import shrinkages
 from ortnorm.fusion.norm_conv.cost._times import Layer, Link
 
 EVERY_CONVOLUTION = frozenset((*CONVOLUTIONS, "com.microsoft.FusedConv", *(f"{DOMAIN}.{op}" for op in CONVOLUTION_OPS)))
@@ -50,7 +52,9 @@ def describe_layers(rewrite: Rewrite, nodes: Iterable[ir.Node], plans: Mapping[i
     view = rewrite.view
     layers = {node: _layer(view, node) for node in nodes}
     producers, consumers = _remembered(view, _producers), _remembered(view, _consumers)
+    shrinkage = shrinkages(view, layers)
     for node, layer in layers.items():
+        layer.shrinkage = shrinkage.get(node)
         layer.producers, layer.plain_input = _links(node, producers, layers)
         layer.consumers, layer.plain_output = _links(node, consumers, layers)
         if (plan := plans.get(node)) is not None:
@@ -62,6 +66,8 @@ def describe_layers(rewrite: Rewrite, nodes: Iterable[ir.Node], plans: Mapping[i
             free = ("embedding", "residual") if view.sole_reader(plan.after.y) in rewrite.new_norms else ()
             layer.after = tuple("skip" if name in free else name for name in plan.after.absorbed)
             layer.pads, layer.upsample = plan.before.pads, plan.before.upsample or ()
+            activation = activation_before(view, operand(node))
+            layer.is_rectified = activation is not None and activation.name in ("relu", "relu6")
             layer.strands_activation = view.op(view.sole_reader(plan.after.y)) in _THEIR_ACTIVATIONS
             conv, layer.is_fast = plan.conv, rewrite.is_fast(node) and layer.is_fixed
             if (

@@ -51,7 +51,13 @@ class Shape(NamedTuple):
         return {"strides": self.strides, "dilations": self.dilations, "pads": self.pads, "group": self.groups}
 
     def estimates(
-        self, lanes: int, *, upsample: Ints = (), is_hand_made: bool = False, is_fast: bool = False
+        self,
+        lanes: int,
+        *,
+        upsample: Ints = (),
+        is_hand_made: bool = False,
+        is_fast: bool = False,
+        is_rectified: bool = False,
     ) -> dict[str, tuple[float, list[float]]]:
         """The nanoseconds of each of our algorithms that can compute it, and the counts that they follow from."""
         upsample = upsample or (1,) * len(self.kernel)
@@ -62,4 +68,4 @@ class Shape(NamedTuple):
         )
         attributes = {**self.attributes, "upsample": upsample, "transposed": int(self.transposed)}
         attributes["precision"] = "fast" if is_fast else "full"
-        return _core.conv_estimates(x, self.weights, attributes, lanes, is_hand_made)
+        return _core.conv_estimates(x, self.weights, attributes, lanes, is_hand_made, is_rectified)

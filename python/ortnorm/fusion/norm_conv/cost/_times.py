@@ -42,8 +42,10 @@ IN_MODELS = {
 }
 _FITTED_LANES = 8
 _MARGIN = 1.01  # Our time counts this many times, so that a close layer stays.
-# Networks narrow their planes as they widen their channels. So a dynamic size is guessed from what it multiplies to
-# with the channels in a small, a usual and a large input, by the number of spatial axes.
+# A dynamic size is guessed for a small, a usual and a large input. In a backbone it follows from the image's.
+_IMAGE_SIDES = (64, 224, 640)
+# Other networks too narrow their planes as they widen their channels. This is what a size multiplies to with the
+# channels, by the number of spatial axes.
 _GUESSES = {1: (1 << 13, 1 << 16, 1 << 19), 2: (1 << 10, 3 << 10, 10 << 10), 3: (1 << 8, 1 << 10, 1 << 11)}
 _GUESSED_WIDTHS = (24, 512)  # Other numbers of channels count as the nearer of these.
 _SMALLEST_GUESS = 4  # On less, reading the weights takes all the time, and neither estimate is good.
@@ -88,6 +90,10 @@ class Layer:
     """Whether its weights keep our kernel from Winograd's algorithm."""
     is_fast: bool = False
     """Whether ours may multiply in int16."""
+    is_rectified: bool = False
+    """Whether its data has passed a Relu, whose zeros ours may skip."""
+    shrinkage: float | None = None
+    """In a backbone for images: how many times shorter than the image's a side of its result is."""
     producers: list[Link] = field(default_factory=list)
     """The nearest convolutions whose results reach its data."""
     consumers: list[Link] = field(default_factory=list)
@@ -133,6 +139,8 @@ class Times:
 def _guesses(layer: Layer) -> list[int]:
     width = min(max(layer.channels or _USUAL_CHANNELS, layer.filters or 0, _GUESSED_WIDTHS[0]), _GUESSED_WIDTHS[1])
     small, *others = (guess // width for guess in _GUESSES.get(len(layer.kernel), _GUESSES[1]))
+    if layer.shrinkage is not None and layer.sizes == (None, None):
+        return [math.ceil(side / layer.shrinkage) for side in _IMAGE_SIDES]
     if len(layer.sizes) == 2 and layer.sizes.count(None) == 1:  # It may be a long line of text, or a spectrogram.
         others = [guess // (width * (layer.sizes[0] or layer.sizes[1] or 1)) for guess in _GUESSES[1][1:]]
     return [max(size, _SMALLEST_GUESS) for size in (small, *others)]
@@ -178,16 +186,23 @@ def _stock_time(shape: Shape, lanes: int, is_fixed: bool) -> float:
 
 
 @functools.lru_cache(4096)
-def _our_time(shape: Shape, lanes: int, upsample: Ints, is_hand_made: bool, is_fast: bool) -> float:
+def _our_time(shape: Shape, lanes: int, upsample: Ints, **properties: bool) -> float:
     try:
-        estimates = shape.estimates(lanes, upsample=upsample, is_hand_made=is_hand_made, is_fast=is_fast)
+        estimates = shape.estimates(lanes, upsample=upsample, **properties)
         return min(time for time, _ in estimates.values())
     except (ValueError, TypeError):  # No tensor is that large.
         return math.inf
 
 
 def _ours(layer: Layer, shape: Shape, lanes: int, rates: InModels) -> float:
-    time = _our_time(shape, lanes, layer.upsample, layer.is_hand_made, layer.is_fast)
+    time = _our_time(
+        shape,
+        lanes,
+        layer.upsample,
+        is_hand_made=layer.is_hand_made,
+        is_fast=layer.is_fast,
+        is_rectified=layer.is_rectified,
+    )
     if not layer.is_fixed:
         time += _PACKING[0] + _PACKING[1] * math.prod(shape.weights)
     time = _MARGIN * time + rates.start * min(time, _START) + rates.call
