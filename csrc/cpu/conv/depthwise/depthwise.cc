@@ -15,7 +15,7 @@ namespace ortnorm::cpu::conv {
 namespace {
 
 constexpr std::int64_t kBoxOutputs = 4096;  // A box is whole rows of one plane, which stay in the first-level cache.
-constexpr std::int64_t kSmallestTask = 1 << 13;  // outputs
+constexpr std::int64_t kSmallestTask = 1 << 12;  // outputs
 constexpr std::int64_t kMostPlanes = 32;
 constexpr std::int64_t kWidest = 1 << 20;
 

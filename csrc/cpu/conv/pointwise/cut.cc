@@ -12,7 +12,7 @@ namespace {
 constexpr std::int64_t kBoxFloats = 64 << 10;
 constexpr std::int64_t kFewestVectors = 12;
 constexpr std::int64_t kMostVectors = 72;
-constexpr std::int64_t kSmallestTask = 1 << 14;  // vector multiply-adds, with a vector of weights counted as several
+constexpr std::int64_t kSmallestTask = 1 << 15;  // vector multiply-adds, with a vector of weights counted as several
 
 }  // namespace
 

@@ -62,7 +62,7 @@ std::int64_t Partition::wave_of(std::int64_t threads) const {
 
 // Times are those of vector multiply-adds.
 Partition::Cut Partition::best_cut(BoxSize wanted, std::int64_t panels, std::int64_t threads) const {
-  constexpr double kBarrier = 16000;
+  constexpr double kBarrier = 28000;
   constexpr double kSharing = 1.3;   // for packing or writing what another core multiplies
   constexpr double kReading = 0.25;  // of the time of packing, for a core that did not
   const std::int64_t m = box(0).m();
