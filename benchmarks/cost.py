@@ -185,13 +185,14 @@ def measure_activation(name: str) -> float:
 def measure_fused_activation(name: str) -> float:
     """The nanoseconds for an element that it adds to onnxruntime's convolution, more than to ours."""
     shape = (1, 16, 64, 64)
-    header = f'<ir_version: 9, opset_import: ["": 20, "{DOMAIN}": 1]> g (float{[*shape]} a) => (float[] y)'
+    header = f'<ir_version: 9, opset_import: ["": 20, "{DOMAIN}": 1]> g (float{[*shape]} a) => (float[] z)'
     bodies = [f"x = Conv(a, w)  {step}" for step in ("y = Relu(x)", FUSED_ACTIVATIONS[name])]
     bodies += [f'y = {DOMAIN}.Conv<output_activation="{each}">(w, "", "", "", a)' for each in ("relu", name)]
     weights = np.random.default_rng(0).standard_normal((64, shape[1], 1, 1), np.float32)
     options, runs = ortnorm.register(_timing.session_options(_timing.cores(1))), []
     for body in bodies:
-        model = onnx.parser.parse_model(f"{header} {{ {body} }}")
+        # onnxruntime does not fuse a HardSwish that gives the graph's output.
+        model = onnx.parser.parse_model(f"{header} {{ {body}  z = GlobalMaxPool(y) }}")
         model.graph.initializer.append(onnx.numpy_helper.from_array(weights, "w"))
         session = onnxruntime.InferenceSession(model.SerializeToString(), options)
         runs.append(functools.partial(session.run, None, {"a": np.ones(shape, np.float32)}))

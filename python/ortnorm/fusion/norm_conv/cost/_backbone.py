@@ -11,8 +11,8 @@ from ortnorm._graph import attribute
 from ortnorm.fusion.common import View, evaluate, optional_operand
 from ortnorm.fusion.norm_conv.cost._times import Layer
 
-_IMAGE_CHANNELS = 4  # at most
-_LEAST_SHRINKAGE = 16  # A network with less may be working on latents, whose sides are shorter than an image's.
+_IMAGE_CHANNELS = 3  # A network that reads more may be working on latents, whose sides are shorter than an image's.
+_LEAST_SHRINKAGE = 8
 _MOST_SHRINKAGE = 1 << 10
 
 

@@ -16,8 +16,7 @@ _LEAST_GAIN = 0.03  # Of the time of all convolutions. A smaller estimate is wit
 _THREADS = (1, 2)
 _LANES = (8, 16)
 # On a small input it must not lose, but for this much on two threads, where that estimate is too high.
-_SMALL_LOSSES = (0, 0.06)
-_LARGE_GAIN = 0.2  # What it gains beyond this outweighs as much more.
+_SMALL_LOSSES = (0, 0.03)
 _MAX_SWEEPS = 8  # Two or three settle it. The bound keeps the time linear.
 
 
@@ -28,6 +27,7 @@ def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
     small = [_Model(layers, _LANES[0], threads, is_small=True) for threads in _THREADS if is_dynamic]
     candidates = list(models[0].extra)
     aims = [*([model] for model in models), *([model, each] for model, each in zip(models, small, strict=False))]
+    aims += [[models[0], *small, *small]] if small else []
     # A search ends in a local optimum, so it starts from either side.
     choices = [
         _improve(aim, start)
@@ -40,8 +40,7 @@ def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
 
     def worth(choice: set[Layer]) -> float:
         gains = [model.gain(choice) for model in models]
-        spare = max(min(gains) - _LARGE_GAIN, 0)
-        is_safe = all(each.gain(choice) + loss + spare >= 0 for each, loss in zip(small, _SMALL_LOSSES, strict=False))
+        is_safe = all(each.gain(choice) + loss >= 0 for each, loss in zip(small, _SMALL_LOSSES, strict=False))
         return sum(gains) if min(gains) >= _LEAST_GAIN and is_safe else 0
 
     best = max(choices, key=worth)

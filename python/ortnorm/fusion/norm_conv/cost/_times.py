@@ -41,7 +41,7 @@ IN_MODELS = {
     int(threads): InModels(**row) for threads, row in json.loads(_FILES.joinpath("in_models.json").read_text()).items()
 }
 _FITTED_LANES = 8
-_MARGIN = 1.01  # Our time counts this many times, so that a close layer stays.
+_MARGIN = (1.01, 500)  # Our time counts this many times and this much more, so that a close layer stays.
 # A dynamic size is guessed for a small, a usual and a large input. In a backbone it follows from the image's.
 _IMAGE_SIDES = (64, 224, 640)
 # Other networks too narrow their planes as they widen their channels. This is what a size multiplies to with the
@@ -137,10 +137,12 @@ class Times:
 
 
 def _guesses(layer: Layer) -> list[int]:
+    if layer.shrinkage is not None and len(layer.sizes) == 2:
+        known = layer.sizes[0] or layer.sizes[1]  # The other side then makes up the area.
+        sides = (side / layer.shrinkage for side in _IMAGE_SIDES)
+        return [math.ceil(side * side / known if known else side) for side in sides]
     width = min(max(layer.channels or _USUAL_CHANNELS, layer.filters or 0, _GUESSED_WIDTHS[0]), _GUESSED_WIDTHS[1])
     small, *others = (guess // width for guess in _GUESSES.get(len(layer.kernel), _GUESSES[1]))
-    if layer.shrinkage is not None and layer.sizes == (None, None):
-        return [math.ceil(side / layer.shrinkage) for side in _IMAGE_SIDES]
     if len(layer.sizes) == 2 and layer.sizes.count(None) == 1:  # It may be a long line of text, or a spectrogram.
         others = [guess // (width * (layer.sizes[0] or layer.sizes[1] or 1)) for guess in _GUESSES[1][1:]]
     return [max(size, _SMALLEST_GUESS) for size in (small, *others)]
@@ -205,7 +207,7 @@ def _ours(layer: Layer, shape: Shape, lanes: int, rates: InModels) -> float:
     )
     if not layer.is_fixed:
         time += _PACKING[0] + _PACKING[1] * math.prod(shape.weights)
-    time = _MARGIN * time + rates.start * min(time, _START) + rates.call
+    time = _MARGIN[0] * time + _MARGIN[1] + rates.start * min(time, _START) + rates.call
     return time + layer.strands_activation * rates.step * _pass(shape.outputs)
 
 
