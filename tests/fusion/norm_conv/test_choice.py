@@ -199,6 +199,16 @@ def test_the_cost_model_sees_sizes_neighbours_and_layouts(layers):
     ]
 
 
+@pytest.mark.parametrize(("channels", "shrinkages"), [(3, [2, 8, 4]), (4, [None] * 3)])
+def test_the_cost_model_follows_the_strides_of_a_backbone(layers, channels, shrinkages):
+    body = """a = Conv<strides=[2,2]>(x, first)  p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(a)
+        c = Conv<strides=[2,2]>(p, point)  r = Relu(c)  u = Resize(r, , scales)  y = Conv(u, point)"""
+    constants = {"first": weights(4, channels, 1, 1), "point": weights(4, 4, 1, 1)}
+    scales = np.array([1, 1, 2, 2], np.float32)
+    ortnorm.optimize(model(body, f"float[1,{channels},H,W] x", scales=scales, **constants), convolutions=True)
+    assert [layer.shrinkage for layer in layers[0]] == shrinkages
+
+
 def test_a_depthwise_chain_is_not_split():
     body = """a = Conv(x, point)  r = Relu(a)  d = Conv<group=4, pads=[1,1,1,1]>(r, depthwise)  y = Conv(d, point)"""
     constants = {"point": weights(64, 64, 1, 1), "depthwise": weights(64, 1, 3, 3)}

@@ -89,3 +89,14 @@ def test_the_kernel_s_algorithm_follows_the_sizes(channels, filters, groups, ker
     estimates = shape.estimates(lanes)
     assert min(estimates, key=estimates.get) == algorithm
     assert "winograd" not in shape.estimates(lanes, is_hand_made=True)
+
+
+@pytest.mark.parametrize("is_rectified", [False, True])
+def test_wide_pointwise_layers_gain_after_a_relu(is_rectified, monkeypatch):
+    monkeypatch.setattr("ortnorm.fusion.norm_conv.cost._choice._LANES", (8,))
+    assert (choose(chain(*(layer(512, 512, 1, 14, is_rectified=is_rectified) for _ in range(6)))) == {}) == is_rectified
+
+
+def test_winograd_s_algorithm_is_not_for_samples_that_each_transform_the_weights():
+    estimates = Shape(512, 512, 1, (7,), (1,), (1,), (3, 3), False, 16, (8,)).estimates(8)
+    assert min(estimates, key=estimates.get) == "runs"

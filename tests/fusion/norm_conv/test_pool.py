@@ -57,3 +57,22 @@ def test_stablehlo():
     text, _ = ortnorm.lower(ortnorm.optimize(original, convolutions=True).model, to="stablehlo", strict=True)
     feeds = random_feeds(original)
     assert_close(compile_module(text)(feeds["x"]), session(original).run(None, feeds), 1e-5)
+
+
+@pytest.mark.parametrize("sizes", ["1,4,40,40", "B,4,H,W"])
+@pytest.mark.parametrize(
+    ("after", "absorbed"),
+    [
+        ("y = Add(c, h)", ("output_scale", "residual")),
+        ("i = Identity(h)  a = Add(i, c)  j = Identity(a)  y = Add(x, j)", ("output_scale", "output_bias", "residual")),
+        ("a = Add(h, x)  y = Relu(a)", ("output_scale", "residual", "relu")),
+        ("y = Relu(h)", None),
+        ("a = Add(h, x)  y = Mul(a, h)", None),
+    ],
+)
+def test_a_gain_goes_with_the_sum_after_it(sizes, after, absorbed):
+    body = f"{CONV}  m = GlobalAveragePool(c)  g = Sigmoid(m)  h = Mul(g, c)  {after}"
+    fused = check(model(body, f"float[{sizes}] x")).report.fused
+    assert [sorted(each.absorbed) for each in fused if each.op == "Activation"] == (
+        [sorted(absorbed)] if absorbed else []
+    )

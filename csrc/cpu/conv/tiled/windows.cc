@@ -16,6 +16,14 @@ Reach::Reach(const Tiling& tiling, int axis, Range tiles, bool overlapping) {
   std::int64_t most = kPadding;
   table.resize(window * count);
   std::int64_t* entry = table.data();
+  const std::int64_t span = (count - 1) * along.step + (window - 1) * along.gap + 1;
+  if (origin >= 0 && along.gap > 0 && origin + span <= inside) {
+    source = {origin, span};
+    for (std::int64_t index = 0; index < window; ++index) {
+      for (std::int64_t tile = 0; tile < count; ++tile) *entry++ = tile * along.step + index * along.gap;
+    }
+    return;
+  }
   for (std::int64_t index = 0; index < window; ++index) {
     for (std::int64_t tile = 0; tile < count; ++tile) {
       std::int64_t at = origin + tile * along.step + index * along.gap;

@@ -259,8 +259,11 @@ std::optional<Work> work(const Problem& problem) {
   const double copies = is_dilated ? product_of(geometry.samples, depth.output, height.input, width.input + 8,
                                                 geometry.channels + geometry.filters, 0.25)
                                    : 0;
+  // As Tiling::joins_samples has it.
+  const bool joins_samples = scheme.pieces == 1 && depth.kernel * height.kernel == scheme.down.taps;
+  const double apart = joins_samples ? 1 : product_of(geometry.samples);
+  const double boxes = apart * std::ceil(tiles / apart / kBoxM);
   if (Rounds) {
-    const double boxes = std::ceil(tiles / kBoxM);
     const auto k_blocks = static_cast<double>(rounded_depth(scheme, geometry.channels).blocks);
     return Work{product_of(tiles, weights, stalled(tiles * std::min(filters, 2.0))),
                 product_of(tiles, matrices, k_blocks, filters),
@@ -275,7 +278,7 @@ std::optional<Work> work(const Problem& problem) {
               product_of(tiles, matrices, std::ceil(blocks / 16), filters),
               product_of(tiles, positions, scheme.pieces, blocks) + copies,
               product_of(tiles, positions, filters),
-              product_of(weights, scheme.down.taps, is_shared ? std::min(0.6 * tiles, 1.0) : std::ceil(tiles / kBoxM)),
+              product_of(weights, scheme.down.taps, is_shared ? std::min(0.6 * tiles, 1.0) : boxes),
               rows * (blocks + filters)};
 }
 

@@ -17,6 +17,8 @@ _THREADS = (1, 2)
 _LANES = (8, 16)
 # On a small input it must not lose, but for this much on two threads, where that estimate is too high.
 _SMALL_LOSSES = (0, 0.03)
+# What it gains beyond this outweighs as much loss, but then counts for half beside a choice that loses nothing.
+_LARGE_GAIN = 0.2
 _MAX_SWEEPS = 8  # Two or three settle it. The bound keeps the time linear.
 
 
@@ -40,8 +42,10 @@ def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
 
     def worth(choice: set[Layer]) -> float:
         gains = [model.gain(choice) for model in models]
-        is_safe = all(each.gain(choice) + loss >= 0 for each, loss in zip(small, _SMALL_LOSSES, strict=False))
-        return sum(gains) if min(gains) >= _LEAST_GAIN and is_safe else 0
+        loss = max((-each.gain(choice) - slack for each, slack in zip(small, _SMALL_LOSSES, strict=False)), default=0)
+        if min(gains) < _LEAST_GAIN or loss > max(min(gains) - _LARGE_GAIN, 0):
+            return 0
+        return sum(gains) / (2 if loss > 0 else 1)
 
     best = max(choices, key=worth)
     ours = best if worth(best) > 0 else models[0].fixed
