@@ -110,7 +110,6 @@ def measure(folders: list[Path]) -> Iterator[list]:
 def fit() -> None:
     rows = np.loadtxt(TIMINGS, delimiter=",", skiprows=1, usecols=range(1, len(PLAIN) + 4))
     scale = np.array([1e3 if name in ("call", "handover") else 1 for name in InModels._fields])
-    lowest = [-np.inf if name == "call" else 0 for name in InModels._fields]
     rates = {}
     print(
         "| estimate - time, over the model's time, at the percentile | runs | 2 | 10 | 50 | 90 | 98 |\n|---|"
@@ -120,7 +119,7 @@ def fit() -> None:
         own = rows[(rows[:, 0] == threads) & (rows[:, 2] + rows[:, 3:] @ PLAIN < HOPELESS)]
         errors = lambda x, own=own: own[:, 2] + own[:, 3:] @ (x * scale) - own[:, 1]  # noqa: E731
         weighed = lambda x, errors=errors: np.minimum(errors(x), CAUTION * errors(x))  # noqa: E731
-        found = least_squares(weighed, np.ones(len(PLAIN)), bounds=(lowest, np.inf), loss="soft_l1", f_scale=0.05).x
+        found = least_squares(weighed, np.ones(len(PLAIN)), bounds=(0, np.inf), loss="soft_l1", f_scale=0.05).x
         rates[threads] = InModels(*(round(rate, 2) for rate in found * scale))._asdict()
         spread = np.quantile(errors(found), [0.02, 0.1, 0.5, 0.9, 0.98])
         print(f"| on {threads} | {len(own)} | {' | '.join(f'{value:.2f}' for value in spread)} |")

@@ -29,7 +29,7 @@ bool needs_direct_sums(const py::object& weights) {
 }
 
 py::dict conv_estimates(const Integers& x, const Integers& w, const Attributes& attributes, std::int64_t lanes,
-                        bool is_hand_made, bool is_rectified) {
+                        bool is_hand_made, bool is_mapped, bool is_rectified) {
   const ConvConfig config = configure_conv(node_of(find_operator("Conv").schema, attributes));
   const auto rank = static_cast<int>(w.size());
   Tensor tensor{DType::kFloat32, nullptr, Dims::of_rank(config.op(), "W", w.size())};
@@ -49,10 +49,14 @@ py::dict conv_estimates(const Integers& x, const Integers& w, const Attributes& 
   const auto scheme = is_hand_made ? std::nullopt : cpu::conv::choose_scheme(geometry);
   const bool may_round = config.may_round && !is_hand_made && cpu::conv::suits_rounding(geometry);
   const bool has_vnni = lanes == cpu::kMaxLanes;  // as nearly all with AVX-512 do
+  using cpu::conv::Input;
+  cpu::conv::Problem problem{geometry,  scheme,   lanes,
+                             may_round, has_vnni, {is_mapped ? Input::kMapped : Input::kPlain, false}};
+  // A node knows only of its own Relu. The zeros of another's help if it takes the pointwise algorithm anyway.
+  problem.input.is_rectified =
+      is_rectified && (is_mapped || &fastest(estimates(problem), problem.input) == &cpu::conv::kPointwise);
   py::dict all;
-  for (const auto& each :
-       cpu::conv::estimates({geometry, scheme, lanes, may_round, has_vnni, {cpu::conv::Input::kPlain, is_rectified}}))
-    all[each.algorithm->name] = py::make_tuple(each.nanoseconds, each.counts);
+  for (const auto& each : estimates(problem)) all[each.algorithm->name] = py::make_tuple(each.nanoseconds, each.counts);
   return all;
 }
 

@@ -104,17 +104,23 @@ Expected reference_conv(const ConvPlan& plan) {
 }  // namespace
 
 void try_norm_conv(Trial& trial) {
-  const Integers kernel = any_kernel(trial);
-  choose_geometry(trial, kernel);
+  // A wide 1x1 layer skips the zeros of its input, which a norm would not leave.
+  const bool is_sparse = trial.node().schema.kind == Kind::kNone && trial.one_in(8);
+  const Integers kernel = is_sparse ? Integers{1} : any_kernel(trial);
+  if (!is_sparse) choose_geometry(trial, kernel);
   const ConvConfig config = configure_conv(trial.node());
   static char algorithms[][32] = {"ORTNORM_CONV=planar",   "ORTNORM_CONV=direct",    "ORTNORM_CONV=winograd",
                                   "ORTNORM_CONV=runs",     "ORTNORM_CONV=depthwise", "ORTNORM_CONV=grouped",
                                   "ORTNORM_CONV=pointwise"};
   // Fast precision needs about 40 filters of 40 weights, or for Winograd's algorithm of 32 channels.
-  const bool rounds = trial.is_fast() && config.groups == 1 && !config.transposed && !trial.one_in(3);
+  const bool rounds = !is_sparse && trial.is_fast() && config.groups == 1 && !config.transposed && !trial.one_in(3);
   const bool transforms = rounds && trial.one_in(2);
   const bool weighs_one_place = *std::max_element(kernel.begin(), kernel.end()) == 1 && trial.one_in(2);
-  putenv(algorithms[rounds ? (transforms ? 2 : weighs_one_place ? 6 : 0) : trial.below(std::size(algorithms))]);
+  putenv(algorithms[is_sparse ? 6
+                    : rounds  ? (transforms         ? 2
+                                 : weighs_one_place ? 6
+                                                    : 0)
+                              : trial.below(std::size(algorithms))]);
 
   // Sizes are chosen in turn, from any one on, for as long as the work allows.
   Dims shape = Dims::ones(2 + static_cast<int>(kernel.size()));
@@ -134,6 +140,10 @@ void try_norm_conv(Trial& trial) {
     filters += 39;
     shape[1] += transforms ? 31 : 40 / weights.count();
   }
+  if (is_sparse) {
+    filters = 128 + trial.below(80);
+    shape = {1, 100 + static_cast<std::int64_t>(trial.below(60)), 16 + static_cast<std::int64_t>(trial.below(10))};
+  }
   shape[0] = trial.one_in(4) ? trial.below(4) : 1;
   const std::int64_t own_groups = std::min<std::int64_t>(config.groups, 20);
   if (own_groups > 1 && !trial.one_in(3)) shape[1] = filters = trial.one_in(4) ? 8 : 1;
@@ -147,6 +157,10 @@ void try_norm_conv(Trial& trial) {
   const auto plain = [](double noise) { return noise; };
   const std::int64_t terms = weights.count() / filters;
   choose_norm_inputs(trial, config.norm, shape, type);
+  for (Tensor& input : trial.inputs) {
+    if (is_sparse && input)
+      input = trial.tensor(input.type, input.shape, [](double noise) { return std::max(noise - 0.6, 0.0); });
+  }
   trial.inputs[0] = trial.tensor(type, weights, [&](double noise) { return noise / std::sqrt(terms); });
   if (trial.one_in(2)) trial.inputs[1] = trial.tensor(type, {filters}, plain);
   const ConvPlan bare = trial.plan(kNormConvFamily);

@@ -69,6 +69,13 @@ std::vector<Estimate> estimates(const Problem& problem) {
   return all;
 }
 
+const Algorithm& fastest(const std::vector<Estimate>& all, Input input) {
+  const auto time = [&](const Estimate& each) { return each.nanoseconds * margin(*each.algorithm, input); };
+  return *std::min_element(all.begin(), all.end(), [&](const Estimate& a, const Estimate& b) {
+            return time(a) < time(b);
+          })->algorithm;
+}
+
 const Algorithm* Chooser::read_preferred() {
   const std::string wanted = environment_variable("ORTNORM_CONV");
   std::string names;
@@ -90,13 +97,11 @@ const Algorithm& Chooser::choose(const Geometry& geometry, const Weights& weight
   const std::int64_t lanes = loops_for<gemm::Kernels>(isa).lanes;
   const auto all =
       estimates({geometry, weights.scheme, lanes, weights.balance.has_value(), gemm::has_vnni(isa), input});
-  const auto time = [&](const Estimate& each) {
-    if (preferred_ != nullptr && each.algorithm->unrounded == preferred_) return -2.0;
-    if (each.algorithm == preferred_) return -1.0;
-    return each.nanoseconds * margin(*each.algorithm, input);
-  };
-  const auto is_faster = [&](const Estimate& a, const Estimate& b) { return time(a) < time(b); };
-  const Algorithm* const best = std::min_element(all.begin(), all.end(), is_faster)->algorithm;
+  const Algorithm* best = &fastest(all, input);
+  for (const Estimate& each : all) {  // The rounded forms come last.
+    if (preferred_ != nullptr && (each.algorithm == preferred_ || each.algorithm->unrounded == preferred_))
+      best = each.algorithm;
+  }
   const auto index = std::find(kAlgorithms.begin(), kAlgorithms.end(), best) - kAlgorithms.begin();
   last_.store(key * kIndices + static_cast<std::uint64_t>(index), std::memory_order_relaxed);
   return *best;

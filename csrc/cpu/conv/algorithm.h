@@ -85,6 +85,9 @@ struct Estimate {
 // For each algorithm that can compute it. There is at least one.
 std::vector<Estimate> estimates(const Problem& problem);
 
+// The one that a node takes, of those estimates.
+const Algorithm& fastest(const std::vector<Estimate>& all, Input input);
+
 // Picks a node's algorithm, and remembers that for the last sizes: on a small layer, estimating would take longest.
 class Chooser {
  public:

@@ -25,8 +25,7 @@ bool suits_rounding(const Geometry& geometry) {
 
 Weights::Weights(const Geometry& geometry, const Tensor& tensor, const Isa& isa, const Pool& pool, bool may_round)
     : packed(loops_for<gemm::Kernels>(isa), matrices_of(geometry, tensor),
-             survey(geometry, tensor, isa, pool, may_round), geometry.groups == 1, pool),
-      are_finite(geometry.taps() == 1 && packed.is_finite()) {}
+             survey(geometry, tensor, isa, pool, may_round), geometry.groups == 1, pool) {}
 
 std::int64_t Weights::survey(const Geometry& geometry, const Tensor& tensor, const Isa& isa, const Pool& pool,
                              bool may_round) {

@@ -26,7 +26,7 @@ struct Weights {
   // lie together. They are stored untransformed, in a quarter of the memory. A call with many tiles may transform small
   // weights once.
   gemm::PackedB packed;
-  bool are_finite;  // and so give nothing when multiplied by zero; false unless they are 1x1
+  Lazy<gemm::Finiteness> finiteness;  // Only finite weights give nothing when they are multiplied by zero.
   // Most layers only ever need one of these.
   Lazy<RoundedFilters> rounded_filters;
   Lazy<RoundedB> rounded_transforms;

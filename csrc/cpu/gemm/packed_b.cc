@@ -37,14 +37,6 @@ PackedB::PackedB(const Kernels& kernels, const Matrices& matrices, std::int64_t 
   });
 }
 
-bool PackedB::is_finite() const {
-  const float* const values = values_.data();
-  int are_finite = 1;  // This loop is vectorized.
-  for (std::int64_t i = 0, size = n_vectors_ * sets_ * k_ * together_ * lanes_; i < size; ++i)
-    are_finite &= static_cast<int>(std::fabs(values[i]) < HUGE_VALF);
-  return are_finite != 0;
-}
-
 void PackedB::pack_panel(const Kernels& kernels, const Matrices& matrices, std::int64_t index) {
   const std::int64_t count = matrices.count;
   if (k_ != matrices.k || count % together_ != 0) {
@@ -72,6 +64,13 @@ void PackedB::pack_panel(const Kernels& kernels, const Matrices& matrices, std::
       }
     }
   }
+}
+
+Finiteness::Finiteness(const PackedB& b) {
+  int are_finite = 1;  // This loop is vectorized.
+  for (const float *w = b.at(0, 0, 0), *end = b.at(b.panels() - 1, b.sets(), 0); w != end; ++w)
+    are_finite &= static_cast<int>(std::fabs(*w) < HUGE_VALF);
+  holds = are_finite != 0;
 }
 
 }  // namespace ortnorm::cpu::gemm

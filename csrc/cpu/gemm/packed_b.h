@@ -58,7 +58,6 @@ class PackedB {
   const float* matrix(std::int64_t index, std::int64_t number) const {
     return at(index, number / together_, 0) + number % together_ * lanes_;
   }
-  bool is_finite() const;
 
  private:
   void pack_panel(const Kernels& kernels, const Matrices& matrices, std::int64_t index);
@@ -74,6 +73,12 @@ class PackedB {
   std::int64_t together_;
   std::int64_t sets_;
   Scratch<float, 64> values_;
+};
+
+struct Finiteness {
+  explicit Finiteness(const PackedB& b);
+
+  bool holds = true;  // for every element
 };
 
 }  // namespace ortnorm::cpu::gemm

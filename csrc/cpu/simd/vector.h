@@ -78,6 +78,9 @@ ORTNORM_INLINE To bits_as(From from) {
 
 ORTNORM_INLINE Index least(Index a, Index b) { return a < b ? a : b; }
 
+// That many floats, filled up.
+ORTNORM_INLINE Index whole_vectors(Index count) { return (count + kFloats - 1) & -kFloats; }
+
 // The same value, which the compiler may not reason about. It would otherwise give each address that is derived from it
 // a loop counter of its own, more than there are registers.
 template <class Integer>

@@ -73,6 +73,4 @@ def test_stablehlo():
 def test_a_gain_goes_with_the_sum_after_it(sizes, after, absorbed):
     body = f"{CONV}  m = GlobalAveragePool(c)  g = Sigmoid(m)  h = Mul(g, c)  {after}"
     fused = check(model(body, f"float[{sizes}] x")).report.fused
-    assert [sorted(each.absorbed) for each in fused if each.op == "Activation"] == (
-        [sorted(absorbed)] if absorbed else []
-    )
+    assert [each.absorbed for each in fused if each.op == "Activation"] == ([absorbed] if absorbed else [])

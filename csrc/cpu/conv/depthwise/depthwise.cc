@@ -28,9 +28,8 @@ std::int64_t piece_taps(const Geometry& geometry) {
   return 1;
 }
 
-// Seven weights leave a register less.
 std::int64_t tiles_down(const Geometry& geometry) {
-  return ceil_div(geometry.axes[kHeight].output, DepthwiseLoops::kTileRows - (piece_taps(geometry) == 7 ? 1 : 0));
+  return ceil_div(geometry.axes[kHeight].output, DepthwiseLoops::most_rows(piece_taps(geometry)));
 }
 
 class Depthwise {

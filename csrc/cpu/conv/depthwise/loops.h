@@ -35,7 +35,8 @@ struct DepthwiseSums {
 };
 
 struct DepthwiseLoops {
-  static constexpr std::int64_t kTileRows = 8;
+  // Of a register tile. Seven weights leave a register less.
+  static constexpr int most_rows(std::int64_t taps) { return taps == 7 ? 7 : 8; }
   using Sum = void (*)(const DepthwiseSums& sums);
 
   // For pieces of 1, 3, 5 or 7 taps, a stride of 1 or 2, and register tiles of that many rows.

@@ -105,11 +105,13 @@ void sum_planes(const conv::DepthwiseSums& s) {
 
 conv::DepthwiseLoops::Sum choose(Index taps, Index stride, Index rows) {
   conv::DepthwiseLoops::Sum chosen = nullptr;
-  unrolled<4 * 2 * conv::DepthwiseLoops::kTileRows>([&](auto i) {
+  unrolled<4 * 2 * conv::DepthwiseLoops::most_rows(1)>([&](auto i) {
     constexpr int kTaps = i % 4 * 2 + 1;
     constexpr int kStride = i / 4 % 2 + 1;
     constexpr int kRows = i / 8 + 1;
-    if (taps == kTaps && stride == kStride && rows == kRows) chosen = sum_planes<kTaps, kStride, kRows>;
+    if constexpr (kRows <= conv::DepthwiseLoops::most_rows(kTaps)) {
+      if (taps == kTaps && stride == kStride && rows == kRows) chosen = sum_planes<kTaps, kStride, kRows>;
+    }
   });
   return chosen;
 }

@@ -16,8 +16,6 @@ constexpr Index kAhead = 4;  // tiles
 constexpr int kStreams = 4;
 constexpr int kTailRows = kSums / kPanelVectors;
 
-ORTNORM_INLINE Index whole_vectors(Index count) { return (count + kFloats - 1) & -kFloats; }
-
 // One line is fetched for each k: a burst would fill the queue of cache misses and stall the arithmetic.
 struct Fetch {
   const float* at;
@@ -99,7 +97,7 @@ __attribute__((noinline)) void sum_strip_tiles(const PointwiseSums& s, Index pla
     } else {
       ahead.weights.at = displaced(fetch.at, fetch.step * s.k);
     }
-    // Nothing past the box is fetched, since another thread may be writing it.
+    // Fetching goes on with the next filters and not past the box, which another thread may be writing.
     if (Along && count > kAhead) {
       prefetch_tile<kPlanarColumns, Vectors>(*s.target, row, place + kAhead * Vectors * kFloats);
     } else if (Along) {

@@ -91,8 +91,9 @@ class Pointwise {
   void multiply(const Box& box, Range all) const {
     const std::int64_t first = ceil_div(all.first, panel_width_);
     const Range panels{first, all.end() / panel_width_ - first};
-    if (streams_ || panels.count < SparseBox::kFewestPanels || !convolution_.weights.are_finite ||
-        !SparseBox::pays(box, panels.count * panel_width_, convolution_.isa)) {
+    if (streams_ || panels.count < SparseBox::kFewestPanels ||
+        !SparseBox::pays(box, panels.count * panel_width_, convolution_.isa) ||
+        !convolution_.weights.finiteness.get(b_).holds) {
       return multiply_dense(box, all);
     }
     multiply_sparse(box, panels);

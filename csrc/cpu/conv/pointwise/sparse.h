@@ -1,7 +1,8 @@
 // A box of a 1x1 convolution whose input is largely zero, as it is after a Relu.
 //
 // A register tile is one place by a few panels, and takes only the channels that are not zero there. It has the K
-// blocks and the order of the dense loop. With finite weights both give the same sums, so each box may take either.
+// blocks and the order of the dense loop. With finite weights both give the same sums, but for the sign of one that
+// underflows to zero. So each box may take either.
 #pragma once
 
 #include <cstdint>
@@ -25,7 +26,7 @@ class SparseBox {
 
   SparseBox(const Box& box, const gemm::PackedB& b, const Isa& isa);
 
-  // For a target that is not Y: that many rows, box.stride apart.
+  // For a target that is not Y: a row for each filter of kMostPanels, box.stride apart.
   float* scratch() const { return c_ + 2 * c_floats_; }
   // The first weights of panel `next` are fetched meanwhile.
   void multiply(Range panels, std::int64_t next, const gemm::Target& target) const;

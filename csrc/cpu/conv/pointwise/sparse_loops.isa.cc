@@ -13,8 +13,6 @@ using conv::SparseSums;
 constexpr Index kPanel = kPanelVectors * kFloats;
 constexpr Index kWordBits = 32;
 
-ORTNORM_INLINE Index whole_vectors(Index count) { return (count + kFloats - 1) & -kFloats; }
-
 ORTNORM_INLINE Floats load_up_to(const float* x, Index count) {
   return count >= kFloats ? load(x) : load_part(x, count);
 }

@@ -34,9 +34,7 @@ def extend(view: View, epilogue: Epilogue, is_ready: Callable[[ir.Value], bool])
 
     def following(kind: str) -> Step | None:
         """Not even the shape may be read of a tensor that will be gone. A norm's X stands in for its own result."""
-        y = epilogue.y
-        while (copy := only_reader(view, y, "Identity")) is not None:
-            y = copy.outputs[0]
+        y = _past_copies(view, epilogue.y)
         is_measured = use_count(y) != len(view.readers(y))
         step = None if (epilogue.absorbed or y is not epilogue.y) and is_measured else next_step(view, y)
         if step is None or step.kind != kind:
@@ -51,13 +49,19 @@ def extend(view: View, epilogue: Epilogue, is_ready: Callable[[ir.Value], bool])
     while free and (step := following("add")) and step.other is not None:
         shape = view.shape(step.other) or ()
         is_full = len(shape) > 1 and (shape == view.shape(step.input) or 1 not in shape[1:])
-        slot = free.pop(0 if is_full and only_reader(view, step.output, "Add") is None else -1)
+        slot = free.pop(0 if is_full and only_reader(view, _past_copies(view, step.output), "Add") is None else -1)
         epilogue.inputs[slot] = step.other
         epilogue.take(slot, step.output)
     if epilogue.absorbed and (step := following("activation")) and step.activation is not None:
         epilogue.attributes |= step.activation.attributes("output_")
         epilogue.take(step.activation.name, step.output)
     return epilogue
+
+
+def _past_copies(view: View, value: ir.Value) -> ir.Value:
+    while (copy := only_reader(view, value, "Identity")) is not None:
+        value = copy.outputs[0]
+    return value
 
 
 def _without_offset(view: View, scale: ir.Value) -> tuple[ir.Value, float]:

@@ -1,4 +1,4 @@
-"""Widens our norms by the neighbours that the convolutions have left, and takes slow activations that have no norm."""
+"""Widens our norms by the neighbours that the convolutions have left, and takes slow steps that have no norm."""
 
 from __future__ import annotations
 
@@ -143,7 +143,7 @@ def _operands(rewrite: Rewrite, epilogue: Epilogue, before: ir.Node) -> dict[str
 
 def _take_alone(rewrite: Rewrite, node: ir.Node, scope: str) -> None:
     view, editor = rewrite.view, rewrite.editor
-    found = _gated_sum(rewrite, node) if node.op_type == "Mul" else _lone_epilogue(view, node)
+    found = _gated_sum(rewrite, node) if view.op(node) == "Mul" else _lone_epilogue(view, node)
     if found is None:
         return
     x, epilogue = found

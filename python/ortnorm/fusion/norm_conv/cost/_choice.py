@@ -17,7 +17,7 @@ _THREADS = (1, 2)
 _LANES = (8, 16)
 # On a small input it must not lose, but for this much on two threads, where that estimate is too high.
 _SMALL_LOSSES = (0, 0.03)
-# What it gains beyond this outweighs as much loss, but then counts for half beside a choice that loses nothing.
+# A choice that gains more than this may lose the excess on a small input. Its gain then counts for half.
 _LARGE_GAIN = 0.2
 _MAX_SWEEPS = 8  # Two or three settle it. The bound keeps the time linear.
 
@@ -29,7 +29,7 @@ def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
     small = [_Model(layers, _LANES[0], threads, is_small=True) for threads in _THREADS if is_dynamic]
     candidates = list(models[0].extra)
     aims = [*([model] for model in models), *([model, each] for model, each in zip(models, small, strict=False))]
-    aims += [[models[0], *small, *small]] if small else []
+    aims += [[models[0], *small, *small]] if small else []  # This one weighs small inputs most.
     # A search ends in a local optimum, so it starts from either side.
     choices = [
         _improve(aim, start)

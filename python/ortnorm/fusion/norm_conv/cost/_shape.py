@@ -57,6 +57,7 @@ class Shape(NamedTuple):
         upsample: Ints = (),
         is_hand_made: bool = False,
         is_fast: bool = False,
+        is_mapped: bool = False,
         is_rectified: bool = False,
     ) -> dict[str, tuple[float, list[float]]]:
         """The nanoseconds of each of our algorithms that can compute it, and the counts that they follow from."""
@@ -68,4 +69,4 @@ class Shape(NamedTuple):
         )
         attributes = {**self.attributes, "upsample": upsample, "transposed": int(self.transposed)}
         attributes["precision"] = "fast" if is_fast else "full"
-        return _core.conv_estimates(x, self.weights, attributes, lanes, is_hand_made, is_rectified)
+        return _core.conv_estimates(x, self.weights, attributes, lanes, is_hand_made, is_mapped, is_rectified)

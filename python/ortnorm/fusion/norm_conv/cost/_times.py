@@ -26,7 +26,7 @@ class InModels(NamedTuple):
     start: float
     """The first `_START` nanoseconds of ours count this many times more: it plans on one thread, with cold caches."""
     call: float
-    """What a call of ours takes more than its estimate. It is less than 0 if onnxruntime's takes still more."""
+    """What a call of ours takes more than its estimate."""
     handover: float
     """What it takes more after one of onnxruntime's."""
     conversion: float
@@ -41,14 +41,14 @@ IN_MODELS = {
     int(threads): InModels(**row) for threads, row in json.loads(_FILES.joinpath("in_models.json").read_text()).items()
 }
 _FITTED_LANES = 8
-_MARGIN = (1.01, 500)  # Our time counts this many times and this much more, so that a close layer stays.
+_MARGIN = (1.01, 500)  # Our time counts this many times, and this many nanoseconds more. So a close layer stays.
 # A dynamic size is guessed for a small, a usual and a large input. In a backbone it follows from the image's.
 _IMAGE_SIDES = (64, 224, 640)
 # Other networks too narrow their planes as they widen their channels. This is what a size multiplies to with the
 # channels, by the number of spatial axes.
 _GUESSES = {1: (1 << 13, 1 << 16, 1 << 19), 2: (1 << 10, 3 << 10, 10 << 10), 3: (1 << 8, 1 << 10, 1 << 11)}
 _GUESSED_WIDTHS = (24, 512)  # Other numbers of channels count as the nearer of these.
-_SMALLEST_GUESS = 4  # On less, reading the weights takes all the time, and neither estimate is good.
+_SMALLEST_GUESS = 4  # The widths say too little to guess less.
 _START = 30_000
 _NORM_CALL = 2500
 _PACKING = (3000, 1.3)  # for a call, and for each weight
@@ -203,6 +203,7 @@ def _ours(layer: Layer, shape: Shape, lanes: int, rates: InModels) -> float:
         layer.upsample,
         is_hand_made=layer.is_hand_made,
         is_fast=layer.is_fast,
+        is_mapped=bool({*layer.before} - {"concat", "gain", "pad", "upsample"}),
         is_rectified=layer.is_rectified,
     )
     if not layer.is_fixed:
