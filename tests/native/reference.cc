@@ -119,6 +119,7 @@ Expected reference_norm(const NormPlan& plan, const std::function<double(std::in
   const bool batch = config.kind() == Kind::kBatch;
   std::int64_t sets = plan.outer * (plan.by_channel() && config.kind() != Kind::kPlace ? plan.groups : plan.inner);
   if (batch) sets = plan.channels();
+  if (sets < 0 || sets > 1 << 24) fail(config.op(), "an empty tensor has too many sets to check");
   const std::int64_t count = plan.shape.count();
   const long double size = sets == 0 ? 0 : static_cast<long double>(count) / sets;
 
