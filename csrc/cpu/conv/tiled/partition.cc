@@ -62,7 +62,8 @@ std::int64_t Partition::wave_of(std::int64_t threads) const {
 
 // Times are those of vector multiply-adds.
 Partition::Cut Partition::best_cut(BoxSize wanted, std::int64_t panels, std::int64_t threads) const {
-  constexpr double kBarrier = 28000;
+  constexpr double kBarrier = 16000;
+  constexpr double kMoving = 12000;  // X and Y between cores, for any cut at all
   constexpr double kSharing = 1.3;   // for packing or writing what another core multiplies
   constexpr double kReading = 0.25;  // of the time of packing, for a core that did not
   const std::int64_t m = box(0).m();
@@ -79,12 +80,12 @@ Partition::Cut Partition::best_cut(BoxSize wanted, std::int64_t panels, std::int
     return product_of(ceil_div(boxes, together),
                       product_of(ceil_div(together * parts, threads), time) / static_cast<double>(parts) + kBarrier);
   };
-  const double packing = stage(kSharing * pack, std::min(channel_blocks, ceil_div(4 * threads, together)));
+  const double packing = kMoving + stage(kSharing * pack, std::min(channel_blocks, ceil_div(4 * threads, together)));
   const auto own_packing = [&](std::int64_t parts) {
     const double share =
         product_of(std::min(ceil_div(panels, parts) * panel_blocks, filter_blocks)) / product_of(filter_blocks);
     return Cut{product_of(ceil_div(boxes * parts, threads), pack + share * (multiply + write)) +
-                   (boxes * parts > 1 ? kBarrier : 0),
+                   (boxes * parts > 1 ? kBarrier + kMoving : 0),
                0, Tasks::kBoxes, parts};
   };
   const Cut cuts[] = {
