@@ -29,6 +29,10 @@ Cut::Cut(const Geometry& geometry, std::int64_t lanes, std::int64_t threads, boo
   const double work = product_of(geometry.samples, plane + 6, geometry.channels + 8, geometry.filters);
   threads = static_cast<std::int64_t>(std::clamp(work / product_of(lanes, kSmallestTask), 1.0, product_of(threads)));
   is_shared_ = threads > 1;
+  // Where each thread has one box, a strip more than the others would cost more than some short strips.
+  const auto cuts_vectors = [&](std::int64_t cut) {
+    return !rounds && cut > 1 && geometry.samples * cut <= threads && strips_ % cut != 0;
+  };
   const std::int64_t fewest = boxes;
   double best = HUGE_VAL;
   for (std::int64_t parts = 1; is_shared_ && parts <= std::min(units_, threads); ++parts) {
@@ -36,13 +40,18 @@ Cut::Cut(const Geometry& geometry, std::int64_t lanes, std::int64_t threads, boo
     const std::int64_t cut = std::clamp(turns * threads / (geometry.samples * parts), fewest, strips_);
     // Reading the weights is like multiplying a few more places, and reading X like a few more filters.
     const double time =
-        product_of(ceil_div(geometry.samples * cut * parts, threads), ceil_div(strips_, cut) * strip_ + 4,
+        product_of(ceil_div(geometry.samples * cut * parts, threads),
+                   (cuts_vectors(cut) ? ceil_div(plane, cut * lanes) * lanes : ceil_div(strips_, cut) * strip_) + 4,
                    ceil_div(units_, parts) * unit_ + (rounds ? 16 : 4));
     if (time < best) {
       best = time;
       boxes = cut;
       parts_ = parts;
     }
+  }
+  if (cuts_vectors(boxes)) {
+    strip_ = lanes;
+    strips_ = plane / lanes;
   }
 }
 

@@ -29,7 +29,7 @@ class Cut {
   Range filters(std::int64_t part) const;
 
   const Geometry& geometry_;
-  // Planes are cut at whole strips, and the last box takes what is left.
+  // Planes are cut at whole strips or vectors, and the last box takes what is left.
   std::int64_t strip_;
   std::int64_t strips_;
   std::int64_t unit_;  // of filters
