@@ -209,6 +209,15 @@ def test_the_cost_model_follows_the_strides_of_a_backbone(layers, channels, shri
     assert [layer.shrinkage for layer in layers[0]] == shrinkages
 
 
+@pytest.mark.parametrize(("width", "stranded"), [("9", True), ("W", False)])
+def test_the_cost_model_learns_of_a_pad_that_only_onnxruntime_folds(layers, width, stranded):
+    body = """sizes = Shape(x)  real = Cast<to=1>(sizes)  half = Div(real, two)  up = Ceil(half)  whole = Cast<to=7>(up)
+        after = Mul(whole, last)  pads = Concat<axis=0>(none, after)  p = Pad(x, pads)  y = Conv(p, w)"""
+    constants = {"two": np.float32(2), "last": np.array([0, 0, 0, 1]), "none": np.zeros(4, np.int64)}
+    ortnorm.optimize(model(body, f"float[1,4,9,{width}] x", **constants), convolutions=True)
+    assert [layer.strands_pad for layer in layers[0]] == [stranded]
+
+
 def test_a_depthwise_chain_is_not_split():
     body = """a = Conv(x, point)  r = Relu(a)  d = Conv<group=4, pads=[1,1,1,1]>(r, depthwise)  y = Conv(d, point)"""
     constants = {"point": weights(64, 64, 1, 1), "depthwise": weights(64, 1, 3, 3)}
