@@ -23,7 +23,7 @@ import onnxruntime
 
 import ortnorm
 from ortnorm import _core, _timing
-from ortnorm._ops import CONVOLUTION_OPS, DOMAIN, MATMUL_OPS, OPS
+from ortnorm._ops import BLOCK, CONVOLUTION_OPS, DOMAIN, MATMUL_OPS, OPS
 
 BARRIER = 2e-6  # seconds, about what onnxruntime's spinning pool takes to start and join a loop
 REPEATS = 3
@@ -40,7 +40,7 @@ def calls_of(name: str, folder: Path) -> Counter[Call]:
     shapes = {event["name"]: event["args"]["input_type_shape"] for event in events}
     calls: Counter[Call] = Counter()
     for node in model.graph.node:
-        if node.domain == DOMAIN and node.op_type in CONVOLUTION_OPS | MATMUL_OPS:
+        if node.domain == DOMAIN and node.op_type in CONVOLUTION_OPS | MATMUL_OPS | {BLOCK}:
             present = (tuple(*entry.values()) for entry in shapes[f"{node.name}_kernel_time"])
             values = ((a.name, onnx.helper.get_attribute_value(a)) for a in node.attribute)
             attributes = tuple((key, tuple(value) if isinstance(value, list) else value) for key, value in values)

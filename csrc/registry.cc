@@ -4,6 +4,7 @@
 
 #include "core/error.h"
 #include "cpu/attention/run.h"
+#include "cpu/block/run.h"
 #include "cpu/conv/run.h"
 #include "cpu/epilogue/run.h"
 #include "cpu/general_norm/run.h"
@@ -68,6 +69,7 @@ std::vector<Operator> make_operators() {
   add<kGeneralNormFamily, Entry<cpu::run_general_norm>, Entry<cuda::run_general_norm>>("general_norm", all);
   add<kEpilogueFamily, Entry<cpu::run_epilogue>, Entry<cuda::run_epilogue>>("epilogue", all);
   add<kNormConvFamily, Entry<cpu::run_norm_conv, cpu::ConvState>>("norm_conv", all);
+  add<kBlockFamily, Entry<cpu::run_block, cpu::BlockState>>("block", all);
   add<kMatMulFamily, Entry<cpu::run_matmul, cpu::MatMulState>>("matmul", all);
   add<kAttentionFamily, Entry<cpu::run_attention, cpu::AttentionState>>("attention", all);
   add<kSoftmaxFamily, Entry<cpu::run_softmax>>("softmax", all);

@@ -45,11 +45,15 @@ OPS: Mapping[str, Op] = {
     if schema["domain"] == DOMAIN
 }
 CONVOLUTION_OPS = frozenset(name for name, op in OPS.items() if op.family == "norm_conv")
+"""Those that hold one convolution."""
+BLOCK = "InvertedResidual"
+STAGES = ("expand", "depthwise", "squeeze", "excite", "project")
+"""Its convolutions, in order."""
 ATTENTION_OPS = frozenset(name for name, op in OPS.items() if op.family == "attention")
 PRODUCT_OPS = frozenset(name for name, op in OPS.items() if op.family == "matmul")
 MATMUL_OPS = PRODUCT_OPS | ATTENTION_OPS
 """Those that the option `matmuls` governs."""
-CPU_OPS = CONVOLUTION_OPS | MATMUL_OPS | {"Softmax", "GlobalAveragePool"}
+CPU_OPS = CONVOLUTION_OPS | MATMUL_OPS | {BLOCK, "Softmax", "GlobalAveragePool"}
 """Those that have no CUDA kernel."""
 NORM_OPS = frozenset(name for name, op in OPS.items() if op.family in ("norm", "general_norm"))
 """Those that are a norm and its elementwise neighbours, with no convolution or matrix product."""

@@ -7,7 +7,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
-from ortnorm._ops import ATTENTION_OPS, CONVOLUTION_OPS, PRODUCT_OPS, holds_norm
+from ortnorm._ops import ATTENTION_OPS, BLOCK, CONVOLUTION_OPS, PRODUCT_OPS, holds_norm
 
 __all__ = ["Fused", "Repaired", "Report", "ReportedPrecision", "Skipped", "count"]
 
@@ -29,7 +29,7 @@ class Fused:
     source: str
     """How the model spelled it, or its norm if it has one: an op type, or `primitives`."""
     absorbed: tuple[str, ...] = ()
-    """The neighbours that went into it, such as `scale`, `skip` or `silu`."""
+    """The neighbours that went into it, such as `scale`, `skip` or `silu`. For an InvertedResidual, its stages."""
     replaced: int = 1
     """How many nodes it replaced."""
     scope: str = ""
@@ -42,7 +42,7 @@ class Fused:
 
     @property
     def is_convolution(self) -> bool:
-        return self.op in CONVOLUTION_OPS
+        return self.op in CONVOLUTION_OPS or self.op == BLOCK
 
     @property
     def is_matmul(self) -> bool:
@@ -113,7 +113,8 @@ class Report:
         if self.folded_shapes:
             parts.append(f"{count(self.folded_shapes, 'shape')} folded")
         sentences = [f"{', '.join(parts)}, {len(self.skipped):,} skipped."]
-        taken, left = sum(fused.is_convolution for fused in self.fused), len(self.skipped_convolutions)
+        taken = sum(len(fused.absorbed) if fused.op == BLOCK else fused.is_convolution for fused in self.fused)
+        left = len(self.skipped_convolutions)
         if taken or left:
             sentences.append(f"{count(taken, 'convolution')} taken, {left:,} left.")
         products, attentions = sum(f.is_matmul for f in self.fused), sum(f.is_attention for f in self.fused)

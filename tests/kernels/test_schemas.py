@@ -63,7 +63,7 @@ def test_refusals_name_the_op_the_value_and_the_rule(name, given, error, message
 
 def test_the_ops_that_multiply_take_a_precision():
     takers = {op for (_, op), schema in SCHEMAS.items() if "precision" in [a["name"] for a in schema["attributes"]]}
-    assert takers == {*MATMULS, *CONVS, "Attention"}
+    assert takers == {*MATMULS, *CONVS, "InvertedResidual", "Attention"}
     for op in takers:
         assert _core.attributes(op, {"num_groups": 2})["precision"] == "full"
         with pytest.raises(ValueError, match=f"^{op}: precision is 'turbo', but it must be"):

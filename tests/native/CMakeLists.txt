@@ -1,6 +1,6 @@
 # Seeded runs of the fuzz target: the kernel tests for sanitizers, emulators and cross builds, where there is no Python.
-add_library(ortnorm_fuzz_target OBJECT attention.cc fuzz.cc general_norm.cc matmul.cc norm.cc norm_conv.cc
-                                       reference.cc trial.cc)
+add_library(ortnorm_fuzz_target OBJECT attention.cc block.cc fuzz.cc general_norm.cc matmul.cc norm.cc
+                                       norm_conv.cc reference.cc trial.cc)
 target_link_libraries(ortnorm_fuzz_target PUBLIC ortnorm_registry)
 add_executable(ortnorm_kernel_test seeded.cc)
 target_link_libraries(ortnorm_kernel_test PRIVATE ortnorm_fuzz_target)

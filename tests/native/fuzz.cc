@@ -97,6 +97,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
       test::try_norm_conv(trial);
     } else if (name.find("MatMul") != std::string_view::npos) {
       test::try_matmul(trial);
+    } else if (name == "InvertedResidual") {
+      test::try_block(trial);
     } else if (name == "Attention") {
       test::try_attention(trial);
     } else if (name == "Activation") {

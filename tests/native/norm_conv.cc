@@ -1,6 +1,5 @@
 #include <cmath>
 #include <cstdlib>
-#include <utility>
 
 #include "norm.h"
 #include "ops/norm_conv/family.h"
@@ -88,20 +87,19 @@ double convolved(const ConvPlan& plan, const std::vector<double>& input, std::in
   return sum;
 }
 
-Expected reference_conv(const ConvPlan& plan) {
-  Expected want = reference_norm(plan.norm);
-  const std::vector<double> input = std::exchange(want[Out::kY], {});
+}  // namespace
+
+std::vector<double> reference_conv(const ConvPlan& plan, const std::vector<double>& input) {
+  std::vector<double> all;
   for (std::int64_t i = 0; i < plan.shape.count(); ++i) {
     double y = convolved(plan, input, broadcast_index(plan.conv_shape, plan.shape, i));
     for (const Tensor* addend : {&plan.embedding, &plan.residual}) {
       if (*addend) y += read_broadcast(*addend, plan.shape, i);
     }
-    want[Out::kY].push_back(activate(plan.config.output_activation, plan.config.output_alpha, y));
+    all.push_back(activate(plan.config.output_activation, plan.config.output_alpha, y));
   }
-  return want;
+  return all;
 }
-
-}  // namespace
 
 void try_norm_conv(Trial& trial) {
   // A wide 1x1 layer skips the zeros of its input, which a norm would not leave.
@@ -173,13 +171,15 @@ void try_norm_conv(Trial& trial) {
 
   const ConvPlan plan = trial.plan(kNormConvFamily);
   // Data that no norm has centered is large, and may cancel to a small result. Rounding errors do not cancel with it.
-  Expected want = reference_conv(plan);
+  Expected want = reference_norm(plan.norm);
+  const std::vector<double> input = want[Out::kY];
+  want[Out::kY] = reference_conv(plan, input);
   const auto largest = [](const std::vector<double>& values) {
     double most = 1;
     for (const double value : values) most = std::max(most, std::fabs(value));
     return most;
   };
-  const double cancelled = largest(reference_norm(plan.norm)[Out::kY]) / largest(want[Out::kY]);
+  const double cancelled = largest(input) / largest(want[Out::kY]);
   trial.check(want, 1e-5 * std::max(cancelled, 1.0));
 }
 

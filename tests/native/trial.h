@@ -83,6 +83,7 @@ void try_norm(Trial& trial);
 void try_general_norm(Trial& trial);
 void try_epilogue(Trial& trial);
 void try_norm_conv(Trial& trial);
+void try_block(Trial& trial);
 void try_matmul(Trial& trial);
 void try_attention(Trial& trial);
 void try_pow(Trial& trial);

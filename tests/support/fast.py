@@ -6,7 +6,7 @@ import numpy as np
 import onnxruntime
 
 import reference
-from ortnorm._ops import OPS
+from ortnorm._ops import OPS, STAGES
 from support import conv, matmul
 from support.nodes import load, run
 from support.products import node_model
@@ -15,7 +15,7 @@ from support.products import node_model
 WORST = 5e-4  # every rounding error has the same sign
 RANDOM = 6e-5  # six deviations of independent errors
 SLOPE = 1.5  # No activation is steeper than hard_swish.
-WEIGHTS = ("W", "W2", "W3")
+WEIGHTS = ("W", "W2", "W3", *(f"{stage}_W" for stage in STAGES))
 GEOMETRY = ("pads", "pad_mode", "strides", "dilations", "upsample")
 
 

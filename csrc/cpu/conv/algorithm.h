@@ -29,6 +29,12 @@ struct Convolution {
   const Isa& isa;
   const Pool& pool;
   std::int64_t threads;  // the most that the pool is likely to have; results must not depend on it
+
+  // Null unless the weights may be rounded.
+  const RoundedFilters* rounded_filters() const {
+    return weights.balance ? &weights.rounded_filters.get(weights.packed, *weights.balance, geometry, isa, pool)
+                           : nullptr;
+  }
 };
 
 struct Input {

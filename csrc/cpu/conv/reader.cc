@@ -113,6 +113,14 @@ const float* Reader::plain_planes(std::int64_t sample, Range channels, std::int6
   return static_cast<const float*>(input_.plane(sample, channels.first));
 }
 
+std::int64_t Reader::alike_planes(Range channels, std::int64_t margin) const {
+  const std::int64_t beside = input_.is_plain() ? ceil_div(margin, geometry_.input_plane()) : 0;
+  for (const std::int64_t end : {beside, geometry_.channels - beside}) {
+    if (channels.first < end) return std::min(channels.count, end - channels.first);
+  }
+  return channels.count;
+}
+
 void Reader::prefetch(std::int64_t sample, Range channels, const Extent& extent, std::vector<gemm::Span>& spans) const {
   const auto& [depth, height, width] = geometry_.axes;
   const std::int64_t element = size_of(input_.type());

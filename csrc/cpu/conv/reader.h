@@ -49,6 +49,8 @@ class Reader {
   // Whole planes where they lie, or null unless they are consecutive, need neither converting nor a norm, and `margin`
   // floats on each side of them can be read too.
   const float* plain_planes(std::int64_t sample, Range channels, std::int64_t margin = 0) const;
+  // How many of those channels are like the first in having such a margin, which the planes at either end lack.
+  std::int64_t alike_planes(Range channels, std::int64_t margin) const;
 
   // Appends the memory that reading this will need.
   void prefetch(std::int64_t sample, Range channels, const Extent& extent, std::vector<gemm::Span>& spans) const;

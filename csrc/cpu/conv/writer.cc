@@ -9,15 +9,6 @@
 
 namespace ortnorm::cpu::conv {
 
-namespace {
-
-bool suits_a_target(Activation activation) {
-  return activation == Activation::kNone || activation == Activation::kRelu || activation == Activation::kRelu6 ||
-         activation == Activation::kHardSwish;
-}
-
-}  // namespace
-
 Writer::Writer(const Geometry& geometry, const Output& output, const Isa& isa)
     : geometry_(geometry),
       output_(output),

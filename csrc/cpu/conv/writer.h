@@ -20,6 +20,11 @@ struct Output {
   double alpha;
 };
 
+inline bool suits_a_target(Activation activation) {
+  return activation == Activation::kNone || activation == Activation::kRelu || activation == Activation::kRelu6 ||
+         activation == Activation::kHardSwish;
+}
+
 // A target for the sums alone, of up to three panels of filters.
 inline gemm::Target bare_target(float* sums, std::int64_t stride) {
   static constexpr float kNothing[12 * kMaxLanes] = {};

@@ -7,10 +7,10 @@
 
 namespace ortnorm::cpu {
 
-// The means of consecutive planes of `plane` elements each.
+// The means of planes of `plane` elements each, which are `stride` apart.
 struct PoolLoops {
-  void (*float32)(const void* x, std::int64_t planes, std::int64_t plane, void* y);
-  void (*float16)(const void* x, std::int64_t planes, std::int64_t plane, void* y);
+  void (*float32)(const void* x, std::int64_t planes, std::int64_t plane, std::int64_t stride, void* y);
+  void (*float16)(const void* x, std::int64_t planes, std::int64_t plane, std::int64_t stride, void* y);
 };
 
 ORTNORM_DECLARE_LOOPS(PoolLoops)

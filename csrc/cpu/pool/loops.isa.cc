@@ -26,9 +26,9 @@ ORTNORM_INLINE float sum_of(const T* x, Index count) {
 }
 
 template <class T>
-void average(const void* from, Index planes, Index plane, void* y) {
+void average(const void* from, Index planes, Index plane, Index stride, void* y) {
   const T* x = static_cast<const T*>(from);
-  for (Index index = 0; index < planes; ++index, x += plane) {
+  for (Index index = 0; index < planes; ++index, x += stride) {
     double sum = 0;
     for (Index at = 0; at < plane; at += kRun) sum += sum_of(x + at, least(kRun, plane - at));
     store_part(static_cast<T*>(y) + index, 1, splat(static_cast<float>(sum / static_cast<double>(plane))));

@@ -13,7 +13,7 @@ void run_pool(const PoolPlan& plan, const Outputs& outputs, const Context& conte
   const auto& loops = loops_for<PoolLoops>(context.isa);
   const auto average = plan.x.type == DType::kFloat16 ? loops.float16 : loops.float32;
   context.pool.for_ranges(planes, plane * element, [&](std::int64_t first, std::int64_t count) {
-    average(advance(plan.x.data, first * plane * element), count, plane, advance(outputs[{}], first * element));
+    average(advance(plan.x.data, first * plane * element), count, plane, plane, advance(outputs[{}], first * element));
   });
 }
 

@@ -25,7 +25,7 @@ struct Buffer {
   std::size_t bytes = 0;
 };
 
-using Buffers = std::array<Buffer, 4>;
+using Buffers = std::array<Buffer, 6>;
 
 Buffers& of_this_thread() {
 #if defined(__MINGW32__)

@@ -11,6 +11,8 @@ enum class Workspace : std::uint8_t {
   kB,     // a product's right operand, or its rounded data: one task's, or prepared once for all threads
   kA,     // its packed left operand: one task's, or that of several for all threads
   kTask,  // whatever else one step of a task needs
+  kBand,
+  kFiltered,
 };
 
 // The calling thread's: uninitialized, aligned to a cache line, and valid until it asks for the same one again.

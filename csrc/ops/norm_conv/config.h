@@ -36,6 +36,7 @@ struct ConvConfig {
   std::array<Window, kMaxSpatialAxes> windows;
   int listed_axes = 0;         // how many spatial axes the lists among the attributes describe; 0 if there is no list
   const char* listed_by = "";  // one of those lists
+  const char* prefix = "";     // of the names of W and B, in an op that has several
 
   const char* op() const { return norm.op(); }
 };

@@ -42,7 +42,23 @@ std::vector<Types> types(const Schema& /*schema*/, bool /*on_host*/) { return {{
 // An element of Y depends on the neighbours of its place in X.
 bool in_place(const Schema& /*schema*/) { return false; }
 
-// The convolution's result, from the shapes of Sum and W.
+void infer(const ConvConfig& config, const Inference& node) {
+  const std::optional<Sizes> sum = infer_sum(config.norm, node);
+  if (!sum) return;
+  const Declared weights = node.inputs(ConvIn::kWeights).at(0);
+  const std::size_t rank = sum->size();
+  if (rank < 3 || rank > 2 + kMaxSpatialAxes || weights.shape.size() != rank) return;
+  Sizes shape = infer_product(config, infer_widened(config.norm, node, *sum), weights.shape);
+  for (const Declared& addend : node.inputs(ConvIn::kEmbedding) + node.inputs(ConvIn::kResidual)) {
+    if (addend.shape.empty() || addend.shape.size() > rank) return;
+    shape = broadcast(shape, addend.shape);
+  }
+  node.set(Out::kY, weights.type, shape);
+  node.set(Out::kSum, weights.type, *sum);
+}
+
+}  // namespace
+
 Sizes infer_product(const ConvConfig& config, Sizes shape, const Sizes& weights) {
   const auto rank = static_cast<int>(shape.size());
   shape[1] = weights[config.transposed ? 1 : 0];
@@ -62,23 +78,6 @@ Sizes infer_product(const ConvConfig& config, Sizes shape, const Sizes& weights)
   }
   return shape;
 }
-
-void infer(const ConvConfig& config, const Inference& node) {
-  const std::optional<Sizes> sum = infer_sum(config.norm, node);
-  if (!sum) return;
-  const Declared weights = node.inputs(ConvIn::kWeights).at(0);
-  const std::size_t rank = sum->size();
-  if (rank < 3 || rank > 2 + kMaxSpatialAxes || weights.shape.size() != rank) return;
-  Sizes shape = infer_product(config, infer_widened(config.norm, node, *sum), weights.shape);
-  for (const Declared& addend : node.inputs(ConvIn::kEmbedding) + node.inputs(ConvIn::kResidual)) {
-    if (addend.shape.empty() || addend.shape.size() > rank) return;
-    shape = broadcast(shape, addend.shape);
-  }
-  node.set(Out::kY, weights.type, shape);
-  node.set(Out::kSum, weights.type, *sum);
-}
-
-}  // namespace
 
 const Family<ConvConfig, ConvPlan> kNormConvFamily = {schemas, types, in_place, configure_conv, infer, plan_conv};
 

@@ -6,6 +6,9 @@
 
 namespace ortnorm {
 
+// The convolution's result, from the shapes of Sum and W.
+Sizes infer_product(const ConvConfig& config, Sizes shape, const Sizes& weights);
+
 extern const Family<ConvConfig, ConvPlan> kNormConvFamily;
 
 }  // namespace ortnorm

@@ -5,20 +5,20 @@
 namespace ortnorm {
 namespace {
 
-void check_type(const ConvPlan& plan, const char* name, const Tensor& tensor) {
+void check_type(const ConvPlan& plan, const char* prefix, const char* name, const Tensor& tensor) {
   if (tensor && tensor.type != plan.type()) {
-    fail<InvalidType>(plan.config.op(), name, " has type ", name_of(tensor.type), ", but it must have the type of X, ",
-                      name_of(plan.type()));
+    fail<InvalidType>(plan.config.op(), prefix, name, " has type ", name_of(tensor.type),
+                      ", but it must have the type of X, ", name_of(plan.type()));
   }
 }
 
-void check_data(const char* op, const char* name, const Tensor& tensor) {
-  if (!tensor) fail(op, name, " is missing, but it is required");
+void check_data(const char* op, const char* prefix, const char* name, const Tensor& tensor) {
+  if (!tensor) fail(op, prefix, name, " is missing, but it is required");
   if (tensor.type != DType::kFloat32 && tensor.type != DType::kFloat16) {
-    fail<InvalidType>(op, name, " has type ", name_of(tensor.type), ", but it must be float32 or float16");
+    fail<InvalidType>(op, prefix, name, " has type ", name_of(tensor.type), ", but it must be float32 or float16");
   }
   if (tensor.shape.rank() < 3 || tensor.shape.rank() > 2 + kMaxSpatialAxes) {
-    fail(op, name, " has shape ", tensor.shape, ", but its rank must be 3, 4 or 5");
+    fail(op, prefix, name, " has shape ", tensor.shape, ", but its rank must be 3, 4 or 5");
   }
 }
 
@@ -39,14 +39,15 @@ void match_weights(const ConvPlan& plan) {
   const char* op = plan.config.op();
   const Dims& x = plan.norm.shape;
   const Dims& w = plan.weights.tensor.shape;
-  if (w.rank() != x.rank()) fail(op, "W has shape ", w, ", but it must have the rank of X, ", x);
+  if (w.rank() != x.rank()) fail(op, plan.config.prefix, "W has shape ", w, ", but it must have the rank of X, ", x);
   if (plan.weights.channels != x[1]) {
-    fail(op, "W has shape ", w, ", but its axis ", plan.config.transposed ? 0 : 1, " must match the channels of X, ", x,
-         plan.config.groups == 1 ? "" : ", divided by group");
+    fail(op, plan.config.prefix, "W has shape ", w, ", but its axis ", plan.config.transposed ? 0 : 1,
+         " must match the channels of X, ", x, plan.config.groups == 1 ? "" : ", divided by group");
   }
   const Dims filters{plan.weights.filters};
   if (plan.bias && plan.bias.shape != filters) {
-    fail(op, "B has shape ", plan.bias.shape, ", but it must be ", filters, ": one value for each output channel");
+    fail(op, plan.config.prefix, "B has shape ", plan.bias.shape, ", but it must be ", filters,
+         ": one value for each output channel");
   }
 }
 
@@ -78,29 +79,24 @@ void add(ConvPlan& plan, const char* name, Tensor& addend) {
 }  // namespace
 
 ConvWeights check_weights(const ConvConfig& config, const Tensor& tensor) {
-  check_data(config.op(), "W", tensor);
+  check_data(config.op(), config.prefix, "W", tensor);
   const Dims& shape = tensor.shape;
   const int axes = shape.rank() - 2;
   if (*std::min_element(shape.begin(), shape.end()) < 1) {
-    fail(config.op(), "W has shape ", shape, ", but each size must be at least 1");
+    fail(config.op(), config.prefix, "W has shape ", shape, ", but each size must be at least 1");
   }
   if (config.listed_axes != 0 && config.listed_axes != axes) {
-    fail(config.op(), config.listed_by, " is for ", config.listed_axes, " spatial axes, but W of shape ", shape,
-         " has ", axes);
+    fail(config.op(), config.listed_by, " is for ", config.listed_axes, " spatial axes, but ", config.prefix,
+         "W of shape ", shape, " has ", axes);
   }
   ConvWeights weights{tensor, shape[config.transposed ? 1 : 0], shape[config.transposed ? 0 : 1], {1, 1, 1}};
   if (weights.filters % config.groups != 0) {
-    fail(config.op(), "W has shape ", shape, ", but its axis 0 must be divisible by group, ", config.groups);
+    fail(config.op(), config.prefix, "W has shape ", shape, ", but its axis 0 must be divisible by group, ",
+         config.groups);
   }
   weights.channels *= config.groups;
   std::copy(shape.begin() + 2, shape.end(), weights.kernel.end() - axes);
   return weights;
-}
-
-std::optional<ConvWeights> constant_weights(const ConvConfig& config, const Node& node) {
-  const Tensor tensor = node.constant(0);
-  if (!tensor) return std::nullopt;
-  return check_weights(config, tensor);
 }
 
 std::int64_t output_size(const ConvConfig& config, const ConvAxis& sizes, int axis) {
@@ -139,16 +135,15 @@ std::int64_t output_size(const ConvConfig& config, const ConvAxis& sizes, int ax
   return (padded - reach) / stride + 1;
 }
 
-void plan_conv(const ConvConfig& config, Call& call, ConvPlan& plan) {
-  plan.config = config;
+void plan_given_conv(ConvPlan& plan) {
+  const ConvConfig& config = plan.config;
   plan.norm.config = config.norm;
-  read_inputs(call, plan);
-  check_data(config.op(), "X", plan.norm.in.x);
+  check_data(config.op(), "", "X", plan.norm.in.x);
   plan_norm(plan.norm);
-  check_type(plan, "W", plan.weights.tensor);
-  check_type(plan, "B", plan.bias);
-  check_type(plan, "embedding", plan.embedding);
-  check_type(plan, "residual", plan.residual);
+  check_type(plan, config.prefix, "W", plan.weights.tensor);
+  check_type(plan, config.prefix, "B", plan.bias);
+  check_type(plan, "", "embedding", plan.embedding);
+  check_type(plan, "", "residual", plan.residual);
   plan.weights = check_weights(config, plan.weights.tensor);
   match_weights(plan);
   plan_axes(plan);
@@ -157,6 +152,12 @@ void plan_conv(const ConvConfig& config, Call& call, ConvPlan& plan) {
   add(plan, "residual", plan.residual);
   check_size(config.op(), plan.conv_shape);
   check_size(config.op(), plan.shape);
+}
+
+void plan_conv(const ConvConfig& config, Call& call, ConvPlan& plan) {
+  plan.config = config;
+  read_inputs(call, plan);
+  plan_given_conv(plan);
 }
 
 }  // namespace ortnorm

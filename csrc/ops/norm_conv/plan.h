@@ -51,11 +51,11 @@ struct ConvPlan {
 
 ConvWeights check_weights(const ConvConfig& config, const Tensor& tensor);
 
-// W, if it is the same in every run of the node.
-std::optional<ConvWeights> constant_weights(const ConvConfig& config, const Node& node);
-
 // The size of the convolution's result along an axis; refuses sizes that give none. `axis` is its index in X.
 std::int64_t output_size(const ConvConfig& config, const ConvAxis& sizes, int axis);
+
+// Checks the config and the inputs that the plan holds, and fills in the rest.
+void plan_given_conv(ConvPlan& plan);
 
 void plan_conv(const ConvConfig& config, Call& call, ConvPlan& plan);
 

@@ -14,7 +14,7 @@ from ortnorm._cli._tables import rows_of, show_tables
 from ortnorm._cli._terminal import Terminal
 from ortnorm._errors import about
 from ortnorm._graph import scopes, walk
-from ortnorm._ops import ATTENTION_OPS, CONVOLUTION_OPS, DOMAIN, PRODUCT_OPS, holds_norm
+from ortnorm._ops import ATTENTION_OPS, BLOCK, CONVOLUTION_OPS, DOMAIN, PRODUCT_OPS, holds_norm
 from ortnorm._report import count
 
 _CLASSES_SHOWN = 20
@@ -72,7 +72,7 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
 
 def _tally(ops: Sequence[str]) -> str:
     parts = [count(sum(map(holds_norm, ops)), "norm"), count(sum(op in CONVOLUTION_OPS for op in ops), "convolution")]
-    for noun, members in (("matrix product", PRODUCT_OPS), ("attention", ATTENTION_OPS)):
+    for noun, members in (("convolution block", {BLOCK}), ("matrix product", PRODUCT_OPS), ("attention", ATTENTION_OPS)):
         if number := sum(op in members for op in ops):
             parts.append(count(number, noun))
     return f"{', '.join(parts[:-1])} and {parts[-1]}"

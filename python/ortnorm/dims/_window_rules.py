@@ -11,7 +11,7 @@ import math
 import numpy as np
 import onnx_ir as ir
 
-from ortnorm._ops import CONVOLUTION_OPS, DOMAIN, OPS
+from ortnorm._ops import BLOCK, CONVOLUTION_OPS, DOMAIN, OPS
 from ortnorm.dims._facts import Call, Fact, NotKnownError, contrib, normalize_axis, rule
 from ortnorm.dims._own_rules import widened
 from ortnorm.dims._sizes import Shape, Size, product
@@ -124,3 +124,16 @@ def _own_conv(call: Call) -> list[Fact]:
     y = (batch, weights[1 if transposed else 0], *_windows(call, sizes, weights[2:], transposed))
     dtype = call.fact(0).dtype
     return [Fact(added(y, "embedding", "residual"), dtype=dtype), Fact(total, dtype=dtype)]
+
+
+@rule(f"{DOMAIN}.{BLOCK}")
+def _own_block(call: Call) -> Fact:
+    slots = OPS[BLOCK].inputs
+    shape = call.shape()
+    for stage in ("expand", "depthwise", "project"):
+        if call.has(index := slots.index(f"{stage}_W")):
+            filters, _, *kernel = call.shape(index)
+            sizes = _windows(call, shape[2:], tuple(kernel)) if stage == "depthwise" else shape[2:]
+            shape = (shape[0], filters, *sizes)
+    residual = slots.index("residual")
+    return Fact(call.broadcast([shape, call.shape(residual)]) if call.has(residual) else shape)

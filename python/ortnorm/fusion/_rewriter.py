@@ -17,6 +17,7 @@ from ortnorm.fusion import _functions
 from ortnorm.fusion._precision import before_sizes, set_precision
 from ortnorm.fusion._widen import widen
 from ortnorm.fusion.attention import fuse_attention
+from ortnorm.fusion.block import join_blocks
 from ortnorm.fusion.common import Editor, Rewrite, View
 from ortnorm.fusion.epilogue import fuse_epilogues
 from ortnorm.fusion.matmul import MATMULS, fuse_matmul
@@ -140,6 +141,7 @@ def _run_passes(model: ir.Model, settings: Settings, is_repeat: bool, progress: 
     repaired += shield_hazards(rewrite, hazards)
     if chosen or any(node.op_type in MATMUL_OPS for node in rewrite.fused):
         widen(rewrite, model.graph)
+    join_blocks(rewrite)
     rewrite.editor.finish()
     report = rewrite.report()
     report.repaired = repaired

@@ -32,6 +32,19 @@ void stage_strided(const Convolution& convolution, const Box& box, float* to) {
 
 }  // namespace
 
+Box::Box(const Convolution& convolution, const float* planes, Range its_places, const float* its_gains)
+    : sample(0),
+      places(its_places),
+      channels(convolution.geometry.channels),
+      stride(staggered(places.count + loops_for<gemm::Kernels>(convolution.isa).lanes)),
+      x(planes),
+      offsets(channels),
+      step(places.count),
+      gains(its_gains) {
+  std::int64_t* const table = offsets.data();
+  for (std::int64_t i = 0, end = channels, each = step; i < end; ++i) table[i] = i * each;
+}
+
 Box::Box(const Convolution& convolution, const Reader& reader, std::int64_t its_sample, Range its_places)
     : sample(its_sample),
       places(its_places),

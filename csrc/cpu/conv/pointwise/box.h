@@ -12,6 +12,8 @@ namespace ortnorm::cpu::conv {
 // converted or sampled at a stride first. With a stride, the input must be plain.
 struct Box {
   Box(const Convolution& convolution, const Reader& reader, std::int64_t its_sample, Range its_places);
+  // From consecutive planes that hold those places alone.
+  Box(const Convolution& convolution, const float* planes, Range its_places, const float* its_gains);
 
   std::int64_t sample;
   Range places;

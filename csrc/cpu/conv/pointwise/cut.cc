@@ -35,18 +35,18 @@ Cut::Cut(const Geometry& geometry, std::int64_t lanes, std::int64_t threads, boo
   };
   const std::int64_t fewest = boxes;
   double best = HUGE_VAL;
-  for (std::int64_t parts = 1; is_shared_ && parts <= std::min(units_, threads); ++parts) {
-    const std::int64_t turns = ceil_div(geometry.samples * fewest * parts, threads);
-    const std::int64_t cut = std::clamp(turns * threads / (geometry.samples * parts), fewest, strips_);
+  for (std::int64_t count = 1; is_shared_ && count <= std::min(units_, threads); ++count) {
+    const std::int64_t turns = ceil_div(geometry.samples * fewest * count, threads);
+    const std::int64_t cut = std::clamp(turns * threads / (geometry.samples * count), fewest, strips_);
     // Reading the weights is like multiplying a few more places, and reading X like a few more filters.
     const double time =
-        product_of(ceil_div(geometry.samples * cut * parts, threads),
+        product_of(ceil_div(geometry.samples * cut * count, threads),
                    (cuts_vectors(cut) ? ceil_div(plane, cut * lanes) * lanes : ceil_div(strips_, cut) * strip_) + 4,
-                   ceil_div(units_, parts) * unit_ + (rounds ? 16 : 4));
+                   ceil_div(units_, count) * unit_ + (rounds ? 16 : 4));
     if (time < best) {
       best = time;
       boxes = cut;
-      parts_ = parts;
+      parts = count;
     }
   }
   if (cuts_vectors(boxes)) {
@@ -62,7 +62,7 @@ Range Cut::places(std::int64_t box) const {
 }
 
 Range Cut::filters(std::int64_t part) const {
-  const Range units = part_of(units_, parts_, part);
+  const Range units = part_of(units_, parts, part);
   return {units.first * unit_, std::min(units.end() * unit_, geometry_.filters) - units.first * unit_};
 }
 

@@ -19,10 +19,11 @@ class Cut {
   void for_each(const Pool& pool, const F& f) const {
     const std::int64_t all = geometry_.samples * boxes;
     const auto run = [&](std::int64_t task) { f(task % all / boxes, places(task % boxes), filters(task / all)); };
-    (is_shared_ ? pool : Pool{}).for_each(all * parts_, run);
+    (is_shared_ ? pool : Pool{}).for_each(all * parts, run);
   }
 
-  std::int64_t boxes;  // of a plane
+  std::int64_t boxes;      // of a plane
+  std::int64_t parts = 1;  // of the filters
 
  private:
   Range places(std::int64_t box) const;
@@ -34,7 +35,6 @@ class Cut {
   std::int64_t strips_;
   std::int64_t unit_;  // of filters
   std::int64_t units_;
-  std::int64_t parts_ = 1;
   bool is_shared_;
 };
 

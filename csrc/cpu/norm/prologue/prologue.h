@@ -32,9 +32,9 @@ class Prologue {
   // Whether plane() holds the norm's result as it is, in float32.
   bool is_plain() const { return maps_.empty() && type() == DType::kFloat32; }
   // Whether it does but for each channel's gain.
-  bool is_scaled() const {
-    return plan_.config.kind() == Kind::kNone && plan_.config.activation == Activation::kNone &&
-           type() == DType::kFloat32;
+  bool is_scaled() const { return only_scales(plan_, type()); }
+  static bool only_scales(const NormPlan& plan, DType type) {
+    return plan.config.kind() == Kind::kNone && plan.config.activation == Activation::kNone && type == DType::kFloat32;
   }
   // From that channel on, filled up to whole vectors.
   ChannelMap by_channel(std::int64_t sample, std::int64_t channel) const;

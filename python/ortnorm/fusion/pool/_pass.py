@@ -20,7 +20,7 @@ def replace_pool(rewrite: Rewrite, node: ir.Node, scope: str) -> None:
     source, shape = x.producer(), view.strict.shape(x)
     if source is None or source not in rewrite.fused or source.op_type not in CONVOLUTION_OPS:
         return
-    if shape is None or view.dtype(x) != ir.DataType.FLOAT or not is_used(y) or not editor.can_name(y):
+    if shape is None or not is_used(y) or not editor.can_name(y):
         return
     try:
         axes = reduced_axes(view, node, shape, any_rank=False)

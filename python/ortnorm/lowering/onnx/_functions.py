@@ -17,9 +17,9 @@ from ortnorm.lowering.onnx._writer import OnnxWriter
 from ortnorm.lowering.ops import decompose
 
 _IR_WITH_OVERLOADS = 10
-_WITHOUT_NORM = ("Conv", "ScaledConv", "MatMul", "Attention", "Softmax", "GlobalAveragePool", "Pow")
+_WITHOUT_NORM = ("Conv", "ScaledConv", "InvertedResidual", "MatMul", "Attention", "Softmax", "GlobalAveragePool", "Pow")
 _OPSET_WITH_CAST_LIKE = 15
-_PRODUCT_FAMILIES = ("norm_conv", "matmul", "attention")
+_PRODUCT_FAMILIES = ("norm_conv", "block", "matmul", "attention")
 
 
 def attach_functions(model: ir.Model) -> None:

@@ -8,13 +8,14 @@ import onnx_ir as ir
 
 from ortnorm._ops import DOMAIN
 from ortnorm.lowering.common import Call, T, Typing, Writer, refuse
-from ortnorm.lowering.ops import attention, epilogue, general_norm, matmul, norm, norm_conv, pool, pow, shape, softmax
+from ortnorm.lowering.ops import attention, block, epilogue, general_norm, matmul, norm, norm_conv, pool, pow, shape, softmax
 
 _ALL = (
     norm.FAMILY,
     general_norm.FAMILY,
     epilogue.FAMILY,
     norm_conv.FAMILY,
+    block.FAMILY,
     matmul.FAMILY,
     attention.FAMILY,
     pool.FAMILY,

@@ -102,8 +102,8 @@ class _Model:
         """How much longer each candidate takes as ours, conversions apart."""
         self._affected = {layer: {layer: None} for layer in layers}  # Ordered, so that sums round alike in every run.
         for layer in layers:
-            for link in (*layer.producers, *layer.consumers):
-                self._affected[link.layer][layer] = None
+            for other in (*(link.layer for link in (*layer.producers, *layer.consumers)), *layer.block_mates):
+                self._affected[other][layer] = None
 
     def gain(self, ours: set[Layer]) -> float:
         """As a share of the time of all convolutions."""
@@ -131,4 +131,6 @@ class _Model:
 
     def _as_ours(self, layer: Layer, ours: set[Layer]) -> float:
         follows_theirs = any(link.layer not in ours for link in layer.producers)
-        return self.extra.get(layer, 0) + follows_theirs * self._times[layer].handover
+        is_kept = bool(layer.block_mates) and ours.issuperset(layer.block_mates)
+        times = self._times[layer]
+        return self.extra.get(layer, 0) + follows_theirs * times.handover - is_kept * times.kept

@@ -27,6 +27,7 @@ from ortnorm.fusion.norm_conv._before import NORMS
 from ortnorm.fusion.norm_conv._plan import Plan
 from ortnorm.fusion.norm_conv._read import CONVOLUTIONS, is_hand_made
 from ortnorm.fusion.norm_conv.cost._backbone import shrinkages
+from ortnorm.fusion.norm_conv.cost._blocks import block_mates
 from ortnorm.fusion.norm_conv.cost._times import Layer, Link
 
 EVERY_CONVOLUTION = frozenset((*CONVOLUTIONS, "com.microsoft.FusedConv", *(f"{DOMAIN}.{op}" for op in CONVOLUTION_OPS)))
@@ -55,6 +56,8 @@ def describe_layers(rewrite: Rewrite, nodes: Iterable[ir.Node], plans: Mapping[i
     shrinkage = shrinkages(view, layers)
     graph = next(iter(layers)).graph
     has_static_inputs = all(None not in _static(view.shape(value) or ()) for value in (graph.inputs if graph else ()))
+    # An activation between two convolutions goes to the first.
+    activated = {plan.after.activation.output for plan in plans.values() if plan.after.activation}
     for node, layer in layers.items():
         layer.shrinkage = shrinkage.get(node)
         layer.producers, layer.plain_input = _links(node, producers, layers)
@@ -63,7 +66,10 @@ def describe_layers(rewrite: Rewrite, nodes: Iterable[ir.Node], plans: Mapping[i
             has_norm = plan.before.norm is not None or plan.before.data[0].producer() in rewrite.undecided
             joined = ["concat"] * (len(plan.before.data) > 1)
             layer.state = "candidate"
-            layer.before = tuple(dict.fromkeys((*joined, *["norm"] * has_norm, *plan.before.absorbed)))
+            shared = plan.before.activation
+            theirs = shared.name if shared is not None and shared.output in activated else None
+            absorbed = (name for name in plan.before.absorbed if name != theirs)
+            layer.before = tuple(dict.fromkeys((*joined, *["norm"] * has_norm, *absorbed)))
             # If the convolution stays, a norm of ours after it takes the addends at no cost.
             free = ("embedding", "residual") if view.sole_reader(plan.after.y) in rewrite.new_norms else ()
             layer.after = tuple("skip" if name in free else name for name in plan.after.absorbed)
@@ -79,6 +85,8 @@ def describe_layers(rewrite: Rewrite, nodes: Iterable[ir.Node], plans: Mapping[i
                 and conv.channels * conv.filters * math.prod(conv.kernel) <= _MAX_SURVEYED
             ):
                 layer.is_hand_made = is_hand_made(view, conv)
+    for layer in layers.values():
+        layer.block_mates = block_mates(layer)
     return layers
 
 

@@ -33,6 +33,8 @@ class InModels(NamedTuple):
     """The factor of a reorder's estimate. Those mostly keep to one thread."""
     step: float
     """The same for an elementwise node that ours would absorb."""
+    kept: float
+    """The reorders of a result that are saved if it stays within a block's node, and so with one thread."""
 
 
 _FILES = resources.files(__package__)
@@ -49,6 +51,7 @@ _IMAGE_SIDES = (64, 224, 640)
 _GUESSES = {1: (1 << 13, 1 << 16, 1 << 19), 2: (1 << 10, 3 << 10, 10 << 10), 3: (1 << 8, 1 << 10, 1 << 11)}
 _GUESSED_WIDTHS = (24, 512)  # Other numbers of channels count as the nearer of these.
 _SMALLEST_GUESS = 4  # The widths say too little to guess less.
+_SMALLEST_BANDED = 14 * 14  # Threads cannot share a smaller plane by rows.
 _START = 30_000
 _NORM_CALL = 2500
 _PAD = 4  # Reorders that a Pad node takes as long as. It copies row by row, on one thread.
@@ -101,6 +104,8 @@ class Layer:
     """The nearest convolutions whose results reach its data."""
     consumers: list[Link] = field(default_factory=list)
     """The nearest convolutions that its result reaches."""
+    block_mates: list[Layer] = field(default_factory=list)
+    """If it is ours, and these are, its result stays within one node."""
     plain_input: bool = False
     """Whether some of its data is in the plain layout whoever runs the convolutions."""
     plain_output: bool = False
@@ -130,6 +135,9 @@ class Times:
         self.convert_input = 0 if reads_plain else rates.conversion * _pass(usual.inputs)
         self.handover = rates.handover
         """What it takes more as ours, after one of onnxruntime's."""
+        is_banded = usual.outputs >= _SMALLEST_BANDED * usual.filters
+        self.kept = is_banded * rates.kept * _pass(usual.outputs)
+        """What it takes less with all its `block_mates`."""
         self.extra = 0.0
         """How much longer a candidate takes as ours, with what it absorbs but without conversions."""
         if layer.state == "candidate":

@@ -1,7 +1,7 @@
 """A convolution with the norm before it, decomposed."""
 
 from ortnorm.lowering.common import Family
-from ortnorm.lowering.ops.norm_conv._describe import describe
+from ortnorm.lowering.ops.norm_conv._describe import describe, with_rank
 from ortnorm.lowering.ops.norm_conv._norm_conv import norm_conv
 
 FAMILY = Family(
@@ -11,4 +11,4 @@ FAMILY = Family(
     {},
 )
 
-__all__ = ["FAMILY"]
+__all__ = ["FAMILY", "with_rank"]

@@ -5,4 +5,4 @@ from ortnorm.lowering.ops.pool._pool import describe, pool
 
 FAMILY = Family(("GlobalAveragePool",), describe, pool, {})
 
-__all__ = ["FAMILY"]
+__all__ = ["FAMILY", "pool"]

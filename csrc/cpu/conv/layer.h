@@ -1,0 +1,50 @@
+// One convolution of a node: what is kept between calls, and one call of it.
+#pragma once
+
+#include <optional>
+
+#include "cpu/conv/algorithm.h"
+#include "cpu/runtime/census.h"
+#include "cpu/runtime/context.h"
+
+namespace ortnorm::cpu::conv {
+
+struct LayerState {
+  // `constant` is W, if that is the same in every call.
+  LayerState(const ConvConfig& config, const Tensor& constant, const Context& context);
+
+  std::optional<Weights> weights;
+  Chooser chooser;
+  mutable Census census;
+};
+
+// Its Y must not be empty.
+class Layer {
+ public:
+  Layer(const ConvPlan& plan, const LayerState& state, const Context& context);
+
+  const Geometry& geometry() const { return geometry_; }
+  const Algorithm& algorithm() const { return algorithm_; }
+  // Whether a Writer can apply the whole epilogue: any addends that are per filter, and one of Y's own shape.
+  bool suits_the_writer() const;
+  // Without suits_the_writer(), `y` gets the convolution's own result in float32.
+  Convolution convolution(const Prologue& input, void* y, const Pool& pool, std::int64_t threads);
+
+  void run(const Prologue& input, void* y);
+
+ private:
+  // `addend` is [samples or 1, filters or 1].
+  void add_offsets(Tensor addend, std::int64_t samples);
+
+  const ConvPlan& plan_;
+  const LayerState& state_;
+  const Context& context_;
+  const Geometry geometry_;
+  std::optional<Weights> own_weights_;
+  const Weights& weights_;
+  const Algorithm& algorithm_;
+  Scratch<float> own_offsets_;
+  Output output_{};
+};
+
+}  // namespace ortnorm::cpu::conv

@@ -1,0 +1,120 @@
+"""Joins the convolutions of an inverted residual block, once they are ours, into one node."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import onnx_ir as ir
+
+from ortnorm._graph import attribute
+from ortnorm._ops import BLOCK, STAGES
+from ortnorm._report import Fused
+from ortnorm.fusion.common import Replacement, Rewrite, Slots, read_slots
+
+_ACTIVATION = {"output_activation": "activation", "output_alpha": "alpha"}
+_WINDOW = {"pads", "strides", "group"}
+
+_Stages = dict[str, ir.Node]
+
+
+def join_blocks(rewrite: Rewrite) -> None:
+    matcher = _Matcher(rewrite)
+    for find in (matcher.around_depthwise, matcher.pair):
+        for node in list(rewrite.fused):
+            if node in rewrite.fused and len(stages := find(node)) > 1:
+                _join(rewrite, stages)
+
+
+class _Matcher:
+    def __init__(self, rewrite: Rewrite) -> None:
+        self._rewrite = rewrite
+
+    def around_depthwise(self, node: ir.Node) -> _Stages:
+        slots = self._slots(node)
+        if slots is None or slots.inputs.keys() - {"W", "B"} or node.attributes.keys() - _ACTIVATION.keys() - _WINDOW:
+            return {}
+        shape, strides = self._weights(slots), {*attribute(node, "strides", (1,))}
+        if len(shape) != 4 or shape[:2] != (attribute(node, "group"), 1) or shape[2] not in (3, 5, 7) or strides not in ({1}, {2}):
+            return {}
+        return {**self._expansion(slots.data[0]), "depthwise": node, **self._projection(node.outputs[0])}
+
+    def pair(self, node: ir.Node) -> _Stages:
+        slots = self._pointwise(node, "residual")
+        return {} if slots is None else {**self._expansion(slots.data[0]), "project": node}
+
+    def _expansion(self, y: ir.Value) -> _Stages:
+        node = y.producer()
+        slots = self._pointwise(node)
+        if node is None or slots is None or len(_readers(y)) != 1:
+            return {}
+        filters, channels, *_ = self._weights(slots)
+        return {"expand": node} if filters > channels else {}
+
+    def _projection(self, y: ir.Value) -> _Stages:
+        readers = _readers(y)
+        for node in readers:
+            slots = self._pointwise(node, "residual", "mod_scale")
+            if slots is None or slots.data[0] is not y:
+                continue
+            if "mod_scale" in slots.inputs:
+                gate = self._gate(y, slots.inputs["mod_scale"]) if len(readers) == 2 else {}
+                return gate and {**gate, "project": node}
+            # One that widens for another 1x1 convolution goes with that, since the tensor between them is the larger.
+            expands = any(len(self.pair(later)) > 1 for later in _readers(node.outputs[0]))
+            return {"project": node} if len(readers) == 1 and not expands else {}
+        return {}
+
+    def _gate(self, y: ir.Value, gains: ir.Value) -> _Stages:
+        """Squeeze-and-excitation, from the mean of `y` to `gains`."""
+        stages: _Stages = {}
+        for stage in ("excite", "squeeze"):
+            node = gains.producer()
+            slots = self._pointwise(node)
+            if node is None or slots is None or len(_readers(gains)) != 1:
+                return {}
+            stages[stage], gains = node, slots.data[0]
+        pool = gains.producer()
+        if pool not in self._rewrite.fused or pool.op_type != "GlobalAveragePool" or pool.inputs[0] is not y or len(_readers(gains)) != 1:
+            return {}
+        return {"mean": pool, **stages}
+
+    def _pointwise(self, node: ir.Node | None, *inputs: str) -> Slots | None:
+        slots = self._slots(node)
+        if node is None or slots is None or slots.inputs.keys() - {"W", "B", *inputs} or node.attributes.keys() - _ACTIVATION.keys():
+            return None
+        return slots if {*self._weights(slots)[2:]} == {1} else None
+
+    def _slots(self, node: ir.Node | None) -> Slots | None:
+        """Of a new convolution in float32 that has no norm, and one X."""
+        is_new = node is not None and node in self._rewrite.fused and node.op_type in ("Conv", "ScaledConv")
+        slots = read_slots(self._rewrite.view, node) if is_new else None
+        is_plain = slots is not None and len(slots.data) == 1 and self._rewrite.view.dtype(slots.inputs["W"]) == ir.DataType.FLOAT
+        return slots if is_plain else None
+
+    def _weights(self, slots: Slots) -> tuple[Any, ...]:
+        return self._rewrite.view.shape(slots.inputs["W"]) or ()
+
+
+def _readers(value: ir.Value) -> list[ir.Node]:
+    """One for each use. There are none for a value that must stay, as a graph's output or for a subgraph."""
+    nodes = [node for node, _ in value.uses()]
+    return [] if value.is_graph_output() or any(node.graph is not value.graph for node in nodes) else nodes
+
+
+def _join(rewrite: Rewrite, stages: _Stages) -> None:
+    inputs: dict[str, ir.Value] = {}
+    attributes: dict[str, Any] = {}
+    present = [stage for stage in STAGES if stage in stages]
+    for stage in present:
+        slots = read_slots(rewrite.view, stages[stage])
+        assert slots is not None
+        inputs.setdefault("X", slots.data[0])
+        inputs |= {slot if slot == "residual" else f"{stage}_{slot}": value for slot, value in slots.inputs.items()}
+        for name, attr in stages[stage].attributes.items():
+            attributes[f"{stage}_{_ACTIVATION[name]}" if name in _ACTIVATION else name] = attr.value
+    last = stages[present[-1]]
+    y = last.outputs[0]
+    joined = rewrite.editor.replace(Replacement(BLOCK, inputs, {"Y": y}, attributes), last, last)
+    entries = [rewrite.fused.pop(node) for node in stages.values()]
+    rewrite.fused[joined] = Fused(BLOCK, y.name or "", "Conv", tuple(present), sum(each.replaced for each in entries), entries[0].scope)
