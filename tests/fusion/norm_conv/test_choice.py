@@ -209,13 +209,19 @@ def test_the_cost_model_follows_the_strides_of_a_backbone(layers, channels, shri
     assert [layer.shrinkage for layer in layers[0]] == shrinkages
 
 
-@pytest.mark.parametrize(("width", "stranded"), [("9", True), ("W", False)])
-def test_the_cost_model_learns_of_a_pad_that_only_onnxruntime_folds(layers, width, stranded):
-    body = """sizes = Shape(x)  real = Cast<to=1>(sizes)  half = Div(real, two)  up = Ceil(half)  whole = Cast<to=7>(up)
-        after = Mul(whole, last)  pads = Concat<axis=0>(none, after)  p = Pad(x, pads)  y = Conv(p, w)"""
-    constants = {"two": np.float32(2), "last": np.array([0, 0, 0, 1]), "none": np.zeros(4, np.int64)}
-    ortnorm.optimize(model(body, f"float[1,4,9,{width}] x", **constants), convolutions=True)
-    assert [layer.strands_pad for layer in layers[0]] == [stranded]
+@pytest.mark.parametrize(
+    ("sizes", "stride", "pads"),
+    [("1,4,9,9", 2, [0, 0, 1, 1]), ("B,4,9,12", 2, [0, 0, 1, 2]), ("1,4,9,W", 2, None), ("1,4,9,9", 3, None)],
+)
+def test_pads_that_are_computed_in_floats(layers, sizes, stride, pads):
+    body = """all = Shape(x)  sides = Gather(all, last)  real = Cast<to=1>(sides)  part = Div(real, stride)  up = Ceil(part)
+        whole = Mul(up, stride)  reach = Add(whole, stride)  room = Sub(reach, real)  total = Clip(room, zero)
+        third = Div(total, stride)  low = Floor(third)  left = Sub(stride, low)  after = Add(left, odd)
+        joined = Concat<axis=0>(none, after)  pads = Cast<to=7>(joined)  p = Pad(x, pads)  y = Conv(p, w)"""
+    floats = {"stride": stride, "zero": 0, "none": [0] * 6, "odd": [0.5, 0.75 + ("12" in sizes) / 2]}
+    constants = {name: np.array(value, np.float32) for name, value in floats.items()}
+    result = check(model(body, f"float[{sizes}] x", last=np.array([2, 3]), **constants))
+    assert (result.attributes.get("pads"), "Pad" in result.ops) == (pads, pads is None)
 
 
 def test_a_depthwise_chain_is_not_split():

@@ -52,8 +52,7 @@ std::optional<Work> work(const Problem& problem) {
   const double waits = stalled(product_of(std::max<std::int64_t>(tail, 1), std::min(filters, 4.0)));
   const double boxes = product_of(geometry.samples, Cut(geometry, problem.lanes, 1, false).boxes);
   const double blocks = product_of(ceil_div(geometry.channels * problem.lanes, 1024));
-  const std::int64_t panels = geometry.filters / (4 * problem.lanes);
-  const bool skips = problem.input.is_rectified && vectors > 0 && panels >= SparseBox::kFewestPanels;
+  const bool skips = problem.input.is_rectified && SparseBox::suits(plane, geometry.filters / (4 * problem.lanes));
   const double share =
       skips ? sparse_time(kRectifiedDensity, plane, geometry.channels, geometry.filters, problem.lanes) : 1;
   return Work{product_of(sums + tails * waits, geometry.channels, std::min(share, 1.0)),

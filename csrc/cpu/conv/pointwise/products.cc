@@ -49,7 +49,7 @@ void Products::multiply(const Box& box, Range all, Sink& sink, std::int64_t batc
   // As many of the filters as make whole panels skip the zeros of the box, if that pays.
   const std::int64_t first = ceil_div(all.first, panel_width_);
   const Range panels{first, all.end() / panel_width_ - first};
-  if (streams_ || panels.count < SparseBox::kFewestPanels ||
+  if (!SparseBox::suits(convolution_.geometry.output_plane(), panels.count) ||
       !SparseBox::pays(box, panels.count * panel_width_, convolution_.isa) ||
       !convolution_.weights.finiteness.get(b_).holds) {
     return dense(all.first, all.end());

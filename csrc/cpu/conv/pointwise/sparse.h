@@ -8,6 +8,7 @@
 #include <cstdint>
 
 #include "cpu/conv/pointwise/box.h"
+#include "cpu/conv/pointwise/loops.h"
 #include "cpu/conv/pointwise/sparse_loops.h"
 
 namespace ortnorm::cpu::conv {
@@ -18,9 +19,12 @@ double sparse_time(double density, std::int64_t places, std::int64_t channels, s
 
 class SparseBox {
  public:
-  static constexpr std::int64_t kFewestPanels = 2;
   static constexpr std::int64_t kMostPanels = 3;
 
+  // Whether a plane of that size and that many whole panels of filters may take it at all.
+  static bool suits(std::int64_t plane, std::int64_t panels) {
+    return plane >= PointwiseLoops::kFewestForStrips && panels >= 2;
+  }
   // Whether it should be the faster for that many filters, by a sample of the box.
   static bool pays(const Box& box, std::int64_t filters, const Isa& isa);
 

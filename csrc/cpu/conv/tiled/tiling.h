@@ -68,7 +68,10 @@ struct Tiling {
   // The index into the input of element `index` of tile `tile`'s window, or kPadding.
   std::int64_t source(int axis, std::int64_t tile, std::int64_t index) const;
   // Whether each term reads the rows of A that its tiles have, so that M can run on from one sample into the next.
-  bool joins_samples() const { return tiles[kDepth].window == 1 && pieces == 1; }
+  static bool joins_samples(std::int64_t depth_taps, std::int64_t its_pieces) {
+    return depth_taps == 1 && its_pieces == 1;
+  }
+  bool joins_samples() const { return joins_samples(tiles[kDepth].window, pieces); }
 
   Geometry geometry;
   std::array<Tiles, 3> tiles;

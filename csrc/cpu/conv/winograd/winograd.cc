@@ -259,8 +259,7 @@ std::optional<Work> work(const Problem& problem) {
   const double copies = is_dilated ? product_of(geometry.samples, depth.output, height.input, width.input + 8,
                                                 geometry.channels + geometry.filters, 0.25)
                                    : 0;
-  // As Tiling::joins_samples has it.
-  const bool joins_samples = scheme.pieces == 1 && depth.kernel * height.kernel == scheme.down.taps;
+  const bool joins_samples = Tiling::joins_samples(depth.kernel * height.kernel / scheme.down.taps, scheme.pieces);
   const double apart = joins_samples ? 1 : product_of(geometry.samples);
   const double boxes = apart * std::ceil(tiles / apart / kBoxM);
   if (Rounds) {

@@ -54,8 +54,6 @@ def describe_layers(rewrite: Rewrite, nodes: Iterable[ir.Node], plans: Mapping[i
     layers = {node: _layer(view, node) for node in nodes}
     producers, consumers = _remembered(view, _producers), _remembered(view, _consumers)
     shrinkage = shrinkages(view, layers)
-    graph = next(iter(layers)).graph
-    has_static_inputs = all(None not in _static(view.shape(value) or ()) for value in (graph.inputs if graph else ()))
     # An activation between two convolutions goes to the first.
     activated = {plan.after.activation.output for plan in plans.values() if plan.after.activation}
     for node, layer in layers.items():
@@ -74,7 +72,6 @@ def describe_layers(rewrite: Rewrite, nodes: Iterable[ir.Node], plans: Mapping[i
             free = ("embedding", "residual") if view.sole_reader(plan.after.y) in rewrite.new_norms else ()
             layer.after = tuple("skip" if name in free else name for name in plan.after.absorbed)
             layer.pads, layer.upsample = plan.before.pads, plan.before.upsample or ()
-            layer.strands_pad = has_static_inputs and view.made_by(plan.before.data[0], "Pad") is not None
             activation = activation_before(view, operand(node))
             layer.is_rectified = activation is not None and activation.name in ("relu", "relu6")
             layer.strands_activation = view.op(view.sole_reader(plan.after.y)) in _THEIR_ACTIVATIONS

@@ -54,7 +54,6 @@ _SMALLEST_GUESS = 4  # The widths say too little to guess less.
 _SMALLEST_BANDED = 14 * 14  # Threads cannot share a smaller plane by rows.
 _START = 30_000
 _NORM_CALL = 2500
-_PAD = 4  # Reorders that a Pad node takes as long as. It copies row by row, on one thread.
 _PACKING = (3000, 1.3)  # for a call, and for each weight
 _USUAL_CHANNELS = 64
 _LARGEST = 1 << 24  # Sizes past this would overflow, and change no verdict.
@@ -88,8 +87,6 @@ class Layer:
     """And on its output side: batch_norm, scale, bias, embedding, residual, skip, an activation's name."""
     strands_activation: bool = False
     """Whether an activation follows that onnxruntime would fuse, and that would be a node of its own after ours."""
-    strands_pad: bool = False
-    """The same for a Pad before it, whose amounts onnxruntime may compute from static sizes where we do not."""
     is_fixed: bool = True
     """Whether its weights and bias are constant. If not, ours packs them on each call, and onnxruntime unfolds."""
     is_hand_made: bool = False
@@ -220,7 +217,6 @@ def _ours(layer: Layer, shape: Shape, lanes: int, rates: InModels) -> float:
     if not layer.is_fixed:
         time += _PACKING[0] + _PACKING[1] * math.prod(shape.weights)
     time = _MARGIN[0] * time + _MARGIN[1] + rates.start * min(time, _START) + rates.call
-    time += layer.strands_pad * _PAD * _pass(shape.inputs)
     return time + layer.strands_activation * rates.step * _pass(shape.outputs)
 
 
