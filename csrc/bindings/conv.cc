@@ -29,7 +29,7 @@ bool needs_direct_sums(const py::object& weights) {
 }
 
 py::dict conv_estimates(const Integers& x, const Integers& w, const Attributes& attributes, std::int64_t lanes,
-                        bool is_hand_made, bool is_mapped, bool is_rectified) {
+                        bool is_hand_made, bool is_scaled, bool is_mapped, bool is_rectified) {
   const ConvConfig config = configure_conv(node_of(find_operator("Conv").schema, attributes));
   const auto rank = static_cast<int>(w.size());
   Tensor tensor{DType::kFloat32, nullptr, Dims::of_rank(config.op(), "W", w.size())};
@@ -50,8 +50,8 @@ py::dict conv_estimates(const Integers& x, const Integers& w, const Attributes& 
   const bool may_round = config.may_round && !is_hand_made && cpu::conv::suits_rounding(geometry);
   const bool has_vnni = lanes == cpu::kMaxLanes;  // as nearly all with AVX-512 do
   using cpu::conv::Input;
-  cpu::conv::Problem problem{geometry,  scheme,   lanes,
-                             may_round, has_vnni, {is_mapped ? Input::kMapped : Input::kPlain, false}};
+  const Input::Steps steps = is_mapped ? Input::kMapped : is_scaled ? Input::kScaled : Input::kPlain;
+  cpu::conv::Problem problem{geometry, scheme, lanes, may_round, has_vnni, {steps, false}};
   // A node knows only of its own Relu. The zeros of another's help if it takes the pointwise algorithm anyway.
   problem.input.is_rectified =
       is_rectified && (is_mapped || &fastest(estimates(problem), problem.input) == &cpu::conv::kPointwise);

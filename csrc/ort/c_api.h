@@ -30,6 +30,7 @@ inline constexpr std::uint32_t kLaterApiVersion = 24;
 enum class ErrorCode : int { kFail = 1, kInvalidArgument = 2 };
 enum class ElementType : int { kUndefined = 0 };  // the others are numbered as DType
 enum class Characteristic : int { kRequired = 0, kOptional = 1, kVariadic = 2 };
+enum class AllocatorType : int { kArena = 1 };
 enum class MemoryType : int { kDefault = 0 };
 enum class AttributeType : int { kInt = 1, kInts = 2, kString = 5 };
 // NOLINTEND(performance-enum-size)
@@ -88,6 +89,7 @@ struct CustomOp {
   X(62, GetDimensions, Status, const Info*, std::int64_t*, std::size_t) \
   X(63, GetSymbolicDimensions, Status, const Info*, const char**, std::size_t) \
   X(65, GetTensorTypeAndShape, Status, const OrtValue*, Info**) \
+  X(69, CreateCpuMemoryInfo, Status, AllocatorType, MemoryType, OrtMemoryInfo**) \
   X(72, MemoryInfoGetId, Status, const OrtMemoryInfo*, int*) \
   X(75, AllocatorAlloc, Status, OrtAllocator*, std::size_t, void**) \
   X(76, AllocatorFree, Status, OrtAllocator*, void*) \

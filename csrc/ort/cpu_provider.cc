@@ -1,4 +1,6 @@
-// The CPU kernels on the session's threads.
+// The CPU kernels on the session's threads and allocator.
+#include <memory>
+
 #include "cpu/runtime/dispatch.h"
 #include "ort/api.h"
 #include "ort/provider.h"
@@ -10,12 +12,27 @@ void parallel_for(void* context, cpu::Pool::Task task, std::size_t count, void* 
   check(api().KernelContext_ParallelFor(static_cast<OrtKernelContext*>(context), task, count, 0, closure));
 }
 
+std::shared_ptr<void> from_arena(void* context, std::size_t bytes) {
+  static const OrtMemoryInfo* const kMemory = [] {
+    OrtMemoryInfo* memory = nullptr;
+    check(api().CreateCpuMemoryInfo(AllocatorType::kArena, MemoryType::kDefault, &memory));
+    return memory;
+  }();
+  OrtAllocator* made = nullptr;
+  check(api().KernelContext_GetAllocator(static_cast<OrtKernelContext*>(context), kMemory, &made));
+  const std::shared_ptr<OrtAllocator> allocator(made, api().ReleaseAllocator);
+  void* buffer = nullptr;
+  check(api().AllocatorAlloc(made, bytes, &buffer));
+  if (buffer == nullptr) throw std::bad_alloc();
+  return {buffer, [allocator](void* used) { succeeded(api().AllocatorFree(allocator.get(), used)); }};
+}
+
 class CpuRunner final : public Runner {
  public:
   CpuRunner(const Operator& op, const Node& node) : kernel_(op.cpu.create(node, {isa_, {}})) {}
 
   void run(Call& call, OrtKernelContext* context) const override {
-    kernel_->run(call, {isa_, {parallel_for, context}});
+    kernel_->run(call, {isa_, {parallel_for, context}, {from_arena, context}});
   }
 
  private:

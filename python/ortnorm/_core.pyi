@@ -59,6 +59,7 @@ def conv_estimates(
     attributes: Mapping[str, object],
     lanes: int,
     is_hand_made: bool,
+    is_scaled: bool,
     is_mapped: bool,
     is_rectified: bool,
     /,

@@ -50,10 +50,17 @@ def test_any_call(isa, data):
 
     form, kernel = pick(*FORMS), pick((3, 3), (3, 3), (5, 5), (7, 3), (2, 2), (1, 1), (3,), (3, 3, 3))
     sizes = [pick(*([1, 7, 8, 13, 17, 27, 50] if len(kernel) < 3 else [1, 4, 7])) for _ in kernel]
-    pads = [data.draw(st.integers(0, taps)) for taps in kernel * 2] if pick(True, False) else [k // 2 for k in kernel] * 2
-    sizes = [max(size, taps - pads[i] - pads[i + len(kernel)]) for i, (size, taps) in enumerate(zip(sizes, kernel, strict=True))]
+    pads = (
+        [data.draw(st.integers(0, taps)) for taps in kernel * 2] if pick(True, False) else [k // 2 for k in kernel] * 2
+    )
+    sizes = [
+        max(size, taps - pads[i] - pads[i + len(kernel)])
+        for i, (size, taps) in enumerate(zip(sizes, kernel, strict=True))
+    ]
     shape = (pick(1, 1, 2, 0), pick(1, 8, 19), *sizes)
-    inputs, attributes = block_call(form, shape, pick(1, 7, 32, 45), pick(1, 5, 24), kernel, pick(1, 1, 2, 3), pads=pads)
+    inputs, attributes = block_call(
+        form, shape, pick(1, 7, 32, 45), pick(1, 5, 24), kernel, pick(1, 1, 2, 3), pads=pads
+    )
     for stage in STAGES:
         attributes |= {f"{stage}_activation": pick(*ACTIVATIONS), f"{stage}_alpha": pick(0.25, 0.5)}
         if pick(False, False, True):
@@ -65,18 +72,11 @@ def test_any_call(isa, data):
     check(inputs, attributes, threads=(2, 5))
 
 
-@pytest.mark.parametrize("form", ["edsp", "edp", "ep", "ed"])
-@pytest.mark.parametrize("residual", [(9, 3, 1, 1), (1, 3, 1, 1), (3, 1, 1)])
-def test_a_large_batch_goes_in_parts(form, residual):
-    inputs, attributes = block_call(form, (9, 2, 120, 128), 64, 3)
-    if "p" in form:
-        inputs["residual"] = np.random.default_rng(1).standard_normal(residual, np.float32)
-    check(inputs, attributes, threads=(2,))
-
-
 @pytest.mark.parametrize("form", ["edp", "edsp", "ep"])
 def test_zeros_are_skipped_in_both_products(isa, form):
-    inputs, attributes = block_call(form, (1, 130, 28, 28), 264, 136, expand_activation="relu", depthwise_activation="relu")
+    inputs, attributes = block_call(
+        form, (1, 130, 28, 28), 264, 136, expand_activation="relu", depthwise_activation="relu"
+    )
     inputs["X"] *= np.random.default_rng(1).random(inputs["X"].shape) < 0.2
     inputs["depthwise_B" if "d" in form else "expand_B"] -= 1
     check(inputs, attributes)

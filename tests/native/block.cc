@@ -8,15 +8,14 @@
 namespace ortnorm::test {
 namespace {
 
-Expected reference_block(const BlockPlan& plan) {
+Expected reference_block(const Tensor& data, const BlockPlan& plan) {
   const auto stage = [&](Stage which, const std::vector<double>& x) {
     const auto& its = plan.stages[which];
     return its ? reference_conv(*its, x) : x;
   };
   std::vector<double> wide;
-  for (std::int64_t i = 0; i < plan.inputs[0].shape.count(); ++i)
-    wide.push_back(read(plan.inputs[0].data, DType::kFloat32, i));
-  wide = stage(kFilter, stage(kExpand, wide));
+  for (std::int64_t i = 0; i < data.shape.count(); ++i) wide.push_back(read(data.data, DType::kFloat32, i));
+  wide = stage(kDepthwise, stage(kExpand, wide));
   if (plan.stages[kSqueeze]) {
     const std::int64_t plane = plan.wide.count(2, plan.wide.rank());
     std::vector<double> means(plan.wide.count(0, 2));
@@ -59,7 +58,7 @@ void try_block(Trial& trial) {
     if (trial.one_in(2)) trial.inputs[weights_slot(stage) + 1] = trial.tensor(DType::kFloat32, {shape[0]}, plain);
   };
   if (expands) add(kExpand, {wide, x[1], 1, 1});
-  if (filters) add(kFilter, {wide, 1, taps, taps});
+  if (filters) add(kDepthwise, {wide, 1, taps, taps});
   if (gates) add(kSqueeze, {3, wide, 1, 1});
   if (gates) add(kExcite, {wide, 3, 1, 1});
   if (projects) add(kProject, {1 + trial.below(9), wide, 1, 1});
@@ -67,7 +66,7 @@ void try_block(Trial& trial) {
   if (y.count() > 1 << 16) fail("InvertedResidual", "the call is too large to check");
   if (projects && trial.one_in(2))
     trial.inputs[kResidualSlot] = trial.tensor(DType::kFloat32, trial.one_in(4) ? thinned(trial, y) : y, plain);
-  trial.check(reference_block(trial.plan(kBlockFamily)), 1e-5);
+  trial.check(reference_block(trial.inputs[0], trial.plan(kBlockFamily)), 1e-5);
 }
 
 }  // namespace ortnorm::test

@@ -43,6 +43,7 @@ struct Translate<R(A...) noexcept> : Translate<R(A...)> {};
 SAME_TYPE(OrtErrorCode, ErrorCode);
 SAME_TYPE(ONNXTensorElementDataType, ElementType);
 SAME_TYPE(OrtCustomOpInputOutputCharacteristic, Characteristic);
+SAME_TYPE(OrtAllocatorType, AllocatorType);
 SAME_TYPE(OrtMemType, MemoryType);
 SAME_TYPE(OrtOpAttrType, AttributeType);
 SAME_TYPE(OrtCustomOp, CustomOp);

@@ -1,11 +1,10 @@
 // Cuts the rows of a block's depthwise convolution into bands.
 //
-// A band is whole groups of rows. Those depend on the shapes alone, and a mean is summed group by group, so bands may
+// A band is whole slabs of rows. Those depend on the shapes alone, and a mean is summed slab by slab, so bands may
 // depend on the thread count.
 #pragma once
 
 #include <cstdint>
-#include <optional>
 
 #include "cpu/conv/geometry.h"
 
@@ -21,12 +20,12 @@ struct Bands {
   // For tasks that take some channels of a band. Returns into how many parts of whole vectors the channels go.
   std::int64_t cut_with_channels(std::int64_t threads, std::int64_t lanes);
 
-  Range groups_of(std::int64_t band) const { return part_of(groups, count, band); }
-  Range rows_of(Range its_groups) const;
+  Range slabs_of(std::int64_t band) const { return part_of(slabs, count, band); }
+  Range rows_of(Range its_slabs) const;
 
   const conv::Geometry& geometry;
-  std::int64_t groups = 1;  // a power of two, as is `count`
-  std::int64_t count = 1;   // for each sample
+  std::int64_t slabs = 1;  // a power of two, as is `count`
+  std::int64_t count = 1;  // for each sample
 
  private:
   // The input rows that two bands both expand.

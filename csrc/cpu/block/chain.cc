@@ -42,16 +42,16 @@ struct Pointwise {
 };
 
 // The links up to the depthwise convolution.
-class Filter {
+class Front {
  public:
-  Filter(const Chain& chain, const Link& depthwise)
+  Front(const Chain& chain, const Link& depthwise)
       : convolution(depthwise.convolution),
         bands(convolution.geometry, chain.expand ? chain.expand->convolution.geometry.channels : 0),
         gate_(chain.gate) {
     if (chain.expand) expand_.emplace(*chain.expand);
     if (gate_) means_.emplace(bands, convolution.isa);
     double work = 0;
-    for (const auto* link : {&chain.expand, &chain.filter, &chain.project}) {
+    for (const auto* link : {&chain.expand, &chain.depthwise, &chain.project}) {
       if (!*link) continue;
       const Geometry& its = (*link)->convolution.geometry;
       work += conv::product_of(its.samples, its.output_plane() + 6, its.channels / its.groups * its.taps() + 8,
@@ -71,15 +71,15 @@ class Filter {
   }
 
   Range places_of(std::int64_t band) const {
-    const Range rows = bands.rows_of(bands.groups_of(band));
+    const Range rows = bands.rows_of(bands.slabs_of(band));
     const std::int64_t width = convolution.geometry.axes[conv::kWidth].output;
     return {rows.first * width, rows.count * width};
   }
 
   void sum(std::int64_t sample, std::int64_t band, Range channels, conv::Sink& last) {
     std::optional<Means::Tap> tap;
-    conv::Sink& sink = means_ ? tap.emplace(*means_, sample, bands.groups_of(band), last) : last;
-    const conv::Rows rows(convolution.geometry, convolution.isa, 0, bands.rows_of(bands.groups_of(band)));
+    conv::Sink& sink = means_ ? tap.emplace(*means_, sample, bands.slabs_of(band), last) : last;
+    const conv::Rows rows(convolution.geometry, convolution.isa, 0, bands.rows_of(bands.slabs_of(band)));
     if (!expand_) return conv::RowSums(convolution).read_and_sum(rows, sample, channels, sink);
     const std::int64_t lanes = lanes_of(convolution);
     ToDepthwise through(expand_->convolution, convolution, rows, sink);
@@ -114,16 +114,16 @@ bool run_pair(const Link& first, const Link& second) {
   return true;
 }
 
-bool run_in_bands(Filter& filter, const Pointwise& project, bool is_gated) {
-  if (!filter.bands.cut_whole(filter.threads)) return false;
+bool run_in_bands(Front& front, const Pointwise& project, bool is_gated) {
+  if (!front.bands.cut_whole(front.threads)) return false;
   const Geometry& geometry = project.geometry;
   const auto sum = [&](std::int64_t sample, std::int64_t band, float* planes) {
-    ToPlanes sink(filter.convolution, planes, filter.places_of(band).count);
-    filter.sum(sample, band, {0, geometry.channels}, sink);
+    ToPlanes sink(front.convolution, planes, front.places_of(band).count);
+    front.sum(sample, band, {0, geometry.channels}, sink);
   };
   if (!is_gated) {
-    filter.for_each(1, [&](std::int64_t sample, std::int64_t band, std::int64_t /*part*/) {
-      const Range places = filter.places_of(band);
+    front.for_each(1, [&](std::int64_t sample, std::int64_t band, std::int64_t /*part*/) {
+      const Range places = front.places_of(band);
       float* const planes = workspace(Workspace::kBand, geometry.channels * places.count);
       sum(sample, band, planes);
       project.project(sample, places, planes, nullptr);
@@ -131,16 +131,16 @@ bool run_in_bands(Filter& filter, const Pointwise& project, bool is_gated) {
     return true;
   }
   // The gains need all bands. Each waits as one piece of memory, which no other thread comes near.
-  float* const all = workspace(Workspace::kFiltered, geometry.samples * geometry.channels * geometry.output_plane());
+  auto* const all = static_cast<float*>(front.convolution.output.y);
   const auto planes = [&](std::int64_t sample, std::int64_t band) {
-    return all + (sample * geometry.output_plane() + filter.places_of(band).first) * geometry.channels;
+    return all + (sample * geometry.output_plane() + front.places_of(band).first) * geometry.channels;
   };
-  filter.for_each(1, [&](std::int64_t sample, std::int64_t band, std::int64_t /*part*/) {
+  front.for_each(1, [&](std::int64_t sample, std::int64_t band, std::int64_t /*part*/) {
     sum(sample, band, planes(sample, band));
   });
-  const float* const gains = filter.gains();
-  filter.for_each(1, [&](std::int64_t sample, std::int64_t band, std::int64_t /*part*/) {
-    project.project(sample, filter.places_of(band), planes(sample, band), gains + sample * geometry.channels);
+  const float* const gains = front.gains();
+  front.for_each(1, [&](std::int64_t sample, std::int64_t band, std::int64_t /*part*/) {
+    project.project(sample, front.places_of(band), planes(sample, band), gains + sample * geometry.channels);
   });
   return true;
 }
@@ -158,24 +158,24 @@ bool suits_a_chain(const Geometry& depthwise) {
 
 bool run_whole(const Chain& chain) {
   if (!chain.project) return false;
-  if (!chain.filter) return chain.expand && run_pair(*chain.expand, *chain.project);
-  Filter filter(chain, *chain.filter);
-  return run_in_bands(filter, Pointwise(*chain.project), chain.gate != nullptr);
+  if (!chain.depthwise) return chain.expand && run_pair(*chain.expand, *chain.project);
+  Front front(chain, *chain.depthwise);
+  return run_in_bands(front, Pointwise(*chain.project), chain.gate != nullptr);
 }
 
 const float* run_up_to_projection(const Chain& chain) {
-  Filter filter(chain, chain.filter.value());
-  const Geometry geometry = filter.convolution.geometry.flattened();
-  const conv::Writer writer(geometry, filter.convolution.output, filter.convolution.isa);
-  const std::int64_t lanes = lanes_of(filter.convolution);
-  const std::int64_t parts = filter.bands.cut_with_channels(filter.threads, lanes);
-  filter.for_each(parts, [&](std::int64_t sample, std::int64_t band, std::int64_t part) {
+  Front front(chain, chain.depthwise.value());
+  const Geometry geometry = front.convolution.geometry.flattened();
+  const conv::Writer writer(geometry, front.convolution.output, front.convolution.isa);
+  const std::int64_t lanes = lanes_of(front.convolution);
+  const std::int64_t parts = front.bands.cut_with_channels(front.threads, lanes);
+  front.for_each(parts, [&](std::int64_t sample, std::int64_t band, std::int64_t part) {
     const Range units = part_of(ceil_div(geometry.filters, lanes), parts, part);
-    conv::ToY sink(writer, sample, filter.places_of(band));
-    filter.sum(sample, band,
-               {units.first * lanes, std::min(units.end() * lanes, geometry.filters) - units.first * lanes}, sink);
+    conv::ToY sink(writer, sample, front.places_of(band));
+    front.sum(sample, band,
+              {units.first * lanes, std::min(units.end() * lanes, geometry.filters) - units.first * lanes}, sink);
   });
-  return filter.gains();
+  return front.gains();
 }
 
 }  // namespace ortnorm::cpu::block

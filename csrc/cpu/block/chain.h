@@ -1,7 +1,6 @@
 // Runs a block's stages together, so that a part of its wide tensors is written and read by one core.
 //
-// Whether they can run together depends on the shapes alone. How they do depends on the thread count, and changes no
-// bit.
+// How they are cut depends on the thread count, and changes no bit.
 #pragma once
 
 #include <functional>
@@ -20,7 +19,7 @@ struct Link {
 // Only the first link's input is read.
 struct Chain {
   std::optional<Link> expand;
-  std::optional<Link> filter;
+  std::optional<Link> depthwise;
   std::optional<Link> project;
   // From the means of the depthwise result to the projection's gains, both [samples][channels]. It may be empty.
   std::function<const float*(const float* means)> gate;
@@ -30,6 +29,7 @@ struct Chain {
 bool suits_a_chain(const conv::Geometry& depthwise);
 
 // A task takes some places from X to Y. Returns false, having done nothing, if there are too few for the threads.
+// With a gate, the depthwise convolution's Y serves as scratch.
 bool run_whole(const Chain& chain);
 
 // A task takes some channels from X to the depthwise convolution's Y. Returns what the gate does, or null.

@@ -17,8 +17,8 @@ class Means {
   // Takes those of one band on their way to another sink.
   class Tap final : public conv::Sink {
    public:
-    Tap(Means& means, std::int64_t sample, Range groups, Sink& next)
-        : means_(means), sample_(sample), groups_(groups), next_(next) {}
+    Tap(Means& means, std::int64_t sample, Range slabs, Sink& next)
+        : means_(means), sample_(sample), slabs_(slabs), next_(next) {}
 
     gemm::Target target(Range filters, const gemm::Target& spare) override { return next_.target(filters, spare); }
     void take(Range filters, const gemm::Target& target) override;
@@ -26,7 +26,7 @@ class Means {
    private:
     Means& means_;
     std::int64_t sample_;
-    Range groups_;
+    Range slabs_;
     Sink& next_;
   };
 
@@ -36,7 +36,7 @@ class Means {
  private:
   const Bands& bands_;
   const PoolLoops& loops_;
-  Scratch<float, 8192> of_groups_;  // [samples][groups][channels]
+  Scratch<float, 8192> of_slabs_;  // [samples][slabs][channels]
 };
 
 }  // namespace ortnorm::cpu::block

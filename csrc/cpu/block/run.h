@@ -4,6 +4,7 @@
 #include <array>
 
 #include "cpu/conv/layer.h"
+#include "cpu/runtime/census.h"
 #include "ops/block/family.h"
 
 namespace ortnorm::cpu {

@@ -39,10 +39,10 @@ LayerState::LayerState(const ConvConfig& config, const Tensor& constant, const C
                   config.may_round);
 }
 
-Layer::Layer(const ConvPlan& plan, const LayerState& state, const Context& context)
+Layer::Layer(const ConvPlan& plan, const LayerState& state, const Context& context, std::int64_t threads)
     : plan_(plan),
-      state_(state),
       context_(context),
+      threads_(threads),
       geometry_(plan.config, plan.weights, plan.conv_shape[0], plan.axes),
       weights_(state.weights ? *state.weights
                              : own_weights_.emplace(geometry_, plan.weights.tensor, context.isa, context.pool, false)),
@@ -73,19 +73,15 @@ bool Layer::suits_the_writer() const {
   return plan_.shape == plan_.conv_shape && full_size <= 1;
 }
 
-Convolution Layer::convolution(const Prologue& input, void* y, const Pool& pool, std::int64_t threads) {
+Convolution Layer::convolution(const Prologue& input, void* y) {
   output_.y = y;
-  return {geometry_, weights_, input, output_, context_.isa, pool, threads};
+  return {geometry_, weights_, input, output_, context_.isa, context_.pool, threads_};
 }
 
 void Layer::run(const Prologue& input, void* y) {
-  const auto convolve = [&](void* to) {
-    Census::Count count(state_.census, context_.pool);
-    algorithm_.run(convolution(input, to, count.pool(), count.threads()));
-  };
-  if (suits_the_writer()) return convolve(y);
+  if (suits_the_writer()) return algorithm_.run(convolution(input, y));
   Scratch<float, 64> sums(plan_.conv_shape.count());
-  convolve(sums.data());
+  algorithm_.run(convolution(input, sums.data()));
   run_epilogue_after(plan_, sums.data(), y, context_);
 }
 

@@ -4,7 +4,6 @@
 #include <optional>
 
 #include "cpu/conv/algorithm.h"
-#include "cpu/runtime/census.h"
 #include "cpu/runtime/context.h"
 
 namespace ortnorm::cpu::conv {
@@ -15,20 +14,20 @@ struct LayerState {
 
   std::optional<Weights> weights;
   Chooser chooser;
-  mutable Census census;
 };
 
 // Its Y must not be empty.
 class Layer {
  public:
-  Layer(const ConvPlan& plan, const LayerState& state, const Context& context);
+  // `threads` is as in Convolution.
+  Layer(const ConvPlan& plan, const LayerState& state, const Context& context, std::int64_t threads);
 
   const Geometry& geometry() const { return geometry_; }
   const Algorithm& algorithm() const { return algorithm_; }
   // Whether a Writer can apply the whole epilogue: any addends that are per filter, and one of Y's own shape.
   bool suits_the_writer() const;
   // Without suits_the_writer(), `y` gets the convolution's own result in float32.
-  Convolution convolution(const Prologue& input, void* y, const Pool& pool, std::int64_t threads);
+  Convolution convolution(const Prologue& input, void* y);
 
   void run(const Prologue& input, void* y);
 
@@ -37,8 +36,8 @@ class Layer {
   void add_offsets(Tensor addend, std::int64_t samples);
 
   const ConvPlan& plan_;
-  const LayerState& state_;
   const Context& context_;
+  const std::int64_t threads_;
   const Geometry geometry_;
   std::optional<Weights> own_weights_;
   const Weights& weights_;

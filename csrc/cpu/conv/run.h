@@ -2,14 +2,18 @@
 #pragma once
 
 #include "cpu/conv/layer.h"
+#include "cpu/runtime/census.h"
 #include "ops/norm_conv/family.h"
 
 namespace ortnorm::cpu {
 
 // Built once for a node.
-struct ConvState : conv::LayerState {
+struct ConvState {
   ConvState(const ConvConfig& config, const Node& node, const Context& context)
-      : LayerState(config, node.constant(0), context) {}
+      : layer(config, node.constant(0), context) {}
+
+  conv::LayerState layer;
+  mutable Census census;
 };
 
 void run_norm_conv(const ConvPlan& plan, const Outputs& outputs, const ConvState& state, const Context& context);

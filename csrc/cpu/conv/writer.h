@@ -31,6 +31,13 @@ inline gemm::Target bare_target(float* sums, std::int64_t stride) {
   return {sums, stride, nullptr, kNothing, Activation::kNone};
 }
 
+// The same target from that row and place on.
+inline gemm::Target shifted(const gemm::Target& target, std::int64_t row, std::int64_t place) {
+  const std::int64_t at = row * target.stride + place;
+  return {target.y + at, target.stride, target.addend != nullptr ? target.addend + at : nullptr, target.offsets + row,
+          target.activation};
+}
+
 // Ranges of filters may reach past the last one.
 class Writer {
  public:

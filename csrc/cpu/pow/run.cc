@@ -93,7 +93,8 @@ void run_pow(const PowPlan& plan, const Outputs& outputs, const Context& context
   const Tensor& exponent = plan.exponent;
   const Dims& shape = plan.shape;
   void* result = outputs[{}];
-  const auto& [isa, pool] = context;
+  const Isa& isa = context.isa;
+  const Pool& pool = context.pool;
   const std::int64_t count = shape.count();
   if (count == 0) return;
   const std::int64_t element = size_of(base.type);

@@ -11,8 +11,8 @@ enum class Workspace : std::uint8_t {
   kB,     // a product's right operand, or its rounded data: one task's, or prepared once for all threads
   kA,     // its packed left operand: one task's, or that of several for all threads
   kTask,  // whatever else one step of a task needs
-  kBand,
-  kFiltered,
+  kBand,  // one task's part of what a block projects, or all of a small expansion
+  kWide,  // all of a block's depthwise result, if that is small
 };
 
 // The calling thread's: uninitialized, aligned to a cache line, and valid until it asks for the same one again.

@@ -56,7 +56,7 @@ BlockConfig configure(const Node& node) {
   BlockConfig config;
   for (const Stage stage : kStages) {
     ConvConfig& its = config[stage] = windowed;
-    if (stage != kFilter) {
+    if (stage != kDepthwise) {
       its.windows = {};
       its.listed_axes = 0;
       its.groups = 1;
@@ -74,7 +74,7 @@ BlockConfig configure(const Node& node) {
 void infer(const BlockConfig& config, const Inference& node) {
   Sizes shape = node.inputs(Role::kX).at(0).shape;
   if (shape.size() < 3 || shape.size() > 2 + kMaxSpatialAxes) return;
-  for (const Stage stage : {kExpand, kFilter, kProject}) {
+  for (const Stage stage : {kExpand, kDepthwise, kProject}) {
     for (const Declared& weights : node.inputs(static_cast<Role>(weights_slot(stage)))) {
       if (weights.shape.size() != shape.size()) return;
       shape = infer_product(config[stage], shape, weights.shape);
@@ -87,14 +87,8 @@ void infer(const BlockConfig& config, const Inference& node) {
   node.set(Out::kY, DType::kFloat32, shape);
 }
 
-void plan(const BlockConfig& config, Call& call, BlockPlan& plan) {
-  plan.config = &config;
-  for (std::size_t slot = 0; slot < call.input_count(); ++slot) plan.inputs.at(slot) = call.input(slot);
-  plan_stages(plan);
-}
-
 }  // namespace
 
-const Family<BlockConfig, BlockPlan> kBlockFamily = {schemas, types, in_place, configure, infer, plan};
+const Family<BlockConfig, BlockPlan> kBlockFamily = {schemas, types, in_place, configure, infer, plan_block};
 
 }  // namespace ortnorm

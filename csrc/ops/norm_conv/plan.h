@@ -35,6 +35,8 @@ struct ConvAxis : Window {
 };
 
 struct ConvPlan {
+  ConvPlan() {}  // NOLINT(modernize-use-equals-default): "= default" would let "{}" clear kilobytes
+
   ConvConfig config;
   NormPlan norm;  // channels first: [outer, middle, inner] is [samples, channels, spatial]
   ConvWeights weights;

@@ -72,7 +72,11 @@ def run(arguments: argparse.Namespace, terminal: Terminal) -> int:
 
 def _tally(ops: Sequence[str]) -> str:
     parts = [count(sum(map(holds_norm, ops)), "norm"), count(sum(op in CONVOLUTION_OPS for op in ops), "convolution")]
-    for noun, members in (("convolution block", {BLOCK}), ("matrix product", PRODUCT_OPS), ("attention", ATTENTION_OPS)):
+    for noun, members in (
+        ("convolution block", {BLOCK}),
+        ("matrix product", PRODUCT_OPS),
+        ("attention", ATTENTION_OPS),
+    ):
         if number := sum(op in members for op in ops):
             parts.append(count(number, noun))
     return f"{', '.join(parts[:-1])} and {parts[-1]}"

@@ -46,7 +46,12 @@ class Tables:
     def follow(self, node: ir.Node, call: Call, fact: Fact) -> Fact:
         """`fact`, of the first output of `node`, with its entries if it is a vector that comes from a table."""
         self._arrays.pop(node.outputs[0], None)  # A function's nodes are visited once for each call.
-        if call.op not in _OPS or fact.dtype not in _TYPES or fact.shape is None or None not in (fact.entries or [None]):
+        if (
+            call.op not in _OPS
+            or fact.dtype not in _TYPES
+            or fact.shape is None
+            or None not in (fact.entries or [None])
+        ):
             return fact
         shape = tuple(size for size in fact.shape if isinstance(size, int))
         is_float = fact.dtype == ir.DataType.FLOAT

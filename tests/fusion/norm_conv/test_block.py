@@ -26,7 +26,14 @@ def model(body, outputs="y", dtype=np.float32, sizes="B,4,H,W"):
     name = "float" if dtype == np.float32 else "float16"
     results = ", ".join(f"{name}[?,?,?,?] {each}" for each in outputs.split())
     weights = {"we": (12, 4, 1, 1), "wd": (12, 1, 3, 3), "ws": (3, 12, 1, 1), "wg": (12, 3, 1, 1), "wp": (4, 12, 1, 1)}
-    weights |= {"be": (12,), "wx": (4, 1, 3, 3), "wl": (12, 12, 1, 1), "pads": np.array([0, 0, 0, 0, 0, 0, 1, 1])}
+    weights |= {
+        "be": (12,),
+        "w1": (1, 3, 1, 1),
+        "wq": (4, 4, 1, 1),
+        "wx": (4, 1, 3, 3),
+        "wl": (12, 12, 1, 1),
+        "pads": np.array([0, 0, 0, 0, 0, 0, 1, 1]),
+    }
     return build(f"({name}[{sizes}] x) => ({results}) {{ {body} }}", dtype=dtype, **weights)
 
 
@@ -41,7 +48,11 @@ def blocks(result):
         (GATED, "y", [" ".join(ALL)]),
         (GATED.replace("GlobalAveragePool", "ReduceMean<axes=[2,3]>"), "y", [" ".join(ALL)]),
         (f"{EXPAND} y = Conv(e, wp)", "y", ["expand project"]),
-        (f"{EXPAND} q = Pad(e, pads)  d = Conv<group=12, strides=[2,2], pads=[1,1,0,0]>(q, wd)  y = Conv(d, wp)", "y", ["expand depthwise project"]),
+        (
+            f"{EXPAND} q = Pad(e, pads)  d = Conv<group=12, strides=[2,2], pads=[1,1,0,0]>(q, wd)  y = Conv(d, wp)",
+            "y",
+            ["expand depthwise project"],
+        ),
         # A tensor that something else reads stays.
         (PLAIN, "y e", ["depthwise project"]),
         (PLAIN, "y d", ["expand depthwise"]),
@@ -55,9 +66,19 @@ def blocks(result):
         # So does a gain that is not of the depthwise result alone.
         (GATED.replace("GlobalAveragePool(d)", "GlobalAveragePool(e)"), "y", []),
         (GATED.replace("GlobalAveragePool", "GlobalMaxPool"), "y", ["expand depthwise"]),
+        (GATED.replace("wg, be", "w1"), "y", ["expand depthwise"]),
         # A layer that widens goes with the 1x1 layer after it, and otherwise with the depthwise one before it.
         ("d = Conv<group=4, pads=[1,1,1,1]>(x, wx)  e = Conv(d, we)  y = Conv(e, wp)", "y", ["expand project"]),
-        (f"c = Conv<group=4, pads=[1,1,1,1]>(x, wx)  e = Conv(c, we)  {FILTER}  y = Conv(d, wl)", "y", ["depthwise project"] * 2),
+        (
+            f"c = Conv<group=4, pads=[1,1,1,1]>(x, wx)  e = Conv(c, we)  {FILTER}  y = Conv(d, wl)",
+            "y",
+            ["depthwise project"] * 2,
+        ),
+        (
+            "d = Conv<group=4, pads=[1,1,1,1]>(x, wx)  c = Conv(d, wq)  e = Conv(c, we)  p = Conv(e, wp)  y = Add(p, c)",
+            "y",
+            ["depthwise project", "expand project"],
+        ),
         (PLAIN.replace("pads=[1,1,1,1]", "pads=[2,2,2,2], dilations=[2,2]"), "y", []),
         (f"{EXPAND} {FILTER} y = Conv<strides=[2,2]>(d, wp)", "y", ["expand depthwise"]),
     ],
@@ -69,7 +90,11 @@ def test_what_is_joined(body, outputs, stages):
 def test_blocks_follow_each_other():
     second = PLAIN.replace("(x", "(y").replace("y = Add(p, x)", "z = Add(p, y)")
     for name in ("e0", "e", "d0", "d", "p"):
-        second = second.replace(f"{name} =", f"{name}2 =").replace(f"({name},", f"({name}2,").replace(f"({name})", f"({name}2)")
+        second = (
+            second.replace(f"{name} =", f"{name}2 =")
+            .replace(f"({name},", f"({name}2,")
+            .replace(f"({name})", f"({name}2)")
+        )
     result = check_layers(model(f"{GATED} {second}", "z"), SIZES)
     assert kinds(result) == [f"*{BLOCK}"] * 2
     assert "8 convolutions taken, 0 left" in result.report.summary()

@@ -18,6 +18,12 @@ Geometry flattened_if_pointwise(const Geometry& geometry) {
   return geometry.is_pointwise() ? geometry.flattened() : geometry;
 }
 
+// Whether rows of outputs go from the registers to Y, each on its own. Otherwise a box is summed as one run, which
+// fills every vector, and is then stored, which takes as long as about 4 more terms.
+bool stores_by_rows(std::int64_t columns, std::int64_t terms, std::int64_t lanes) {
+  return columns >= 6 * lanes && (ceil_div(columns, lanes) * lanes - columns) * terms <= 4 * columns;
+}
+
 // A box keeps each rounded window whole, with all its taps, and less than a vector of them cannot gain.
 bool has_roundable_windows(const Geometry& geometry, std::int64_t lanes) {
   return geometry.live_taps() == geometry.taps() && geometry.channels * geometry.taps() <= (1 << 14) &&
@@ -60,10 +66,7 @@ class Planar {
     block_channels_ = ceil_div(channels_, ceil_div(channels_, kLongestBlock));
     block_taps_ = ceil_div(taps_, ceil_div(taps_, kLongestBlock / block_channels_));
     k_blocks_ = ceil_div(taps_, block_taps_) * ceil_div(channels_, block_channels_);
-    if (const Weights& weights = convolution.weights; rounds_ && weights.balance) {
-      offsets_ = window_offsets(geometry_, staging_);
-      rounded_ = &weights.rounded_filters.get(b_, *weights.balance, geometry_, convolution.isa, convolution.pool);
-    }
+    if (rounded_ != nullptr) offsets_ = window_offsets(geometry_, staging_);
   }
 
   void run() const {
@@ -139,13 +142,16 @@ class Planar {
     const bool is_one_run =
         samples.count == 1 && (rows.count == 1 || (staging_.pitch == width.output && columns.count == width.output));
     const bool suits_a_target = task.windows ? m >= 2 * lanes_ && task.windows->refused.empty() : m >= lanes_;
-    if (is_one_run && suits_a_target && writer_.has_target()) {
+    const bool by_rows =
+        !is_one_run && !task.windows && samples.count == 1 && stores_by_rows(columns.count, channels_ * taps_, lanes_);
+    if (writer_.has_target() && (by_rows || (is_one_run && suits_a_target))) {
       const gemm::Target target = writer_.target(samples.first, filters.first, place);
-      task.windows ? task.windows->multiply(filters, target, task.spans) : multiply(task, filters, m, &target);
+      task.windows ? task.windows->multiply(filters, target, task.spans)
+                   : multiply(task, filters, by_rows ? rows.count : 1, by_rows ? columns.count : m, &target);
       return writer_.complete(samples.first, filters, {place, columns.count}, rows.count);
     }
     const std::int64_t whole = ceil_div(m, lanes_) * lanes_;
-    task.windows ? multiply_rounded(task, *task.windows, filters, whole) : multiply(task, filters, whole, nullptr);
+    task.windows ? multiply_rounded(task, *task.windows, filters, whole) : multiply(task, filters, 1, whole, nullptr);
     for (std::int64_t index = 0; index < samples.count; ++index) {
       writer_.write_planar(samples.first + index, filters, {place, columns.count}, rows.count,
                            task.c + index * staging_.sample_stride, staggered(whole), staging_.pitch);
@@ -158,17 +164,17 @@ class Planar {
     windows.multiply(filters, bare_target(task.c, stride), task.spans);
     if (windows.refused.empty()) return;
     Task exact{task.box, task.a, task.c + panel_width_ * stride, {}};
-    multiply(exact, filters, m, nullptr);
+    multiply(exact, filters, 1, m, nullptr);
     for (std::int64_t row = 0; row < filters.count * stride; row += stride) {
       for (const Range run : windows.refused)
         std::copy_n(exact.c + row + run.first, run.count, task.c + row + run.first);
     }
   }
 
-  void multiply(Task& task, Range filters, std::int64_t m, const gemm::Target* target) const {
+  // That many staged rows, of `m` outputs each. Several need a target.
+  void multiply(Task& task, Range filters, std::int64_t rows, std::int64_t m, const gemm::Target* target) const {
     const std::int64_t panel = filters.first / panel_width_;
-    const gemm::PlanarTerm* const terms = &terms_[panel + 1 == b_.panels() ? taps_ : 0];
-    gemm::Prefetch prefetch = gemm::prefetch_during(task.spans, k_blocks_ * filters.count * (m / lanes_));
+    gemm::Prefetch prefetch = gemm::prefetch_during(task.spans, rows * k_blocks_ * filters.count * (m / lanes_));
     gemm::PlanarProduct product{};
     product.a_stride = staging_.channel_stride;
     product.b_stride = b_.row_stride(panel);
@@ -179,10 +185,20 @@ class Planar {
     product.first_column = filters.first % panel_width_;
     product.columns = filters.count;
     product.prefetch = task.spans.empty() ? nullptr : &prefetch;
+    if (target == nullptr) return sum_blocks(product, task.a, panel, nullptr);
+    for (std::int64_t row = 0; row < rows; ++row) {
+      const gemm::Target its = shifted(*target, 0, row * geometry_.axes[kWidth].output);
+      sum_blocks(product, task.a + row * staging_.pitch, panel, &its);
+    }
+  }
+
+  void sum_blocks(gemm::PlanarProduct& product, const float* a, std::int64_t panel, const gemm::Target* target) const {
+    const gemm::PlanarTerm* const terms = &terms_[panel + 1 == b_.panels() ? taps_ : 0];
+    product.accumulate = false;
     std::int64_t left = k_blocks_;
     for (std::int64_t tap = 0; tap < taps_; tap += block_taps_) {
       for (std::int64_t channel = 0; channel < channels_; channel += block_channels_) {
-        product.a = task.a + channel * product.a_stride;
+        product.a = a + channel * product.a_stride;
         product.b = b_.at(panel, 0, channel);
         product.terms = terms + tap;
         product.terms_end = terms + std::min(tap + block_taps_, taps_);
@@ -214,7 +230,7 @@ class Planar {
                        (lanes_ == kMaxLanes ? 1 << 19 : 1 << 22);
   std::vector<gemm::PlanarTerm> terms_;
   std::vector<std::int64_t> offsets_;
-  const RoundedFilters* rounded_ = nullptr;
+  const RoundedFilters* const rounded_ = rounds_ ? convolution_.rounded_filters() : nullptr;
   std::int64_t taps_;
   std::int64_t block_channels_;
   std::int64_t block_taps_;
@@ -239,9 +255,10 @@ std::optional<Work> work(const Problem& problem) {
   const double tile = product_of(std::min(vectors, 8.0), std::min(filters, problem.lanes / 2));
   const double products = product_of(sums, channels, taps, stalled(tile));
   const double staged = product_of(count, geometry.channels, staging.channel_stride);
-  const bool is_one_run = samples == 1 && (rows == 1 || staging.pitch == columns);
+  const bool stores_sums = samples == 1 && (rows == 1 || staging.pitch == columns ||
+                                            (!Rounds && stores_by_rows(columns, channels * taps, problem.lanes)));
   const double runs = staged / static_cast<double>(staging.pitch) +
-                      product_of(count, geometry.filters, is_one_run ? 0 : samples * rows);
+                      product_of(count, geometry.filters, stores_sums ? 0 : samples * rows);
   const double short_rows = columns < problem.lanes ? product_of(count, geometry.filters, samples, rows) : 0;
   if (Rounds) {
     return Work{product_of(sums, channels, taps),

@@ -9,7 +9,7 @@ namespace ortnorm::cpu::conv {
 namespace {
 
 // Row by row, for a few channels at a time.
-void stage_strided(const Convolution& convolution, const Box& box, float* to) {
+void stage_strided(const Convolution& convolution, std::int64_t sample, const Box& box, float* to) {
   constexpr std::int64_t kChannels = 16;
   const auto& [depth, height, width] = convolution.geometry.axes;
   const Loops& loops = loops_for<Loops>(convolution.isa);
@@ -17,7 +17,7 @@ void stage_strided(const Convolution& convolution, const Box& box, float* to) {
     const std::int64_t channels = std::min(kChannels, box.channels - first);
     const float* planes[kChannels];
     for (std::int64_t i = 0; i < channels; ++i)
-      planes[i] = static_cast<const float*>(convolution.input.plane(box.sample, first + i));
+      planes[i] = static_cast<const float*>(convolution.input.plane(sample, first + i));
     std::int64_t column = box.places.first % width.output;
     for (std::int64_t row = box.places.first / width.output, done = 0; done < box.places.count; ++row, column = 0) {
       const std::int64_t count = std::min(width.output - column, box.places.count - done);
@@ -32,45 +32,40 @@ void stage_strided(const Convolution& convolution, const Box& box, float* to) {
 
 }  // namespace
 
-Box::Box(const Convolution& convolution, const float* planes, Range its_places, const float* its_gains)
-    : sample(0),
-      places(its_places),
+Box::Box(const Convolution& convolution, Range its_places)
+    : places(its_places),
       channels(convolution.geometry.channels),
       stride(staggered(places.count + loops_for<gemm::Kernels>(convolution.isa).lanes)),
-      x(planes),
-      offsets(channels),
-      step(places.count),
-      gains(its_gains) {
-  std::int64_t* const table = offsets.data();
-  for (std::int64_t i = 0, end = channels, each = step; i < end; ++i) table[i] = i * each;
+      offsets(channels) {}
+
+Box::Box(const Convolution& convolution, const float* planes, Range its_places, const float* its_gains)
+    : Box(convolution, its_places) {
+  set_rows(planes, places.count);
+  gains = its_gains;
 }
 
-Box::Box(const Convolution& convolution, const Reader& reader, std::int64_t its_sample, Range its_places)
-    : sample(its_sample),
-      places(its_places),
-      channels(convolution.geometry.channels),
-      stride(staggered(places.count + loops_for<gemm::Kernels>(convolution.isa).lanes)),
-      offsets(channels) {
+Box::Box(const Convolution& convolution, const Reader& reader, std::int64_t sample, Range its_places)
+    : Box(convolution, its_places) {
   const Prologue& input = convolution.input;
   const auto plane = [&](std::int64_t channel) { return static_cast<const float*>(input.plane(sample, channel)); };
-  std::int64_t* const table = offsets.data();
   const bool is_strided = !convolution.geometry.is_pointwise();
   if (is_strided || (!input.is_plain() && !input.is_scaled())) {
     float* const staged = workspace(Workspace::kA, channels * stride);
-    is_strided ? stage_strided(convolution, *this, staged)
+    is_strided ? stage_strided(convolution, sample, *this, staged)
                : reader.read_planar(sample, {0, channels}, places, staged, stride);
-    x = staged;
-    step = stride;
-  } else {
-    x = plane(0) + places.first;
-    step = convolution.geometry.input_plane();
-    gains = input.by_channel(sample, 0).gain;
-    if (input.is_joined()) {
-      for (std::int64_t i = 0; i < channels; ++i) table[i] = plane(i) - plane(0);
-      return;
-    }
+    set_rows(staged, stride);
+    return;
   }
-  for (std::int64_t i = 0, end = channels, each = step; i < end; ++i) table[i] = i * each;
+  set_rows(plane(0) + places.first, convolution.geometry.input_plane());
+  gains = input.by_channel(sample, 0).gain;
+  for (std::int64_t i = 0; input.is_joined() && i < channels; ++i) offsets[i] = plane(i) - plane(0);
+}
+
+void Box::set_rows(const float* first, std::int64_t its_step) {
+  x = first;
+  step = its_step;
+  std::int64_t* const table = offsets.data();
+  for (std::int64_t i = 0, end = channels; i < end; ++i) table[i] = i * its_step;
 }
 
 }  // namespace ortnorm::cpu::conv

@@ -17,10 +17,7 @@ class ToTarget final : public Sink {
       : whole_(whole), filter_(filter), place_(place) {}
 
   gemm::Target target(Range filters, const gemm::Target& /*spare*/) override {
-    const std::int64_t row = filters.first - filter_;
-    const std::int64_t at = row * whole_.stride + place_;
-    return {whole_.y + at, whole_.stride, whole_.addend != nullptr ? whole_.addend + at : nullptr, whole_.offsets + row,
-            whole_.activation};
+    return shifted(whole_, filters.first - filter_, place_);
   }
 
   void take(Range /*filters*/, const gemm::Target& /*target*/) override {}

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import onnx_ir as ir
 
 from ortnorm._graph import attribute
 from ortnorm._ops import BLOCK, STAGES
-from ortnorm._report import Fused
 from ortnorm.fusion.common import Replacement, Rewrite, Slots, read_slots
 
 _ACTIVATION = {"output_activation": "activation", "output_alpha": "alpha"}
@@ -26,6 +26,11 @@ def join_blocks(rewrite: Rewrite) -> None:
                 _join(rewrite, stages)
 
 
+def suits_a_block(kernel: Sequence[object], strides: Sequence[int]) -> bool:
+    """Whether a depthwise convolution with these, and no dilation, gains from running with its neighbours."""
+    return len(kernel) == 2 and kernel[0] in (3, 5, 7) and {*strides} in ({1}, {2})
+
+
 class _Matcher:
     def __init__(self, rewrite: Rewrite) -> None:
         self._rewrite = rewrite
@@ -34,8 +39,10 @@ class _Matcher:
         slots = self._slots(node)
         if slots is None or slots.inputs.keys() - {"W", "B"} or node.attributes.keys() - _ACTIVATION.keys() - _WINDOW:
             return {}
-        shape, strides = self._weights(slots), {*attribute(node, "strides", (1,))}
-        if len(shape) != 4 or shape[:2] != (attribute(node, "group"), 1) or shape[2] not in (3, 5, 7) or strides not in ({1}, {2}):
+        filters, channels, *kernel = self._weights(slots)
+        if (filters, channels) != (attribute(node, "group"), 1) or not suits_a_block(
+            kernel, attribute(node, "strides", (1, 1))
+        ):
             return {}
         return {**self._expansion(slots.data[0]), "depthwise": node, **self._projection(node.outputs[0])}
 
@@ -58,10 +65,12 @@ class _Matcher:
             if slots is None or slots.data[0] is not y:
                 continue
             if "mod_scale" in slots.inputs:
-                gate = self._gate(y, slots.inputs["mod_scale"]) if len(readers) == 2 else {}
+                gains = slots.inputs["mod_scale"]
+                is_for_each = (self._rewrite.view.shape(gains) or ())[1:2] == self._weights(slots)[1:2]
+                gate = self._gate(y, gains) if len(readers) == 2 and is_for_each else {}
                 return gate and {**gate, "project": node}
             # One that widens for another 1x1 convolution goes with that, since the tensor between them is the larger.
-            expands = any(len(self.pair(later)) > 1 for later in _readers(node.outputs[0]))
+            expands = any(self.pair(later).get("expand") is node for later in _readers(node.outputs[0]))
             return {"project": node} if len(readers) == 1 and not expands else {}
         return {}
 
@@ -75,13 +84,23 @@ class _Matcher:
                 return {}
             stages[stage], gains = node, slots.data[0]
         pool = gains.producer()
-        if pool not in self._rewrite.fused or pool.op_type != "GlobalAveragePool" or pool.inputs[0] is not y or len(_readers(gains)) != 1:
+        if (
+            pool not in self._rewrite.fused
+            or pool.op_type != "GlobalAveragePool"
+            or pool.inputs[0] is not y
+            or len(_readers(gains)) != 1
+        ):
             return {}
         return {"mean": pool, **stages}
 
     def _pointwise(self, node: ir.Node | None, *inputs: str) -> Slots | None:
         slots = self._slots(node)
-        if node is None or slots is None or slots.inputs.keys() - {"W", "B", *inputs} or node.attributes.keys() - _ACTIVATION.keys():
+        if (
+            node is None
+            or slots is None
+            or slots.inputs.keys() - {"W", "B", *inputs}
+            or node.attributes.keys() - _ACTIVATION.keys()
+        ):
             return None
         return slots if {*self._weights(slots)[2:]} == {1} else None
 
@@ -89,11 +108,15 @@ class _Matcher:
         """Of a new convolution in float32 that has no norm, and one X."""
         is_new = node is not None and node in self._rewrite.fused and node.op_type in ("Conv", "ScaledConv")
         slots = read_slots(self._rewrite.view, node) if is_new else None
-        is_plain = slots is not None and len(slots.data) == 1 and self._rewrite.view.dtype(slots.inputs["W"]) == ir.DataType.FLOAT
+        is_plain = (
+            slots is not None
+            and len(slots.data) == 1
+            and self._rewrite.view.dtype(slots.inputs["W"]) == ir.DataType.FLOAT
+        )
         return slots if is_plain else None
 
     def _weights(self, slots: Slots) -> tuple[Any, ...]:
-        return self._rewrite.view.shape(slots.inputs["W"]) or ()
+        return self._rewrite.view.shape(slots.inputs["W"]) or (0, 0)
 
 
 def _readers(value: ir.Value) -> list[ir.Node]:
@@ -114,7 +137,7 @@ def _join(rewrite: Rewrite, stages: _Stages) -> None:
         for name, attr in stages[stage].attributes.items():
             attributes[f"{stage}_{_ACTIVATION[name]}" if name in _ACTIVATION else name] = attr.value
     last = stages[present[-1]]
-    y = last.outputs[0]
-    joined = rewrite.editor.replace(Replacement(BLOCK, inputs, {"Y": y}, attributes), last, last)
-    entries = [rewrite.fused.pop(node) for node in stages.values()]
-    rewrite.fused[joined] = Fused(BLOCK, y.name or "", "Conv", tuple(present), sum(each.replaced for each in entries), entries[0].scope)
+    joined = rewrite.editor.replace(Replacement(BLOCK, inputs, {"Y": last.outputs[0]}, attributes), last, last)
+    entries = {node: rewrite.fused.pop(node) for node in stages.values()}
+    replaced = sum(entry.replaced for entry in entries.values())
+    rewrite.fused[joined] = replace(entries[last], op=BLOCK, absorbed=tuple(present), replaced=replaced)

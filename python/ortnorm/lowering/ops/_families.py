@@ -8,7 +8,19 @@ import onnx_ir as ir
 
 from ortnorm._ops import DOMAIN
 from ortnorm.lowering.common import Call, T, Typing, Writer, refuse
-from ortnorm.lowering.ops import attention, block, epilogue, general_norm, matmul, norm, norm_conv, pool, pow, shape, softmax
+from ortnorm.lowering.ops import (
+    attention,
+    block,
+    epilogue,
+    general_norm,
+    matmul,
+    norm,
+    norm_conv,
+    pool,
+    pow,
+    shape,
+    softmax,
+)
 
 _ALL = (
     norm.FAMILY,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ortnorm.fusion.block import suits_a_block
 from ortnorm.fusion.norm_conv.cost._times import Layer, Link
 
 
@@ -36,4 +37,5 @@ def _is_pointwise(layer: Layer) -> bool:
 
 
 def _is_depthwise(layer: Layer) -> bool:
-    return len(layer.kernel) == 2 and layer.groups == layer.channels == layer.filters and {*layer.dilations} == {1}
+    is_dense = {*layer.dilations} == {1}
+    return layer.groups == layer.channels == layer.filters and is_dense and suits_a_block(layer.kernel, layer.strides)

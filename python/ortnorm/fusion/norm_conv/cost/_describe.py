@@ -66,6 +66,7 @@ def describe_layers(rewrite: Rewrite, nodes: Iterable[ir.Node], plans: Mapping[i
             layer.state = "candidate"
             shared = plan.before.activation
             theirs = shared.name if shared is not None and shared.output in activated else None
+            layer.shares_activation = theirs is not None
             absorbed = (name for name in plan.before.absorbed if name != theirs)
             layer.before = tuple(dict.fromkeys((*joined, *["norm"] * has_norm, *absorbed)))
             # If the convolution stays, a norm of ours after it takes the addends at no cost.

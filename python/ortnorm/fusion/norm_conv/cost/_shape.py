@@ -57,6 +57,7 @@ class Shape(NamedTuple):
         upsample: Ints = (),
         is_hand_made: bool = False,
         is_fast: bool = False,
+        is_scaled: bool = False,
         is_mapped: bool = False,
         is_rectified: bool = False,
     ) -> dict[str, tuple[float, list[float]]]:
@@ -69,4 +70,6 @@ class Shape(NamedTuple):
         )
         attributes = {**self.attributes, "upsample": upsample, "transposed": int(self.transposed)}
         attributes["precision"] = "fast" if is_fast else "full"
-        return _core.conv_estimates(x, self.weights, attributes, lanes, is_hand_made, is_mapped, is_rectified)
+        return _core.conv_estimates(
+            x, self.weights, attributes, lanes, is_hand_made, is_scaled, is_mapped, is_rectified
+        )

@@ -87,6 +87,8 @@ class Layer:
     """And on its output side: batch_norm, scale, bias, embedding, residual, skip, an activation's name."""
     strands_activation: bool = False
     """Whether an activation follows that onnxruntime would fuse, and that would be a node of its own after ours."""
+    shares_activation: bool = False
+    """Whether it would absorb the activation before it only if onnxruntime ran the convolution before that."""
     is_fixed: bool = True
     """Whether its weights and bias are constant. If not, ours packs them on each call, and onnxruntime unfolds."""
     is_hand_made: bool = False
@@ -130,7 +132,7 @@ class Times:
         self.convert_output = rates.conversion * _pass(usual.outputs)
         reads_plain = usual.groups == 1 and usual.channels < lanes  # It has a kernel for a few plain channels.
         self.convert_input = 0 if reads_plain else rates.conversion * _pass(usual.inputs)
-        self.handover = rates.handover
+        self.handover = rates.handover + layer.shares_activation * _pass(usual.inputs)
         """What it takes more as ours, after one of onnxruntime's."""
         is_banded = usual.outputs >= _SMALLEST_BANDED * usual.filters
         self.kept = is_banded * rates.kept * _pass(usual.outputs)
@@ -211,6 +213,7 @@ def _ours(layer: Layer, shape: Shape, lanes: int, rates: InModels) -> float:
         layer.upsample,
         is_hand_made=layer.is_hand_made,
         is_fast=layer.is_fast,
+        is_scaled="gain" in layer.before,
         is_mapped=bool({*layer.before} - {"concat", "gain", "pad", "upsample"}),
         is_rectified=layer.is_rectified,
     )
