@@ -32,7 +32,7 @@ from sweep.check import stored_feeds
 
 TIMINGS = Path(__file__).with_suffix(".csv")
 RATES = Path(__file__).parents[1] / "python/ortnorm/fusion/norm_conv/cost/in_models.json"
-PLAIN = InModels(start=0, call=0, handover=0, conversion=1, step=1, kept=0)
+PLAIN = InModels(start=0, call=0, handover=0, conversion=1, step=1, kept=0, cold=0)
 FEWEST_LAYERS = 12
 LARGEST_FILE = 120e6
 CAUTION = 2  # An estimate that is too low makes a model slower, so its error counts this many times.

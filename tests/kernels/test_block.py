@@ -108,6 +108,13 @@ def test_an_odd_value_reaches_only_its_own_window(isa, form, precision, value):
         np.testing.assert_array_equal(run_block(inputs, threads, **attributes), got)
 
 
+@pytest.mark.parametrize("form", FORMS)
+def test_float16_is_rounded_after_each_stage(isa, form):
+    inputs, attributes = block_call(form, (2, 16, 28, 28), 40, 21)
+    inputs = {slot: value.astype(np.float16) for slot, value in inputs.items()}
+    assert check(inputs, attributes, 2 * np.finfo(np.float16).eps).dtype == np.float16
+
+
 def test_an_empty_plane_leaves_the_padding():
     inputs, attributes = block_call("dsp", (2, 4, 0, 5), 8, 3, pads=[2, 1, 2, 1])
     assert check(inputs, attributes).shape == (2, 3, 2, 5)
@@ -116,7 +123,7 @@ def test_an_empty_plane_leaves_the_padding():
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"X": np.zeros((1, 4, 5, 5), np.float16)}, "X has type float16, but it must be float32"),
+        ({"X": np.zeros((1, 4, 5, 5))}, "X has type float64, but it must be float32 or float16"),
         ({"X": np.zeros((1, 4), np.float32)}, r"X has shape \[1, ?4\], but its rank"),
         ({"expand_W": np.zeros((8, 4, 3, 3), np.float32)}, "expand_W has shape .* each spatial size must be 1"),
         ({"expand_W": np.zeros((8, 5, 1, 1), np.float32)}, "expand_W has shape .* must match the channels"),

@@ -18,7 +18,7 @@ using conv::Convolution;
 using conv::Geometry;
 
 constexpr std::int64_t kBatchFloats = 8 << 10;   // of an expansion, before the depthwise convolution reads them
-constexpr std::int64_t kSmallestTask = 1 << 15;  // vector multiply-adds
+constexpr std::int64_t kSmallestTask = 1 << 14;  // vector multiply-adds
 
 std::int64_t lanes_of(const Convolution& convolution) { return loops_for<gemm::Kernels>(convolution.isa).lanes; }
 

@@ -34,22 +34,22 @@ class Block {
     }
   }
 
-  void run(float* y) {
+  void run(void* y) {
     const bool is_chain = (!has(kExpand) || is_link(kExpand)) && (!has(kDepthwise) || is_link(kDepthwise));
     if (!is_chain || !run_together(y)) run_apart(y);
   }
 
  private:
   // Returns false if it has done nothing.
-  bool run_together(float* y) {
+  bool run_together(void* y) {
     const Prologue input(first().norm, nullptr, context_);
-    const auto link = [&](Stage stage, float* to) -> std::optional<block::Link> {
+    const auto link = [&](Stage stage, void* to) -> std::optional<block::Link> {
       if (!is_link(stage)) return std::nullopt;
       return block::Link{layer(stage).convolution(input, to), layer(stage).algorithm().unrounded != nullptr};
     };
     block::Chain chain{link(kExpand, nullptr), link(kDepthwise, has(kSqueeze) ? wide(y) : nullptr), link(kProject, y),
                        nullptr};
-    if (has(kSqueeze)) chain.gate = [this](const float* means) { return gate(means); };
+    if (has(kSqueeze)) chain.gate = [this](const float* means) { return static_cast<const float*>(gate(means)); };
     if (block::run_whole(chain)) return true;
     if (!has(kDepthwise)) return false;
     const float* const gains =
@@ -58,24 +58,24 @@ class Block {
     return true;
   }
 
-  void run_apart(float* y) {
-    const auto* x = static_cast<const float*>(first().norm.in.x.data);
+  void run_apart(void* y) {
+    const void* x = first().norm.in.x.data;
     Between expanded;
     if (has(kExpand))
       x = run_alone(kExpand, x, expanded.get(plan_of(kExpand).shape, Workspace::kBand, context_.allocator));
     if (has(kDepthwise)) x = run_alone(kDepthwise, x, wide(y));
-    const float* gains = nullptr;
+    const void* gains = nullptr;
     if (has(kSqueeze)) {
       const Dims& shape = plan_of(kSqueeze).norm.shape;
       Scratch<float> means(shape.count());
-      run_pool({{DType::kFloat32, x, plan_.wide}, shape}, {{means.data()}}, context_);
+      run_pool({{plan_.type, x, plan_.wide}, shape}, {{means.data()}}, context_);
       gains = gate(means.data());
     }
     if (has(kProject)) run_alone(kProject, x, y, gains);
   }
 
   // The memory for the depthwise result.
-  float* wide(float* y) { return has(kProject) ? wide_.get(plan_.wide, Workspace::kWide, context_.allocator) : y; }
+  void* wide(void* y) { return has(kProject) ? wide_.get(plan_.wide, Workspace::kWide, context_.allocator) : y; }
 
   bool has(Stage stage) const { return plan_.stages[stage].has_value(); }
   const ConvPlan& plan_of(Stage stage) const { return *plan_.stages[stage]; }
@@ -84,13 +84,13 @@ class Block {
 
   bool is_link(Stage stage) const {
     const auto& its = layers_[stage];
-    if (!its || !its->suits_the_writer()) return false;
+    if (!its || plan_.type != DType::kFloat32 || !its->suits_the_writer()) return false;
     const conv::Algorithm* const algorithm = &its->algorithm();
     if (stage == kDepthwise) return algorithm == &conv::kDepthwise && block::suits_a_chain(its->geometry());
     return algorithm == &conv::kPointwise || algorithm == &conv::kRoundedPointwise;
   }
 
-  float* run_alone(Stage stage, const float* x, float* y, const float* gains = nullptr) {
+  void* run_alone(Stage stage, const void* x, void* y, const void* gains = nullptr) {
     NormPlan input = plan_of(stage).norm;
     input.in.x.data = x;
     input.in.mod_scale.data = gains;
@@ -98,7 +98,7 @@ class Block {
     return y;
   }
 
-  const float* gate(const float* means) {
+  const void* gate(const void* means) {
     Scratch<float> squeezed(plan_of(kSqueeze).shape.count());
     return run_alone(kExcite, run_alone(kSqueeze, means, squeezed.data()),
                      gains_.reserve(plan_of(kExcite).shape.count()));
@@ -126,7 +126,7 @@ void run_block(const BlockPlan& plan, const Outputs& outputs, const BlockState& 
   if (plan.shape.count() == 0) return;
   Census::Count count(state.census, context.pool);
   const Context counted{context.isa, count.pool(), context.allocator};
-  Block(plan, state, counted, count.threads()).run(static_cast<float*>(outputs[Out::kY]));
+  Block(plan, state, counted, count.threads()).run(outputs[Out::kY]);
 }
 
 }  // namespace ortnorm::cpu

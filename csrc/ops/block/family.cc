@@ -47,7 +47,7 @@ std::vector<Schema> schemas() {
   return {schema};
 }
 
-std::vector<Types> types(const Schema& /*schema*/, bool /*on_host*/) { return {{DType::kFloat32}}; }
+std::vector<Types> types(const Schema& /*schema*/, bool /*on_host*/) { return {{DType::kFloat32}, {DType::kFloat16}}; }
 
 bool in_place(const Schema& /*schema*/) { return false; }
 
@@ -72,7 +72,7 @@ BlockConfig configure(const Node& node) {
 }
 
 void infer(const BlockConfig& config, const Inference& node) {
-  Sizes shape = node.inputs(Role::kX).at(0).shape;
+  auto [type, shape] = Declared(node.inputs(Role::kX).at(0));
   if (shape.size() < 3 || shape.size() > 2 + kMaxSpatialAxes) return;
   for (const Stage stage : {kExpand, kDepthwise, kProject}) {
     for (const Declared& weights : node.inputs(static_cast<Role>(weights_slot(stage)))) {
@@ -84,7 +84,7 @@ void infer(const BlockConfig& config, const Inference& node) {
     if (residual.shape.empty() || residual.shape.size() > shape.size()) return;
     shape = broadcast(shape, residual.shape);
   }
-  node.set(Out::kY, DType::kFloat32, shape);
+  node.set(Out::kY, type, shape);
 }
 
 }  // namespace

@@ -35,7 +35,6 @@ void plan_block(const BlockConfig& config, Call& call, BlockPlan& plan) {
   };
 
   Tensor x = inputs[0];
-  if (x && x.type != DType::kFloat32) fail<InvalidType>(op, "X has type ", name_of(x.type), ", but it must be float32");
   // A stage that the others need is planned even without weights, which refuses it.
   const bool gates = has(kSqueeze) || has(kExcite);
   if (has(kExpand)) x = result_of(kExpand, x);
@@ -49,6 +48,7 @@ void plan_block(const BlockConfig& config, Call& call, BlockPlan& plan) {
   if (has(kProject) || !has(kExpand) || !has(kDepthwise) || gates || inputs[kResidualSlot])
     x = result_of(kProject, x, gains);
   plan.shape = x.shape;
+  plan.type = x.type;
 }
 
 }  // namespace ortnorm

@@ -33,10 +33,11 @@ using ForStages = std::array<Uncleared<T>, kStages.size()>;
 struct BlockPlan {
   // Those that have weights. What one reads of another's result has a shape, but no data.
   ForStages<ConvPlan> stages;
-  Dims wide;   // D
-  Dims shape;  // Y
+  Dims wide;                       // D
+  Dims shape;                      // Y
+  DType type = DType::kUndefined;  // of every tensor
 
-  OutputSpec output(Code /*role*/) const { return {DType::kFloat32, shape}; }
+  OutputSpec output(Code /*role*/) const { return {type, shape}; }
 };
 
 void plan_block(const BlockConfig& config, Call& call, BlockPlan& plan);

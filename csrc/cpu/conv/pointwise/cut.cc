@@ -12,7 +12,7 @@ namespace {
 constexpr std::int64_t kBoxFloats = 64 << 10;
 constexpr std::int64_t kFewestVectors = 12;
 constexpr std::int64_t kMostVectors = 72;
-constexpr std::int64_t kSmallestTask = 1 << 15;  // vector multiply-adds, with a vector of weights counted as several
+constexpr std::int64_t kSmallestTask = 1 << 14;  // vector multiply-adds, with a vector of weights counted as several
 
 }  // namespace
 
@@ -23,7 +23,9 @@ Cut::Cut(const Geometry& geometry, std::int64_t lanes, std::int64_t threads, boo
   strips_ = std::max<std::int64_t>((plane + (rounds ? 0 : lanes)) / strip_, 1);
   boxes = ceil_div(strips_,
                    std::clamp(kBoxFloats / (geometry.channels * lanes), kFewestVectors, kMostVectors) / strip_vectors);
-  unit_ = plane < strip_ ? 4 * lanes : lanes;  // A tail alone needs whole panels.
+  unit_ = plane < PointwiseLoops::kFewestForStrips || (rounds && plane < strip_)
+              ? 4 * lanes
+              : lanes;  // A tail alone needs whole panels.
   units_ = ceil_div(geometry.filters, unit_);
 
   const double work = product_of(geometry.samples, plane + 6, geometry.channels + 8, geometry.filters);

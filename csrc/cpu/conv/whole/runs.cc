@@ -56,7 +56,7 @@ class Runs {
       const std::int64_t wanted = std::clamp<std::int64_t>(work / kSmallestTask, 1, threads);
       const std::int64_t parts = wanted == 1 ? 1 : b_.panels();
       std::int64_t pieces = 1;  // of the outputs
-      while (!balanced(parts * pieces, wanted) && outputs_ * box_samples_ >= 12 * (pieces + 1) && pieces < outputs_)
+      while (!balanced(parts * pieces, wanted) && outputs_ * box_samples_ >= 8 * (pieces + 1) && pieces < outputs_)
         ++pieces;
       pool.for_each(count * parts * pieces, [&](std::int64_t task) {
         const std::int64_t box = task / (parts * pieces);
@@ -252,7 +252,7 @@ std::optional<Work> work(const Problem& problem) {
               product_of(pairs, geometry.samples, k_blocks, filters),
               product_of(geometry.samples, blocks * static_cast<double>(geometry.input_plane() + 8) +
                                                filters * static_cast<double>(outputs + 8)),
-              problem.scheme ? weights / (m * m) : 0,
+              problem.scheme ? weights / (m * m * m) : 0,
               geometry.is_pointwise() ? 0 : product_of(outputs, geometry.taps()),
               problem.scheme && geometry.live_taps() < geometry.taps() ? weights : 0};
 }

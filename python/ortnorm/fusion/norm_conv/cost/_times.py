@@ -35,6 +35,8 @@ class InModels(NamedTuple):
     """The same for an elementwise node that ours would absorb."""
     kept: float
     """The reorders of a result that are saved if it stays within a block's node, and so with one thread."""
+    cold: float
+    """What onnxruntime's windowed kernel waits more for a weight, which it does not prefetch, than in a lone layer."""
 
 
 _FILES = resources.files(__package__)
@@ -192,9 +194,11 @@ def _pass(elements: int) -> float:
     return _time("conversion", conversion_counts(elements))
 
 
-@functools.lru_cache(4096)
+_stock_counts = functools.lru_cache(4096)(stock_counts)
+
+
 def _stock_time(shape: Shape, lanes: int, is_fixed: bool) -> float:
-    return _time(*stock_counts(shape, lanes, is_fixed))
+    return _time(*_stock_counts(shape, lanes, is_fixed))
 
 
 @functools.lru_cache(4096)
@@ -232,4 +236,6 @@ def _theirs(layer: Layer, shape: Shape, lanes: int, rates: InModels) -> float:
     passes = before * _pass(shape.inputs) + len(after) * _pass(shape.outputs)
     passes += ("norm" in layer.before) * _NORM_CALL  # That would be a node of ours too.
     arithmetic = sum(_RATES[name][0] for name in layer.after if name in _RATES) * shape.outputs * _FITTED_LANES / lanes
-    return _stock_time(shape, lanes, layer.is_fixed) + rates.step * passes + arithmetic
+    kernel, (*_, unhidden_weights) = _stock_counts(shape, lanes, layer.is_fixed)
+    waits = rates.cold * unhidden_weights * (kernel == "blocked")
+    return _stock_time(shape, lanes, layer.is_fixed) + waits + rates.step * passes + arithmetic

@@ -13,7 +13,9 @@ from ortnorm.lowering.ops.pool import pool
 
 
 def describe(node: ir.Node, op: str, opset: int, typing: Typing) -> Call:
-    call = read_call(node, op, input_types(node, typing, (ir.DataType.FLOAT,)))
+    call = read_call(node, op, input_types(node, typing, (ir.DataType.FLOAT, ir.DataType.FLOAT16)))
+    if len({*call.dtypes} - {None}) > 1:
+        refuse(node, "every input must have the type of X")
     given = {stage for stage in STAGES if call.has(f"{stage}_W") or call.has(f"{stage}_B")}
     needed = given | ({"depthwise", "squeeze", "excite", "project"} if given & {"squeeze", "excite"} else set())
     needed |= set() if "expand" in needed else {"depthwise"}
