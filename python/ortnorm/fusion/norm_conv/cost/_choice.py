@@ -15,9 +15,7 @@ _LEAST_GAIN = 0.03  # Of the time of all convolutions. A smaller estimate is wit
 # A choice must gain that much on each of these, and then their mean counts.
 _THREADS = (1, 2)
 _LANES = (8, 16)
-# On a small input it must not lose, but for this much on two threads, where that estimate is too high.
-_SMALL_LOSSES = (0, 0.03)
-# A choice that gains more than this may lose the excess on a small input. Its gain then counts for half.
+# On a small input it must not lose. But one that gains more than this may lose the excess, and then counts for half.
 _LARGE_GAIN = 0.2
 _MAX_SWEEPS = 8  # Two or three settle it. The bound keeps the time linear.
 
@@ -42,7 +40,7 @@ def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
 
     def worth(choice: set[Layer]) -> float:
         gains = [model.gain(choice) for model in models]
-        loss = max((-each.gain(choice) - slack for each, slack in zip(small, _SMALL_LOSSES, strict=False)), default=0)
+        loss = max((-each.gain(choice) for each in small), default=0)
         if min(gains) < _LEAST_GAIN or loss > max(min(gains) - _LARGE_GAIN, 0):
             return 0
         return sum(gains) / (2 if loss > 0 else 1)
