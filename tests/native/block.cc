@@ -1,6 +1,5 @@
 #include <cmath>
 #include <cstdlib>
-#include <numeric>
 
 #include "norm.h"
 #include "ops/block/family.h"
@@ -13,8 +12,8 @@ Expected reference_block(const Tensor& data, const BlockPlan& plan) {
     const auto& its = plan.stages[which];
     return its ? reference_conv(*its, x) : x;
   };
-  std::vector<double> wide;
-  for (std::int64_t i = 0; i < data.shape.count(); ++i) wide.push_back(read(data.data, DType::kFloat32, i));
+  std::vector<double> wide(data.shape.count());
+  for (std::int64_t i = 0; i < data.shape.count(); ++i) wide[i] = read(data.data, data.type, i);
   wide = stage(kDepthwise, stage(kExpand, wide));
   if (plan.stages[kSqueeze]) {
     const std::int64_t plane = plan.wide.count(2, plan.wide.rank());
@@ -48,14 +47,15 @@ void try_block(Trial& trial) {
   const bool projects = gates || !expands || !filters || !trial.one_in(3);
   const Dims x{trial.one_in(4) ? trial.below(3) : 1, expands ? 1 + trial.below(9) : wide, 1 + trial.below(30),
                1 + trial.below(20)};
+  const DType type = trial.one_in(8) ? DType::kFloat16 : DType::kFloat32;
   trial.inputs.assign(kResidualSlot + 1, {});
   const auto plain = [](double noise) { return noise; };
-  trial.inputs[0] = trial.tensor(DType::kFloat32, x, plain);
+  trial.inputs[0] = trial.tensor(type, x, plain);
   const auto add = [&](Stage stage, const Dims& shape) {
     const auto terms = static_cast<double>(shape.count(1, 4));
     trial.inputs[weights_slot(stage)] =
-        trial.tensor(DType::kFloat32, shape, [&](double noise) { return noise / std::sqrt(terms); });
-    if (trial.one_in(2)) trial.inputs[weights_slot(stage) + 1] = trial.tensor(DType::kFloat32, {shape[0]}, plain);
+        trial.tensor(type, shape, [&](double noise) { return noise / std::sqrt(terms); });
+    if (trial.one_in(2)) trial.inputs[weights_slot(stage) + 1] = trial.tensor(type, {shape[0]}, plain);
   };
   if (expands) add(kExpand, {wide, x[1], 1, 1});
   if (filters) add(kDepthwise, {wide, 1, taps, taps});
@@ -65,8 +65,8 @@ void try_block(Trial& trial) {
   const Dims y = trial.plan(kBlockFamily).shape;
   if (y.count() > 1 << 16) fail("InvertedResidual", "the call is too large to check");
   if (projects && trial.one_in(2))
-    trial.inputs[kResidualSlot] = trial.tensor(DType::kFloat32, trial.one_in(4) ? thinned(trial, y) : y, plain);
-  trial.check(reference_block(trial.inputs[0], trial.plan(kBlockFamily)), 1e-5);
+    trial.inputs[kResidualSlot] = trial.tensor(type, trial.one_in(4) ? thinned(trial, y) : y, plain);
+  trial.check(reference_block(trial.inputs[0], trial.plan(kBlockFamily)), type == DType::kFloat16 ? 4e-3 : 1e-5);
 }
 
 }  // namespace ortnorm::test

@@ -94,7 +94,7 @@ class Front {
   std::int64_t threads;
 
  private:
-  const decltype(Chain::gate)& gate_;
+  const Gate& gate_;
   std::optional<Pointwise> expand_;
   std::optional<Means> means_;
 };
@@ -147,8 +147,8 @@ bool run_in_bands(Front& front, const Pointwise& project, bool is_gated) {
 
 }  // namespace
 
-// With one piece of filter, a band reads one run of places. With less padding than taps, that is no shorter than its
-// own.
+// If the filter is one piece, a band reads one run of places. With less padding than taps, that run has as many places
+// as the band, which rounding needs.
 bool suits_a_chain(const Geometry& depthwise) {
   const auto& [depth, height, width] = depthwise.axes;
   const auto shrinks = [](const conv::Axis& axis) { return axis.before + axis.after < axis.kernel; };
@@ -163,8 +163,9 @@ bool run_whole(const Chain& chain) {
   return run_in_bands(front, Pointwise(*chain.project), chain.gate != nullptr);
 }
 
-const float* run_up_to_projection(const Chain& chain) {
-  Front front(chain, chain.depthwise.value());
+const float* run_up_to_projection(const std::optional<Link>& expand, const Link& depthwise, const Gate& gate) {
+  const Chain chain{expand, depthwise, std::nullopt, gate};
+  Front front(chain, depthwise);
   const Geometry geometry = front.convolution.geometry.flattened();
   const conv::Writer writer(geometry, front.convolution.output, front.convolution.isa);
   const std::int64_t lanes = lanes_of(front.convolution);

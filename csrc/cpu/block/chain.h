@@ -16,13 +16,15 @@ struct Link {
   bool rounds;
 };
 
+// From the means of the depthwise result to the projection's gains, both [samples][channels]. It may be empty.
+using Gate = std::function<const float*(const float* means)>;
+
 // Only the first link's input is read.
 struct Chain {
   std::optional<Link> expand;
   std::optional<Link> depthwise;
   std::optional<Link> project;
-  // From the means of the depthwise result to the projection's gains, both [samples][channels]. It may be empty.
-  std::function<const float*(const float* means)> gate;
+  Gate gate;
 };
 
 // Whether a depthwise convolution can be a link.
@@ -33,6 +35,6 @@ bool suits_a_chain(const conv::Geometry& depthwise);
 bool run_whole(const Chain& chain);
 
 // A task takes some channels from X to the depthwise convolution's Y. Returns what the gate does, or null.
-const float* run_up_to_projection(const Chain& chain);
+const float* run_up_to_projection(const std::optional<Link>& expand, const Link& depthwise, const Gate& gate);
 
 }  // namespace ortnorm::cpu::block

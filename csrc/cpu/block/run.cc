@@ -51,9 +51,9 @@ class Block {
                        nullptr};
     if (has(kSqueeze)) chain.gate = [this](const float* means) { return static_cast<const float*>(gate(means)); };
     if (block::run_whole(chain)) return true;
-    if (!has(kDepthwise)) return false;
-    const float* const gains =
-        block::run_up_to_projection({chain.expand, link(kDepthwise, wide(y)), std::nullopt, chain.gate});
+    const auto depthwise = link(kDepthwise, has(kDepthwise) ? wide(y) : nullptr);
+    if (!depthwise) return false;
+    const float* const gains = block::run_up_to_projection(chain.expand, *depthwise, chain.gate);
     if (has(kProject)) run_alone(kProject, wide(y), y, gains);
     return true;
   }
@@ -78,9 +78,11 @@ class Block {
   void* wide(void* y) { return has(kProject) ? wide_.get(plan_.wide, Workspace::kWide, context_.allocator) : y; }
 
   bool has(Stage stage) const { return plan_.stages[stage].has_value(); }
+  // NOLINTBEGIN(bugprone-unchecked-optional-access): the plan has each stage that the others need
   const ConvPlan& plan_of(Stage stage) const { return *plan_.stages[stage]; }
-  const ConvPlan& first() const { return plan_of(has(kExpand) ? kExpand : kDepthwise); }
   conv::Layer& layer(Stage stage) { return *layers_[stage]; }
+  // NOLINTEND(bugprone-unchecked-optional-access)
+  const ConvPlan& first() const { return plan_of(has(kExpand) ? kExpand : kDepthwise); }
 
   bool is_link(Stage stage) const {
     const auto& its = layers_[stage];

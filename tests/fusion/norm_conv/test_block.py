@@ -75,7 +75,8 @@ def blocks(result):
             ["depthwise project"] * 2,
         ),
         (
-            "d = Conv<group=4, pads=[1,1,1,1]>(x, wx)  c = Conv(d, wq)  e = Conv(c, we)  p = Conv(e, wp)  y = Add(p, c)",
+            "d = Conv<group=4, pads=[1,1,1,1]>(x, wx)  c = Conv(d, wq)"
+            "  e = Conv(c, we)  p = Conv(e, wp)  y = Add(p, c)",
             "y",
             ["depthwise project", "expand project"],
         ),
@@ -102,7 +103,8 @@ def test_blocks_follow_each_other():
 
 
 def test_a_value_that_a_subgraph_reads_stays():
-    branches = "then_branch = a () => (float[?,?,?,?] t) { t = Neg(d) }, else_branch = b () => (float[?,?,?,?] f) { f = Abs(d) }"
+    branches = """then_branch = a () => (float[?,?,?,?] t) { t = Neg(d) },
+        else_branch = b () => (float[?,?,?,?] f) { f = Abs(d) }"""
     body = f"{PLAIN} c = Constant<value = bool {{1}}>()  z = If<{branches}>(c)"
     assert blocks(check_layers(model(body, "y z"), SIZES)) == [("expand", "depthwise")]
 

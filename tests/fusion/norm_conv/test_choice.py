@@ -214,7 +214,8 @@ def test_the_cost_model_follows_the_strides_of_a_backbone(layers, channels, shri
     [("1,4,9,9", 2, [0, 0, 1, 1]), ("B,4,9,12", 2, [0, 0, 1, 2]), ("1,4,9,W", 2, None), ("1,4,9,9", 3, None)],
 )
 def test_pads_that_are_computed_in_floats(layers, sizes, stride, pads):
-    body = """all = Shape(x)  sides = Gather(all, last)  real = Cast<to=1>(sides)  part = Div(real, stride)  up = Ceil(part)
+    body = """all = Shape(x)  sides = Gather(all, last)  real = Cast<to=1>(sides)  part = Div(real, stride)
+        up = Ceil(part)
         whole = Mul(up, stride)  reach = Add(whole, stride)  room = Sub(reach, real)  total = Clip(room, zero)
         third = Div(total, stride)  low = Floor(third)  left = Sub(stride, low)  after = Add(left, odd)
         joined = Concat<axis=0>(none, after)  pads = Cast<to=7>(joined)  p = Pad(x, pads)  y = Conv(p, w)"""

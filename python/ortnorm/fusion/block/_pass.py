@@ -13,7 +13,6 @@ from ortnorm._ops import BLOCK, STAGES
 from ortnorm.fusion.common import Replacement, Rewrite, Slots, read_slots
 
 _ACTIVATION = {"output_activation": "activation", "output_alpha": "alpha"}
-_WINDOW = {"pads", "strides", "group"}
 
 _Stages = dict[str, ir.Node]
 
@@ -36,13 +35,12 @@ class _Matcher:
         self._rewrite = rewrite
 
     def around_depthwise(self, node: ir.Node) -> _Stages:
-        slots = self._slots(node)
-        if slots is None or slots.inputs.keys() - {"W", "B"} or node.attributes.keys() - _ACTIVATION.keys() - _WINDOW:
+        slots = self._slots(node, (), ("pads", "strides", "group"))
+        if slots is None:
             return {}
         filters, channels, *kernel = self._weights(slots)
-        if (filters, channels) != (attribute(node, "group"), 1) or not suits_a_block(
-            kernel, attribute(node, "strides", (1, 1))
-        ):
+        is_depthwise = (filters, channels) == (attribute(node, "group"), 1)
+        if not is_depthwise or not suits_a_block(kernel, attribute(node, "strides", (1, 1))):
             return {}
         return {**self._expansion(slots.data[0]), "depthwise": node, **self._projection(node.outputs[0])}
 
@@ -84,35 +82,23 @@ class _Matcher:
                 return {}
             stages[stage], gains = node, slots.data[0]
         pool = gains.producer()
-        if (
-            pool not in self._rewrite.fused
-            or pool.op_type != "GlobalAveragePool"
-            or pool.inputs[0] is not y
-            or len(_readers(gains)) != 1
-        ):
+        if pool is None or pool not in self._rewrite.fused or pool.op_type != "GlobalAveragePool":
             return {}
-        return {"mean": pool, **stages}
+        return {"mean": pool, **stages} if pool.inputs[0] is y and len(_readers(gains)) == 1 else {}
 
     def _pointwise(self, node: ir.Node | None, *inputs: str) -> Slots | None:
-        slots = self._slots(node)
-        if (
-            node is None
-            or slots is None
-            or slots.inputs.keys() - {"W", "B", *inputs}
-            or node.attributes.keys() - _ACTIVATION.keys()
-        ):
-            return None
-        return slots if {*self._weights(slots)[2:]} == {1} else None
+        slots = self._slots(node, inputs, ())
+        return slots if slots is not None and {*self._weights(slots)[2:]} == {1} else None
 
-    def _slots(self, node: ir.Node | None) -> Slots | None:
-        """Of a new convolution in float32 that has no norm, and one X."""
-        is_new = node is not None and node in self._rewrite.fused and node.op_type in ("Conv", "ScaledConv")
-        slots = read_slots(self._rewrite.view, node) if is_new else None
-        is_plain = (
-            slots is not None
-            and len(slots.data) == 1
-            and self._rewrite.view.dtype(slots.inputs["W"]) == ir.DataType.FLOAT
-        )
+    def _slots(self, node: ir.Node | None, inputs: Sequence[str], attributes: Sequence[str]) -> Slots | None:
+        """Of a new convolution in float32 with one X, that has only those besides its weights and last activation."""
+        view = self._rewrite.view
+        if node is None or node not in self._rewrite.fused or node.op_type not in ("Conv", "ScaledConv"):
+            return None
+        slots = read_slots(view, node)
+        if slots is None or len(slots.data) > 1 or view.dtype(slots.inputs["W"]) != ir.DataType.FLOAT:
+            return None
+        is_plain = slots.inputs.keys() <= {"W", "B", *inputs} and node.attributes.keys() <= {*_ACTIVATION, *attributes}
         return slots if is_plain else None
 
     def _weights(self, slots: Slots) -> tuple[Any, ...]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 import onnx_ir as ir
 
+from ortnorm._ops import CONVOLUTION_OPS
 from ortnorm._report import Fused, Report, Skipped
 from ortnorm.fusion.common._editor import Editor
 from ortnorm.fusion.common._view import View
@@ -31,6 +32,11 @@ class Rewrite:
 
     def is_fast(self, node: ir.Node) -> bool:
         return self.exact is not None and node not in self.exact
+
+    def is_convolved(self, value: ir.Value) -> bool:
+        """Whether it is the result of one of our new convolutions."""
+        node = value.producer()
+        return node is not None and node in self.fused and node.op_type in CONVOLUTION_OPS and value is node.outputs[0]
 
     def report(self) -> Report:
         return Report(

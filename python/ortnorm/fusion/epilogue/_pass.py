@@ -7,7 +7,7 @@ from dataclasses import replace
 import onnx_ir as ir
 
 from ortnorm._graph import PRIMITIVES, Origin, attribute, walk
-from ortnorm._ops import CONVOLUTION_OPS, DOMAIN, OPS
+from ortnorm._ops import DOMAIN, OPS
 from ortnorm._report import Fused
 from ortnorm.dims import pad, product
 from ortnorm.fusion.common import (
@@ -174,10 +174,8 @@ def _gated_sum(rewrite: Rewrite, node: ir.Node) -> tuple[ir.Value, Epilogue] | N
     """Our convolution's result times a gain for each channel, if an Add follows, as after squeeze-and-excitation."""
     view = rewrite.view
     for x, gain in either_order(node):
-        source, shape, own = x.producer(), view.shape(x), view.shape(gain)
-        if source is None or source not in rewrite.fused or source.op_type not in CONVOLUTION_OPS:
-            continue
-        if shape and own and fits(view, gain, x) and {*pad(own, len(shape))[2:]} == {1}:
+        shape, own = view.shape(x), view.shape(gain)
+        if rewrite.is_convolved(x) and shape and own and fits(view, gain, x) and {*pad(own, len(shape))[2:]} == {1}:
             epilogue = Epilogue(node.outputs[0], {"output_scale": gain}, {}, ["output_scale"])
             return (x, epilogue) if len(extend(view, epilogue, lambda value: True).inputs) > 1 else None
     return None

@@ -8,7 +8,6 @@ from __future__ import annotations
 import onnx_ir as ir
 
 from ortnorm._graph import attribute
-from ortnorm._ops import CONVOLUTION_OPS
 from ortnorm._report import Fused
 from ortnorm.fusion.common import RefusalError, Replacement, Rewrite, is_used, operand, reduced_axes
 
@@ -17,17 +16,15 @@ POOLS = ("GlobalAveragePool", "ReduceMean")
 
 def replace_pool(rewrite: Rewrite, node: ir.Node, scope: str) -> None:
     view, editor, x, y = rewrite.view, rewrite.editor, operand(node), node.outputs[0]
-    source, shape = x.producer(), view.strict.shape(x)
-    if source is None or source not in rewrite.fused or source.op_type not in CONVOLUTION_OPS:
-        return
-    if shape is None or not is_used(y) or not editor.can_name(y):
+    shape = view.strict.shape(x)
+    if not rewrite.is_convolved(x) or shape is None or not is_used(y) or not editor.can_name(y):
         return
     try:
         axes = reduced_axes(view, node, shape, any_rank=False)
     except RefusalError:
         return
     # The result of a convolution has no empty plane, on whose mean runtimes differ.
-    if x is source.outputs[0] and axes == {*range(2, len(shape))} and attribute(node, "keepdims", 1):
+    if axes == {*range(2, len(shape))} and attribute(node, "keepdims", 1):
         count = len(editor.removed)
         ours = editor.replace(Replacement("GlobalAveragePool", {"X": x}, {"Y": y}, {}), node, heir_of=node)
         rewrite.fused[ours] = Fused(ours.op_type, y.name or "", node.op_type, (), len(editor.removed) - count, scope)
