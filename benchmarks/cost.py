@@ -40,7 +40,7 @@ ACTIVATION_TIMINGS = ROOT / "benchmarks/cost_activations.json"
 OUR_RATES = ROOT / "csrc/cpu/conv/rates.h"
 STOCK_RATES = ROOT / "python/ortnorm/fusion/norm_conv/cost/rates.json"
 # In the order of algorithm.cc.
-FULL = ("planar", "direct", "winograd", "runs", "depthwise", "grouped", "pointwise")
+FULL = ("planar", "direct", "winograd", "indirect", "depthwise", "grouped", "pointwise")
 ALGORITHMS = (*FULL, "rounded_planar", "rounded_winograd", "rounded_pointwise")
 REORDERS = ("ReorderInput", "ReorderOutput")
 LANES = {"avx512": 16, "avx2": 8}

@@ -4,6 +4,8 @@
 #include <cstdio>
 #include <thread>
 
+#include "cpu/runtime/dispatch.h"
+
 namespace {
 
 using ortnorm::cpu::Census;
@@ -25,26 +27,27 @@ bool expect(const char* what, std::int64_t threads, std::int64_t wanted) {
 
 int main() {
   bool is_threaded = false;
-  const Pool pool{run_tasks, &is_threaded};
+  const ortnorm::cpu::Context context{ortnorm::cpu::select_isa(), {run_tasks, &is_threaded}};
   Census census;
   // How many threads the last of that many runs cuts for.
   const auto after = [&](int runs) {
     std::int64_t threads = 0;
     for (int run = 0; run < runs; ++run) {
-      Census::Count count(census, pool);
+      const Census::Count count(census, context);
       threads = count.threads();
-      count.pool().for_each(2, [](std::int64_t) {});
+      count.context().pool.for_each(2, [](std::int64_t) {});
     }
     return threads;
   };
   {
-    Census::Count first(census, pool);
-    Census::Count second(census, pool);
-    for (int turn = 0; turn < 4; ++turn) (turn % 2 == 0 ? first : second).pool().for_each(2, [](std::int64_t) {});
+    const Census::Count first(census, context);
+    const Census::Count second(census, context);
+    for (int turn = 0; turn < 4; ++turn)
+      (turn % 2 == 0 ? first : second).context().pool.for_each(2, [](std::int64_t) {});
   }
   bool passes = expect("one thread that changes between two runs", after(3), 1);
   is_threaded = true;
-  passes &= expect("two threads", after(3), std::min<std::int64_t>(2, pool.most_threads()));
+  passes &= expect("two threads", after(3), std::min<std::int64_t>(2, context.pool.most_threads()));
   is_threaded = false;
   passes &= expect("one thread again", after(131), 1);
   return passes ? 0 : 1;

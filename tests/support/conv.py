@@ -12,7 +12,7 @@ from ortnorm._ops import ACTIVATIONS, OPS
 from support import general
 
 CONVS = ["GroupNormConv", "InstanceNormConv", "BatchNormConv", "Conv", "ChannelNormConv", "ScaledConv"]
-ALGORITHMS = ["planar", "direct", "winograd", "runs", "depthwise", "grouped", "pointwise"]
+ALGORITHMS = ["planar", "direct", "winograd", "indirect", "depthwise", "grouped", "pointwise"]
 BOUND = 1e-5  # on reference.error
 
 

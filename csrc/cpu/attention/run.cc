@@ -37,9 +37,9 @@ void run_attention(const AttentionPlan& plan, const Outputs& outputs, const Atte
   const std::int64_t at_once = attention::most_queries(plan) / width;
   const double work = static_cast<double>(units) * static_cast<double>(one_by_one ? 4 * plan.queries : width) *
                       static_cast<double>(plan.keys + width) * static_cast<double>(plan.depth + plan.width);
-  Census::Count count(state.census, context.pool);
+  const Census::Count count(state.census, context);
   const std::int64_t tasks = count_tasks(work, units, count.threads());
-  count.pool().for_each(tasks, [&](std::int64_t task) {
+  count.context().pool.for_each(tasks, [&](std::int64_t task) {
     const Range own = part_of(units, tasks, task);
     for (std::int64_t unit = own.first; unit < own.end();) {
       const attention::Head head(plan, outputs[{}], unit / per_head, context.isa);

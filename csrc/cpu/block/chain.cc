@@ -17,8 +17,7 @@ using conv::Box;
 using conv::Convolution;
 using conv::Geometry;
 
-constexpr std::int64_t kBatchFloats = 8 << 10;   // of an expansion, before the depthwise convolution reads them
-constexpr std::int64_t kSmallestTask = 1 << 14;  // vector multiply-adds
+constexpr std::int64_t kBatchFloats = 8 << 10;  // of an expansion, before the depthwise convolution reads them
 
 std::int64_t lanes_of(const Convolution& convolution) { return loops_for<gemm::Kernels>(convolution.isa).lanes; }
 
@@ -50,15 +49,11 @@ class Front {
         gate_(chain.gate) {
     if (chain.expand) expand_.emplace(*chain.expand);
     if (gate_) means_.emplace(bands, convolution.isa);
-    double work = 0;
+    double products = 0;
     for (const auto* link : {&chain.expand, &chain.depthwise, &chain.project}) {
-      if (!*link) continue;
-      const Geometry& its = (*link)->convolution.geometry;
-      work += conv::product_of(its.samples, its.output_plane() + 6, its.channels / its.groups * its.taps() + 8,
-                               its.filters);
+      if (*link) products += conv::effort_of((*link)->convolution.geometry, lanes_of(convolution));
     }
-    threads = static_cast<std::int64_t>(std::clamp(work / conv::product_of(lanes_of(convolution), kSmallestTask), 1.0,
-                                                   conv::product_of(convolution.threads)));
+    threads = conv::threads_for(products, convolution.threads);
   }
 
   // Calls f(sample, band, part) for that many parts of each band.
@@ -82,7 +77,7 @@ class Front {
     const conv::Rows rows(convolution.geometry, convolution.isa, 0, bands.rows_of(bands.slabs_of(band)));
     if (!expand_) return conv::RowSums(convolution).read_and_sum(rows, sample, channels, sink);
     const std::int64_t lanes = lanes_of(convolution);
-    ToDepthwise through(expand_->convolution, convolution, rows, sink);
+    ToDepthwise through(expand_->writer, convolution, rows, sink);
     expand_->products.multiply(expand_->box_of(sample, rows.reads[0]), channels, through,
                                std::max<std::int64_t>(kBatchFloats / (rows.copied_floats * lanes), 1) * lanes);
   }
@@ -90,6 +85,8 @@ class Front {
   const float* gains() { return means_ ? gate_(means_->merge()) : nullptr; }
 
   const Convolution& convolution;
+  const Geometry flat = convolution.geometry.flattened();
+  const conv::Writer writer{flat, convolution.output, convolution.isa};
   Bands bands;
   std::int64_t threads;
 
@@ -107,7 +104,7 @@ bool run_pair(const Link& first, const Link& second) {
   if (cut.parts > 1) return false;
   cut.for_each(first.convolution.pool, [&](std::int64_t sample, Range places, Range /*filters*/) {
     float* const planes = workspace(Workspace::kBand, expand.geometry.filters * places.count);
-    ToPlanes sink(expand.convolution, planes, places.count);
+    ToPlanes sink(expand.writer, planes, places.count);
     expand.products.multiply(expand.box_of(sample, places), {0, expand.geometry.filters}, sink);
     project.project(sample, places, planes, nullptr);
   });
@@ -118,7 +115,7 @@ bool run_in_bands(Front& front, const Pointwise& project, bool is_gated) {
   if (!front.bands.cut_whole(front.threads)) return false;
   const Geometry& geometry = project.geometry;
   const auto sum = [&](std::int64_t sample, std::int64_t band, float* planes) {
-    ToPlanes sink(front.convolution, planes, front.places_of(band).count);
+    ToPlanes sink(front.writer, planes, front.places_of(band).count);
     front.sum(sample, band, {0, geometry.channels}, sink);
   };
   if (!is_gated) {
@@ -166,15 +163,13 @@ bool run_whole(const Chain& chain) {
 const float* run_up_to_projection(const std::optional<Link>& expand, const Link& depthwise, const Gate& gate) {
   const Chain chain{expand, depthwise, std::nullopt, gate};
   Front front(chain, depthwise);
-  const Geometry geometry = front.convolution.geometry.flattened();
-  const conv::Writer writer(geometry, front.convolution.output, front.convolution.isa);
+  const std::int64_t channels = front.flat.channels;
   const std::int64_t lanes = lanes_of(front.convolution);
   const std::int64_t parts = front.bands.cut_with_channels(front.threads, lanes);
   front.for_each(parts, [&](std::int64_t sample, std::int64_t band, std::int64_t part) {
-    const Range units = part_of(ceil_div(geometry.filters, lanes), parts, part);
-    conv::ToY sink(writer, sample, front.places_of(band));
-    front.sum(sample, band,
-              {units.first * lanes, std::min(units.end() * lanes, geometry.filters) - units.first * lanes}, sink);
+    const Range units = part_of(ceil_div(channels, lanes), parts, part);
+    conv::ToY sink(front.writer, sample, front.places_of(band));
+    front.sum(sample, band, {units.first * lanes, std::min(units.end() * lanes, channels) - units.first * lanes}, sink);
   });
   return front.gains();
 }

@@ -126,9 +126,8 @@ BlockState::BlockState(const BlockConfig& config, const Node& node, const Contex
 
 void run_block(const BlockPlan& plan, const Outputs& outputs, const BlockState& state, const Context& context) {
   if (plan.shape.count() == 0) return;
-  Census::Count count(state.census, context.pool);
-  const Context counted{context.isa, count.pool(), context.allocator};
-  Block(plan, state, counted, count.threads()).run(outputs[Out::kY]);
+  const Census::Count count(state.census, context);
+  Block(plan, state, count.context(), count.threads()).run(outputs[Out::kY]);
 }
 
 }  // namespace ortnorm::cpu

@@ -12,9 +12,8 @@
 namespace ortnorm::cpu::conv {
 namespace {
 
-constexpr std::array kAlgorithms = {&kPlanar,          &kDirect,          &kWinograd,  &kRuns,
-                                    &kDepthwise,       &kGrouped,         &kPointwise, &kRoundedPlanar,
-                                    &kRoundedWinograd, &kRoundedPointwise};
+constexpr std::array kAlgorithms = {&kPlanar,  &kDirect,    &kWinograd,      &kIndirect,        &kDepthwise,
+                                    &kGrouped, &kPointwise, &kRoundedPlanar, &kRoundedWinograd, &kRoundedPointwise};
 static_assert(std::size(kRates) == kAlgorithms.size());
 
 // In the choice, an algorithm's time counts this many times.

@@ -74,7 +74,7 @@ struct Algorithm {
 extern const Algorithm kPlanar;
 extern const Algorithm kDirect;
 extern const Algorithm kWinograd;
-extern const Algorithm kRuns;
+extern const Algorithm kIndirect;
 extern const Algorithm kDepthwise;
 extern const Algorithm kGrouped;
 extern const Algorithm kPointwise;

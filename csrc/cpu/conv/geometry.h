@@ -1,6 +1,7 @@
 // A convolution's sizes.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 
@@ -22,6 +23,12 @@ using Patch = std::array<Range, 4>;
 template <class... Factors>
 double product_of(Factors... factors) {
   return (static_cast<double>(factors) * ...);
+}
+
+// How many of `threads` are worth handing that many vector multiply-adds to.
+inline std::int64_t threads_for(double products, std::int64_t threads) {
+  constexpr double kSmallestTask = 1 << 14;
+  return static_cast<std::int64_t>(std::clamp(products / kSmallestTask, 1.0, product_of(threads)));
 }
 
 // There are always three spatial axes, and those that the tensors lack have size 1. A place is one index along all

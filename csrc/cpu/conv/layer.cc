@@ -18,6 +18,16 @@ Input input_of(const ConvPlan& plan) {
 
 bool is_per_filter(const Tensor& addend) { return addend.shape.count(2, addend.shape.rank()) == 1; }
 
+bool has_plain_addends(const ConvPlan& plan) {
+  int full_size = 0;
+  for (const Tensor* addend : {&plan.embedding, &plan.residual}) {
+    if (!*addend || is_per_filter(*addend)) continue;
+    if (addend->shape != plan.shape) return false;
+    ++full_size;
+  }
+  return plan.shape == plan.conv_shape && full_size <= 1;
+}
+
 // The epilogue as a pass of its own, over the convolution's result in float32.
 void run_epilogue_after(const ConvPlan& plan, const float* sums, void* y, const Context& context) {
   EpiloguePlan epilogue;
@@ -46,7 +56,8 @@ Layer::Layer(const ConvPlan& plan, const LayerState& state, const Context& conte
       geometry_(plan.config, plan.weights, plan.conv_shape[0], plan.axes),
       weights_(state.weights ? *state.weights
                              : own_weights_.emplace(geometry_, plan.weights.tensor, context.isa, context.pool, false)),
-      algorithm_(state.chooser.choose(geometry_, weights_, input_of(plan), context.isa, state.weights.has_value())) {
+      algorithm_(state.chooser.choose(geometry_, weights_, input_of(plan), context.isa, state.weights.has_value())),
+      suits_the_writer_(has_plain_addends(plan)) {
   output_ = {DType::kFloat32, nullptr, nullptr, nullptr, Activation::kNone, 0};
   if (plan.bias) add_offsets(plan.bias, 1);
   if (suits_the_writer()) {
@@ -61,16 +72,6 @@ Layer::Layer(const ConvPlan& plan, const LayerState& state, const Context& conte
   }
   const std::int64_t count = geometry_.samples * geometry_.filters;
   if (output_.offsets == nullptr) output_.offsets = std::fill_n(own_offsets_.reserve(count), count, 0.0F) - count;
-}
-
-bool Layer::suits_the_writer() const {
-  int full_size = 0;
-  for (const Tensor* addend : {&plan_.embedding, &plan_.residual}) {
-    if (!*addend || is_per_filter(*addend)) continue;
-    if (addend->shape != plan_.shape) return false;
-    ++full_size;
-  }
-  return plan_.shape == plan_.conv_shape && full_size <= 1;
 }
 
 Convolution Layer::convolution(const Prologue& input, void* y) {

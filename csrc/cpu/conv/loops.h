@@ -25,28 +25,12 @@ struct Rectangle {
   std::int64_t columns;
 };
 
-// Some places of a few channel blocks, each summed over taps of its own. A tap's `a` is a place of the input, and its
-// `b` that tap's weights. Offsets and strides are in floats.
-struct GroupSums {
-  const float* const* a;  // for each block, the first block of the input that it reads
-  std::int64_t a_block_stride;
-  std::int64_t a_blocks;  // of one group; 0 if each lane reads only itself
-  const float* b;
-  const gemm::PlanarTerm* taps;
-  const std::int64_t* ends;  // of each place's taps
-  float* c;
-  std::int64_t c_block_stride;
-  std::int64_t blocks;  // a whole panel
-  std::int64_t places;
-};
-
 // Consecutive planes that are shorter than a vector, and the same as [blocks][places] vectors.
-// Whole blocks of planes are read or written, and a vector more. Strides are in floats.
+// Whole blocks of planes are read or written, and a vector more. The stride is in floats.
 struct ShortPlanes {
   std::int64_t channels;
   std::int64_t plane;
   std::int64_t block_stride;
-  std::int64_t place_stride;
 };
 
 // [blocks][places] vectors of sums, for a target whose rows are the filters, from its place `first` on. Strides are in
@@ -66,9 +50,6 @@ struct Loops {
   // It adds an offset to each channel.
   void (*to_planes)(const ShortPlanes& sizes, const float* vectors, const float* offsets, float* planes);
   void (*copy_rectangle)(const Rectangle& rectangle);
-  void (*sum_groups)(const GroupSums& sums);
-  // to[positions[i]] = from[i], where positions count floats
-  void (*scatter)(const float* from, const std::int64_t* positions, std::int64_t count, float* to);
   // Zeros in all but the first `kept` lanes.
   void (*zero_lanes_from)(float* vectors, std::int64_t count, std::int64_t kept);
   // to[i] = from[columns[i]]

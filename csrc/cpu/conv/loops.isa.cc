@@ -27,10 +27,6 @@ void copy(const float* from, Index from_step, Index count, float* to, Index to_s
   for (Index i = 0; i < count; ++i) store(to + i * to_step * kFloats, load(from + i * from_step * kFloats));
 }
 
-void scatter(const float* from, const Index* positions, Index count, float* to) {
-  for (Index i = 0; i < count; ++i) store(to + positions[i], load(from + i * kFloats));
-}
-
 void to_blocks(const conv::ShortPlanes& given, const float* planes, float* vectors) {
   const conv::ShortPlanes s = given;  // a copy, which the stores below cannot alias
   for (Index first = 0; first < s.channels; first += kFloats, planes += kFloats * s.plane, vectors += s.block_stride) {
@@ -38,7 +34,7 @@ void to_blocks(const conv::ShortPlanes& given, const float* planes, float* vecto
     unrolled<kFloats>([&](auto i) ORTNORM_LAMBDA { held[i] = load(planes + i * s.plane); });
     if (s.plane > 1) transpose(held);
     unrolled<kFloats - 1>([&](auto i) ORTNORM_LAMBDA {
-      if (i < s.plane) store(vectors + i * s.place_stride, held[i]);
+      if (i < s.plane) store(vectors + i * kFloats, held[i]);
     });
   }
 }
@@ -54,49 +50,11 @@ void to_planes(const conv::ShortPlanes& given, const float* vectors, const float
       continue;
     }
     Floats held[kFloats];
-    unrolled<kFloats>(
-        [&](auto i) ORTNORM_LAMBDA { held[i] = load(vectors + least(i, s.plane - 1) * s.place_stride) + offset; });
+    unrolled<kFloats>([&](auto i)
+                          ORTNORM_LAMBDA { held[i] = load(vectors + least(i, s.plane - 1) * kFloats) + offset; });
     transpose(held);
     unrolled<kFloats>([&](auto i) ORTNORM_LAMBDA { store(planes + i * s.plane, held[i]); });
   }
-}
-
-template <int Blocks>
-void sum_blocks(const conv::GroupSums& given) {
-  const conv::GroupSums s = given;  // a copy, which the stores below cannot alias
-  const float* a[Blocks];
-  unrolled<Blocks>([&](auto i) ORTNORM_LAMBDA { a[i] = s.a[i]; });
-  const gemm::PlanarTerm* tap = s.taps;
-  for (Index place = 0; place < s.places; ++place) {
-    Floats sums[Blocks];
-    unrolled<Blocks>([&](auto i) ORTNORM_LAMBDA { sums[i] = Floats{}; });
-    const gemm::PlanarTerm* const end = s.taps + s.ends[place];
-    for (; s.a_blocks == 0 && tap != end; ++tap) {
-      const float* const b = s.b + tap->b * Blocks;
-      unrolled<Blocks>([&](auto i)
-                           ORTNORM_LAMBDA { sums[i] = mul_add(load(a[i] + tap->a), load(b + i * kFloats), sums[i]); });
-    }
-    for (; tap != end; ++tap) {
-      const float* b = s.b + tap->b * Blocks;
-      for (Index block = 0, at = tap->a; block < s.a_blocks; ++block, at += s.a_block_stride) {
-        Floats part[Blocks];  // Its own chain, which need not wait for the last.
-        unrolled<kFloats>([&](auto lane) ORTNORM_LAMBDA {
-          unrolled<Blocks>([&](auto i) ORTNORM_LAMBDA {
-            part[i] = mul_add(splat(a[i][at + lane]), load(b + i * kFloats), lane == 0 ? Floats{} : part[i]);
-          });
-          b += Blocks * kFloats;
-        });
-        unrolled<Blocks>([&](auto i) ORTNORM_LAMBDA { sums[i] += part[i]; });
-      }
-    }
-    unrolled<Blocks>([&](auto i) ORTNORM_LAMBDA { store(s.c + i * s.c_block_stride + place * kFloats, sums[i]); });
-  }
-}
-
-void sum_groups(const conv::GroupSums& sums) {
-  unrolled<kPanelVectors>([&](auto i) ORTNORM_LAMBDA {
-    if (sums.blocks == i + 1) sum_blocks<i + 1>(sums);
-  });
 }
 
 // p[0], p[2], and so on. Nothing past the last is read.
@@ -147,8 +105,7 @@ void copy_rectangle(const conv::Rectangle& given) {
   });
 }
 
-constexpr conv::Loops kConvLoops = {finish_blocks,   to_blocks, to_planes, copy_rectangle, sum_groups, scatter,
-                                    zero_lanes_from, gather,    copy};
+constexpr conv::Loops kConvLoops = {finish_blocks, to_blocks, to_planes, copy_rectangle, zero_lanes_from, gather, copy};
 
 }  // namespace
 }  // namespace ORTNORM_ISA

@@ -59,37 +59,21 @@ void Reader::ChannelBlock::read(std::int64_t z, Range rows, Range columns, float
   if (channels_ < reader_.lanes_) reader_.loops_.zero_lanes_from(to, count, channels_);
 }
 
-void Reader::read_blocks(std::int64_t sample, Range blocks, const std::int64_t* positions, float* to,
-                         std::int64_t block_stride) const {
-  constexpr std::int64_t kBatch = 64;  // vectors
+void Reader::read_blocks(std::int64_t sample, Range blocks, float* to, std::int64_t block_stride) const {
   const std::int64_t plane = geometry_.input_plane();
   std::int64_t block = blocks.first;
-  const std::int64_t place_stride = positions == nullptr || plane == 1 ? lanes_ : positions[1];
-  const auto is_in_order = [&] { return std::is_sorted(positions, positions + plane); };
-  if (plane > 0 && plane < lanes_ && input_.is_plain() && !input_.is_joined() &&
-      (positions == nullptr || is_in_order())) {
+  if (plane > 0 && plane < lanes_ && input_.is_plain() && !input_.is_joined()) {
     // The last planes of all go the longer way, since nothing past them may be read.
     const std::int64_t end = std::min(blocks.end(), (geometry_.channels - ceil_div(lanes_, plane) + 1) / lanes_);
     if (const std::int64_t count = end - block; count > 0) {
-      loops_.to_blocks({count * lanes_, plane, block_stride, place_stride},
+      loops_.to_blocks({count * lanes_, plane, block_stride},
                        static_cast<const float*>(input_.plane(sample, block * lanes_)), to);
       block = end;
       to += count * block_stride;
     }
   }
-  for (; block < blocks.end(); ++block, to += block_stride) {
-    const ChannelBlock channels(*this, sample, block);
-    if (positions == nullptr) {
-      channels.read(0, {0, 1}, {0, plane}, to);
-      continue;
-    }
-    alignas(64) float vectors[(kBatch + kMaxLanes) * kMaxLanes];
-    for (std::int64_t done = 0; done < plane; done += kBatch) {
-      const std::int64_t count = std::min(kBatch, plane - done);
-      channels.read(0, {0, 1}, {done, count}, vectors);
-      loops_.scatter(vectors, positions + done, count, to);
-    }
-  }
+  for (; block < blocks.end(); ++block, to += block_stride)
+    ChannelBlock(*this, sample, block).read(0, {0, 1}, {0, plane}, to);
 }
 
 void Reader::read_planar(std::int64_t sample, Range channels, Range places, float* to, std::int64_t stride) const {
@@ -103,7 +87,7 @@ void Reader::read_planar(std::int64_t sample, Range channels, Range places, floa
 }
 
 const float* Reader::plain_planes(std::int64_t sample, Range channels, std::int64_t margin) const {
-  const std::int64_t beside = margin == 0 ? 0 : ceil_div(margin, geometry_.input_plane());
+  const std::int64_t beside = planes_beside(margin);
   if (!input_.is_plain() || channels.first < beside || channels.end() + beside > geometry_.channels) return nullptr;
   const std::int64_t bytes = geometry_.input_plane() * std::int64_t{sizeof(float)};
   for (std::int64_t channel = channels.first - beside + 1; input_.is_joined() && channel < channels.end() + beside;
@@ -114,7 +98,7 @@ const float* Reader::plain_planes(std::int64_t sample, Range channels, std::int6
 }
 
 std::int64_t Reader::alike_planes(Range channels, std::int64_t margin) const {
-  const std::int64_t beside = input_.is_plain() ? ceil_div(margin, geometry_.input_plane()) : 0;
+  const std::int64_t beside = input_.is_plain() ? planes_beside(margin) : 0;
   for (const std::int64_t end : {beside, geometry_.channels - beside}) {
     if (channels.first < end) return std::min(channels.count, end - channels.first);
   }

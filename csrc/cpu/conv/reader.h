@@ -38,11 +38,9 @@ class Reader {
     ChannelMap map_;
   };
 
-  // All places of those channel blocks, `block_stride` floats apart. Place i goes to to[positions[i]], which are evenly
-  // spaced from 0 in some order, or without `positions` to vector i, and then up to `lanes` vectors too many may
-  // follow. The geometry must be flattened.
-  void read_blocks(std::int64_t sample, Range blocks, const std::int64_t* positions, float* to,
-                   std::int64_t block_stride) const;
+  // All places of those channel blocks, `block_stride` floats apart. Up to `lanes` vectors too many may follow each.
+  // The geometry must be flattened.
+  void read_blocks(std::int64_t sample, Range blocks, float* to, std::int64_t block_stride) const;
 
   // Those places of those channels, as rows `stride` apart. A row shorter than a vector is written as a whole one.
   void read_planar(std::int64_t sample, Range channels, Range places, float* to, std::int64_t stride) const;
@@ -56,6 +54,10 @@ class Reader {
   void prefetch(std::int64_t sample, Range channels, const Extent& extent, std::vector<gemm::Span>& spans) const;
 
  private:
+  std::int64_t planes_beside(std::int64_t margin) const {
+    return margin == 0 ? 0 : ceil_div(margin, geometry_.input_plane());
+  }
+
   const Geometry& geometry_;
   const Prologue& input_;
   const Loops& loops_;

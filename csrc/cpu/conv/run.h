@@ -10,9 +10,10 @@ namespace ortnorm::cpu {
 // Built once for a node.
 struct ConvState {
   ConvState(const ConvConfig& config, const Node& node, const Context& context)
-      : layer(config, node.constant(0), context) {}
+      : layer(config, node.constant(0), context), maps(config.norm, node) {}
 
   conv::LayerState layer;
+  ConstantMaps maps;
   mutable Census census;
 };
 

@@ -43,24 +43,20 @@ void Writer::write_planar(std::int64_t sample, Range filters, Range places, std:
           geometry_.axes[kWidth].output, output_.activation, output_.alpha});
 }
 
-void Writer::write_blocks(std::int64_t sample, Range blocks, Range places, const float* sums, std::int64_t block_stride,
-                          std::int64_t place_stride) const {
+void Writer::write_blocks(std::int64_t sample, Range blocks, Range places, const float* sums,
+                          std::int64_t block_stride) const {
   constexpr std::int64_t kBatch = 64;  // vectors
-  alignas(64) float vectors[(kBatch + kMaxLanes) * kMaxLanes];
   alignas(64) float scratch[(kBatch + 2 * kMaxLanes) * kMaxLanes];
   const std::int64_t lanes = kernels_.lanes;
   if (finishes_blocks(blocks, places.count)) {
-    return loops_.finish_blocks({sums, blocks.count, block_stride, places.count, place_stride},
+    return loops_.finish_blocks({sums, blocks.count, block_stride, places.count, lanes},
                                 target(sample, blocks.first * lanes, places.first));
   }
   if (places.count < plane_ || plane_ >= lanes) {
     for (std::int64_t block = 0; block < blocks.count; ++block) {
       for (std::int64_t done = 0; done < places.count; done += kBatch) {
-        const std::int64_t count = std::min(kBatch, places.count - done);
-        const float* const from = sums + block * block_stride + done * place_stride;
-        if (place_stride != lanes) loops_.copy(from, place_stride / lanes, count, vectors, 1);
-        write(sample, blocks.first + block, 0, {0, 1}, {places.first + done, count},
-              place_stride != lanes ? vectors : from, scratch);
+        write(sample, blocks.first + block, 0, {0, 1}, {places.first + done, std::min(kBatch, places.count - done)},
+              sums + block * block_stride + done * lanes, scratch);
       }
     }
     return;
@@ -72,7 +68,7 @@ void Writer::write_blocks(std::int64_t sample, Range blocks, Range places, const
     const std::int64_t first = (blocks.first + done) * lanes;
     const std::int64_t count = std::min(std::min(most, blocks.count - done) * lanes, geometry_.filters - first);
     const float* const offsets = output_.offsets + sample * geometry_.filters + first;
-    loops_.to_planes({count, plane_, block_stride, place_stride}, sums + done * block_stride, offsets, scratch);
+    loops_.to_planes({count, plane_, block_stride}, sums + done * block_stride, offsets, scratch);
     const std::int64_t at = bytes_to(sample, first, 0);
     store_({scratch, 0, 0, advance(output_.y, at), output_.residual ? advance(output_.residual, at) : nullptr, &nothing,
             1, 0, 1, count * plane_, 0, output_.activation, output_.alpha});
@@ -83,8 +79,7 @@ gemm::Target Writer::target(std::int64_t sample, std::int64_t filter, std::int64
   const std::int64_t at = bytes_to(sample, filter, place);
   return {static_cast<float*>(advance(output_.y, at)), plane_,
           static_cast<const float*>(output_.residual ? advance(output_.residual, at) : nullptr),
-          output_.offsets + sample * geometry_.filters + filter,
-          suits_a_target(output_.activation) ? output_.activation : Activation::kNone};
+          output_.offsets + sample * geometry_.filters + filter, early_activation_};
 }
 
 void Writer::complete(std::int64_t sample, Range filters, Range places, std::int64_t rows) const {
@@ -94,11 +89,13 @@ void Writer::complete(std::int64_t sample, Range filters, Range places, std::int
   if (places.count == plane_) places.count *= std::exchange(filters.count, 1);
   float* const first = static_cast<float*>(advance(output_.y, bytes_to(sample, filters.first, places.first)));
   for (std::int64_t filter = 0; filter < filters.count; ++filter) {
-    for (std::int64_t row = 0; row < rows; ++row) {
-      float* const y = first + filter * plane_ + row * width;
-      epilogue_.float32.activate(y, output_.activation, output_.alpha, y, places.count);
-    }
+    for (std::int64_t row = 0; row < rows; ++row) complete(first + filter * plane_ + row * width, places.count);
   }
+}
+
+void Writer::complete(float* sums, std::int64_t count) const {
+  if (!suits_a_target(output_.activation))
+    epilogue_.float32.activate(sums, output_.activation, output_.alpha, sums, count);
 }
 
 void Writer::prefetch(std::int64_t sample, Range filters, const Extent& extent, std::vector<gemm::Span>& spans) const {

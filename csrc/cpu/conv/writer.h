@@ -51,10 +51,10 @@ class Writer {
   void write_planar(std::int64_t sample, Range filters, Range places, std::int64_t rows, const float* sums,
                     std::int64_t stride, std::int64_t pitch) const;
 
-  // From [channel blocks][places] vectors, which are `block_stride` and `place_stride` floats apart. The geometry must
-  // be flattened.
-  void write_blocks(std::int64_t sample, Range blocks, Range places, const float* sums, std::int64_t block_stride,
-                    std::int64_t place_stride) const;
+  // From [channel blocks][places] vectors, whose blocks are `block_stride` floats apart. The geometry must be
+  // flattened.
+  void write_blocks(std::int64_t sample, Range blocks, Range places, const float* sums,
+                    std::int64_t block_stride) const;
 
   // For a kernel that stores its sums itself, from that filter and place on. Y must be float32, and each part of it
   // must be followed by `complete`.
@@ -62,6 +62,12 @@ class Writer {
   gemm::Target target(std::int64_t sample, std::int64_t filter, std::int64_t place) const;
   // Applies an activation that a target does not, to `rows` rows of which `places` are the first.
   void complete(std::int64_t sample, Range filters, Range places, std::int64_t rows) const;
+
+  // The same for an Output without addends, and consecutive planes that are not in its Y.
+  gemm::Target target(float* planes, std::int64_t places, std::int64_t filter) const {
+    return {planes, places, nullptr, output_.offsets + filter, early_activation_};
+  }
+  void complete(float* sums, std::int64_t count) const;
 
   // Appends the memory that writing this will need.
   void prefetch(std::int64_t sample, Range filters, const Extent& extent, std::vector<gemm::Span>& spans) const;
@@ -77,6 +83,7 @@ class Writer {
   const Loops& loops_;
   const AllEpilogueLoops& epilogue_;
   void (*store_)(const Store& store) = has_target() ? epilogue_.store_float32 : epilogue_.store_float16;
+  Activation early_activation_ = suits_a_target(output_.activation) ? output_.activation : Activation::kNone;
   std::int64_t plane_ = geometry_.output_plane();
   std::int64_t element_bytes_ = size_of(output_.type);
 };

@@ -40,7 +40,6 @@ struct Product {
   std::int64_t a_batch_stride;
   const float* b;
   std::int64_t b_batch_stride;
-  std::int64_t b_together;  // Above 1, the vectors of B are that many apart, as in packed_b.h.
   float* c;
   std::int64_t c_n_stride;
   std::int64_t c_batch_stride;
@@ -78,7 +77,7 @@ struct PlanarProduct {
   std::int64_t a_stride;
   const float* b;  // the panel's first column
   std::int64_t b_stride;
-  std::int64_t b_together;  // as in packed_b.h
+  std::int64_t b_together;  // Above 1, the vectors of B are that many apart, as in packed_b.h.
   const PlanarTerm* terms;
   const PlanarTerm* terms_end;
   float* c;  // of `first_column`

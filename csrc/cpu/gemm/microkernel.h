@@ -85,20 +85,15 @@ ORTNORM_INLINE Piece next_piece(gemm::Prefetch& ahead, Index work, Index bytes, 
 }
 
 // `passes` register tiles down one product's M. Each prefetches the rows of A that follow its own, and the last those
-// `last_ahead` bytes on. A B whose vectors lie `Apart` is read by few rows, so the next is fetched at each k.
-template <int Rows, int Vectors, bool Apart>
+// `last_ahead` bytes on.
+template <int Rows, int Vectors>
 __attribute__((noinline)) void register_tiles(gemm::Product& product, const float* a, const float* b, float* c,
                                               Index passes, Index last_ahead) {
   const Index a_stride = product.a_k_stride;
   const Index c_stride = product.c_n_stride;
   const Index k_vectors = product.k_vectors;
-  const Index b_step = Apart ? product.b_together * kFloats : kFloats;
   const char* next_b = product.next_b;
-  const Index next_b_step = product.next_b_rate * Rows / (Apart ? kFloats : 1) >> 8;
-  const auto fetch_b = [&]() ORTNORM_LAMBDA {
-    unrolled<Apart && kBytes == kLine ? 4 : 2>([&](auto line) ORTNORM_LAMBDA { prefetch_far(next_b, line * kLine); });
-    next_b = displaced(next_b, next_b_step);
-  };
+  const Index next_b_step = product.next_b_rate * Rows >> 8;
   const Index share = 65536 / (k_vectors * kFetches);  // of a piece, in 65,536ths
   for (; passes > 0; --passes, a += Rows * kFloats, c += Rows * kFloats) {
     const Index ahead = passes > 1 ? Rows * kBytes : last_ahead;
@@ -116,27 +111,26 @@ __attribute__((noinline)) void register_tiles(gemm::Product& product, const floa
     do {
       unrolled<(Rows * kBytes + kLine - 1) / kLine>(
           [&](auto line) ORTNORM_LAMBDA { __builtin_prefetch(displaced(x, ahead + line * kLine)); });
-      if (!Apart) fetch_b();
+      unrolled<2>([&](auto line) ORTNORM_LAMBDA { prefetch_far(next_b, line * kLine); });
+      next_b = displaced(next_b, next_b_step);
       for (int line = 0; line < kFetches; ++line, data = displaced(data, data_step)) prefetch_far(data, 0);
 #pragma GCC unroll 8
       for (Index lane = 0; lane < kFloats; ++lane) {
         const auto of_a = [&](int row) ORTNORM_LAMBDA { return splat(x[row * kFloats + lane]); };
-        const auto of_b = [&](int k) ORTNORM_LAMBDA { return load(w + k * b_step); };
-        if (Apart) fetch_b();
+        const auto of_b = [&](int k) ORTNORM_LAMBDA { return load(w + k * kFloats); };
         multiply_add_tile<Vectors, Rows>(sums, of_b, of_a);
-        w += Vectors * b_step;
-        if (Apart) w = opaque(w);
+        w += Vectors * kFloats;
       }
       x += a_stride;
-    } while (w != b + k_vectors * kFloats * Vectors * b_step);
+    } while (w != b + k_vectors * kFloats * Vectors * kFloats);
     save_tile<Vectors, Rows>(sums, c, c_stride, product.accumulate);
   }
   product.next_b = next_b;
 }
 
-template <int Vectors, bool Apart, int... I>
+template <int Vectors, int... I>
 void multiply_panel(gemm::Product& product, std::integer_sequence<int, I...> /*rows, less 1*/) {
-  static constexpr decltype(&register_tiles<1, 1, false>) kPasses[] = {register_tiles<I + 1, Vectors, Apart>...};
+  static constexpr decltype(&register_tiles<1, 1>) kPasses[] = {register_tiles<I + 1, Vectors>...};
   // The passes are as equal as they can be, since a short one waits on its own sums.
   const Index passes = (product.m + Index{sizeof...(I)} - 1) / Index{sizeof...(I)};
   const Index size = (product.m + passes - 1) / passes;
@@ -156,12 +150,7 @@ void multiply_panel(gemm::Product& product, std::integer_sequence<int, I...> /*r
 inline void multiply(gemm::Product& product) {
   unrolled<kPanelVectors>([&](auto i) ORTNORM_LAMBDA {
     constexpr int kRows = kSums / (i + 1) < 12 ? kSums / (i + 1) : 12;
-    if (product.n_vectors != i + 1) return;
-    if (product.b_together > 1) {
-      multiply_panel<i + 1, true>(product, std::make_integer_sequence < int, kRows<6 ? kRows : 6>{});
-    } else {
-      multiply_panel<i + 1, false>(product, std::make_integer_sequence<int, kRows>{});
-    }
+    if (product.n_vectors == i + 1) multiply_panel<i + 1>(product, std::make_integer_sequence<int, kRows>{});
   });
 }
 

@@ -16,9 +16,10 @@ void multiply(const MatMulPlan& plan, const Outputs& outputs, const Results& res
   const PackedWeights* const packed = state.weights.serve(layout) ? &state.weights : nullptr;
   const gemm::RoundingKernels* const rounding = packed != nullptr ? packed->rounding() : nullptr;
   const Job job{layout, packed, rounding, reader, writer, loops_for<gemm::StripKernels>(context.isa)};
-  Census::Count count(state.census, context.pool);
+  const Census::Count count(state.census, context);
   const Cut cut(plan, layout, packed != nullptr, rounding != nullptr, count.threads());
-  count.pool().for_each(cut.tasks(), [&](std::int64_t task) { run_task(job, cut.rows(task), cut.panels(task)); });
+  count.context().pool.for_each(cut.tasks(),
+                                [&](std::int64_t task) { run_task(job, cut.rows(task), cut.panels(task)); });
 }
 
 // A residual that broadcasts is added in a pass of its own, to V in float32.

@@ -14,7 +14,11 @@ thread_local const unsigned kThreadNumber = threads_met++;
 
 }  // namespace
 
-Census::Count::Count(Census& census, const Pool& pool) : census_(census), pool_(pool), run_(census.runs_++) {}
+Census::Count::Count(Census& census, const Context& context)
+    : census_(census),
+      pool_(context.pool),
+      counting_{context.isa, {pool_.run == nullptr ? nullptr : run_counting, this}, context.allocator},
+      run_(census.runs_++) {}
 
 // Concurrent runs may lose an update, which the next run makes again.
 Census::Count::~Count() {
@@ -26,17 +30,13 @@ Census::Count::~Count() {
   if ((run_ + 1) % kDecayEvery == 0) census_.most_ = std::max(census_.lately_.exchange(0), census_.most_ / 2);
 }
 
-Pool Census::Count::pool() {
-  if (pool_.run == nullptr) return {};
-  return {[](void* host, Pool::Task task, std::size_t count, void* closure) {
-            Count& self = *static_cast<Count*>(host);
-            self.pool_.for_each(static_cast<std::int64_t>(count), [&](std::int64_t index) {
-              std::atomic<std::uint64_t>& bits = self.seen_[kThreadNumber / 64 % self.seen_.size()];
-              if (const std::uint64_t own = std::uint64_t{1} << kThreadNumber % 64; (bits & own) == 0) bits |= own;
-              task(closure, index);
-            });
-          },
-          this};
+void Census::Count::run_counting(void* host, Pool::Task task, std::size_t count, void* closure) {
+  const Count& self = *static_cast<const Count*>(host);
+  self.pool_.for_each(static_cast<std::int64_t>(count), [&](std::int64_t index) {
+    std::atomic<std::uint64_t>& bits = self.seen_[kThreadNumber / 64 % self.seen_.size()];
+    if (const std::uint64_t own = std::uint64_t{1} << kThreadNumber % 64; (bits & own) == 0) bits |= own;
+    task(closure, index);
+  });
 }
 
 std::int64_t Census::Count::threads() const {

@@ -5,7 +5,7 @@
 #include <atomic>
 #include <cstdint>
 
-#include "cpu/runtime/pool.h"
+#include "cpu/runtime/context.h"
 
 namespace ortnorm::cpu {
 
@@ -15,22 +15,25 @@ class Census {
   // One run of the kernel.
   class Count {
    public:
-    Count(Census& census, const Pool& pool);
+    Count(Census& census, const Context& context);
     Count(const Count&) = delete;
     Count& operator=(const Count&) = delete;
     ~Count();
 
-    // The host's, counting.
-    Pool pool();
+    // The host's, with a pool that counts.
+    const Context& context() const { return counting_; }
     // How many threads to cut for. Unless the pool says: at first the machine's, and then the most that were seen
     // lately. Now and then it is twice that, so that more can show.
     std::int64_t threads() const;
 
    private:
+    static void run_counting(void* host, Pool::Task task, std::size_t count, void* closure);
+
     Census& census_;
     const Pool& pool_;
+    const Context counting_;
     std::uint64_t run_;
-    std::array<std::atomic<std::uint64_t>, 4> seen_{};  // a bit for each thread
+    mutable std::array<std::atomic<std::uint64_t>, 4> seen_{};  // a bit for each thread
   };
 
  private:

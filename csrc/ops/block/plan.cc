@@ -27,8 +27,8 @@ void plan_block(const BlockConfig& config, Call& call, BlockPlan& plan) {
     its.weights.tensor = inputs[weights_slot(stage)];
     its.bias = inputs[weights_slot(stage) + 1];
     if (stage == kProject) its.residual = inputs[kResidualSlot];
-    if (stage != kDepthwise && check_weights(its.config, its.weights.tensor).taps() != 1) {
-      fail(op, its.config.prefix, "W has shape ", its.weights.tensor.shape, ", but each spatial size must be 1");
+    if (const Dims& w = its.weights.tensor.shape; stage != kDepthwise && w.count(2, w.rank()) > 1) {
+      fail(op, its.config.prefix, "W has shape ", w, ", but each spatial size must be 1");
     }
     plan_given_conv(its);
     return {x.type, nullptr, its.shape};

@@ -74,7 +74,7 @@ def test_a_pointwise_layer_follows_its_neighbours():
     [
         (128, 128, 1, 3, 1, (32, 32), "winograd"),
         (128, 128, 1, 3, 2, (80, 80), "winograd"),
-        (512, 512, 1, 3, 1, (1, 1), "runs"),
+        (512, 512, 1, 3, 1, (1, 1), "indirect"),
         (960, 240, 1, 1, 1, (1, 1), "pointwise"),
         (3, 32, 1, 3, 2, (224, 224), "planar"),
         (1, 1, 1, 1023, 1, (16000,), "planar"),
@@ -99,4 +99,4 @@ def test_wide_pointwise_layers_gain_after_a_relu(is_rectified, monkeypatch):
 
 def test_winograd_s_algorithm_is_not_for_samples_that_each_transform_the_weights():
     estimates = Shape(512, 512, 1, (7,), (1,), (1,), (3, 3), False, 16, (8,)).estimates(8)
-    assert min(estimates, key=estimates.get) == "runs"
+    assert min(estimates, key=estimates.get) == "indirect"

@@ -12,7 +12,6 @@ constexpr std::int64_t kFewestVectors = 12;
 constexpr std::int64_t kMostVectors = 96;
 constexpr std::int64_t kTileVectors = 3;
 constexpr std::int64_t kStripVectors = 2;
-constexpr std::int64_t kSmallestTask = 1 << 14;  // vector multiply-adds
 
 }  // namespace
 
@@ -29,8 +28,7 @@ Boxes::Boxes(const Geometry& geometry, std::int64_t lanes, std::int64_t threads,
   const std::int64_t wanted = std::clamp(kBoxFloats / (copies * lanes), kFewestVectors, kMostVectors);
   const double products =
       product_of(geometry.samples, geometry.output_plane(), geometry.filters, channels * geometry.live_taps() + 16);
-  threads = static_cast<std::int64_t>(
-      std::clamp(products / product_of(lanes, kSmallestTask), 1.0, static_cast<double>(threads)));
+  threads = threads_for(products / product_of(lanes), threads);
   const std::int64_t most_parts = geometry.groups > 1 ? geometry.groups : ceil_div(geometry.filters, 4 * lanes);
   for (const std::int64_t sixths : {6, 5, 4, 3, 2, 1}) {
     const std::int64_t vectors = std::max(wanted * sixths / 6, kTileVectors);

@@ -12,9 +12,14 @@ namespace {
 constexpr std::int64_t kBoxFloats = 64 << 10;
 constexpr std::int64_t kFewestVectors = 12;
 constexpr std::int64_t kMostVectors = 72;
-constexpr std::int64_t kSmallestTask = 1 << 14;  // vector multiply-adds, with a vector of weights counted as several
 
 }  // namespace
+
+double effort_of(const Geometry& geometry, std::int64_t lanes) {
+  return product_of(geometry.samples, geometry.output_plane() + 6,
+                    geometry.channels / geometry.groups * geometry.taps() + 8, geometry.filters) /
+         product_of(lanes);
+}
 
 Cut::Cut(const Geometry& geometry, std::int64_t lanes, std::int64_t threads, bool rounds) : geometry_(geometry) {
   const std::int64_t plane = geometry.output_plane();
@@ -28,8 +33,7 @@ Cut::Cut(const Geometry& geometry, std::int64_t lanes, std::int64_t threads, boo
               : lanes;  // A tail alone needs whole panels.
   units_ = ceil_div(geometry.filters, unit_);
 
-  const double work = product_of(geometry.samples, plane + 6, geometry.channels + 8, geometry.filters);
-  threads = static_cast<std::int64_t>(std::clamp(work / product_of(lanes, kSmallestTask), 1.0, product_of(threads)));
+  threads = threads_for(effort_of(geometry, lanes), threads);
   is_shared_ = threads > 1;
   // Where each thread has one box, a strip more than the others would cost more than some short strips.
   const auto cuts_vectors = [&](std::int64_t cut) {

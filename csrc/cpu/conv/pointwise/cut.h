@@ -10,6 +10,10 @@
 
 namespace ortnorm::cpu::conv {
 
+// The vector multiply-adds of a pointwise or depthwise layer. Reading a vector of weights or storing one counts as
+// several.
+double effort_of(const Geometry& geometry, std::int64_t lanes);
+
 class Cut {
  public:
   Cut(const Geometry& geometry, std::int64_t lanes, std::int64_t threads, bool rounds);

@@ -74,14 +74,13 @@ class Grouped {
       const std::int64_t panel = item % b_.panels();
       const Range blocks = b_.panel(panel);
       const std::int64_t first = first_input(blocks.first);
-      reader_.read_blocks(sample, {first, first_input(blocks.end() - 1) + channel_blocks_ - first}, nullptr, a,
-                          a_stride);
+      reader_.read_blocks(sample, {first, first_input(blocks.end() - 1) + channel_blocks_ - first}, a, a_stride);
       const float* inputs[kMostPanelBlocks];
       for (std::int64_t index = 0; index < blocks.count; ++index)
         inputs[index] = a + (first_input(blocks.first + index) - first) * a_stride;
       loops_.sum_groups({inputs, a_stride, is_depthwise_ ? 0 : channel_blocks_, b_.matrix(panel, 0), taps_.data(),
                          ends_.data(), c, c_stride, blocks.count, outputs_});
-      writer_.write_blocks(sample, blocks, {0, outputs_}, c, c_stride, lanes_);
+      writer_.write_blocks(sample, blocks, {0, outputs_}, c, c_stride);
     }
   }
 
@@ -95,7 +94,7 @@ class Grouped {
   const Reader reader_{flat_, convolution_.input, convolution_.isa};
   const Writer writer_{flat_, convolution_.output, convolution_.isa};
   const gemm::PackedB& b_ = convolution_.weights.packed;
-  const Loops& loops_ = loops_for<Loops>(convolution_.isa);
+  const WholeLoops& loops_ = loops_for<WholeLoops>(convolution_.isa);
   const std::int64_t lanes_ = loops_for<gemm::Kernels>(convolution_.isa).lanes;
   const std::int64_t outputs_ = geometry_.output_plane();
   const bool is_depthwise_ = geometry_.is_depthwise();

@@ -8,13 +8,50 @@ Sources::Sources(const Geometry& geometry) {
   for (const int axis : {kDepth, kHeight, kWidth}) {
     const Axis& along = geometry.axes[axis];
     outputs_[axis] = along.output;
-    tables_[axis].reserve(along.kernel * along.output);
+    std::int64_t* next = tables_[axis].reserve(along.kernel * along.output);
     for (std::int64_t tap = 0; tap < along.kernel; ++tap) {
       for (std::int64_t output = 0; output < along.output; ++output) {
-        tables_[axis].push_back(geometry.source(axis, output * along.stride + tap * along.dilation - along.before));
+        *next++ = geometry.source(axis, output * along.stride + tap * along.dilation - along.before);
       }
     }
   }
+}
+
+Pairs::Pairs(const Geometry& geometry, std::int64_t samples, Range outputs, std::int64_t lanes)
+    : pairs_(static_cast<std::int64_t>(live_pairs(geometry)) * samples), begins_(geometry.taps() + 1) {
+  const auto& [depth, height, width] = geometry.axes;
+  const Sources sources(geometry);
+  const std::int64_t inputs = geometry.input_plane();
+  const std::int64_t first_row = outputs.first / width.output;
+  Pair* next = pairs_.data();
+  std::int64_t* begin = begins_.data();
+  const auto add_tap = [&](std::int64_t tap_z, std::int64_t tap_y, std::int64_t tap_x) {
+    std::int64_t z = first_row / height.output;
+    std::int64_t y = first_row % height.output;
+    for (std::int64_t row = first_row * width.output; row < outputs.end(); row += width.output) {
+      const std::int64_t from_z = sources.at(kDepth, tap_z, z);
+      const std::int64_t from_y = sources.at(kHeight, tap_y, y);
+      if (++y == height.output) y = 0, ++z;
+      if (from_z == kPadding || from_y == kPadding) continue;
+      for (std::int64_t at = std::max(row, outputs.first); at < std::min(row + width.output, outputs.end()); ++at) {
+        const std::int64_t from_x = sources.at(kWidth, tap_x, at - row);
+        const std::int64_t from = (from_z * height.input + from_y) * width.input + from_x;
+        for (std::int64_t sample = 0; from_x != kPadding && sample < samples; ++sample) {
+          *next++ = {static_cast<std::int32_t>((sample * inputs + from) * lanes),
+                     static_cast<std::int32_t>((sample * outputs.count + at - outputs.first) * lanes)};
+        }
+      }
+    }
+  };
+  for (std::int64_t tap_z = 0; tap_z < depth.kernel; ++tap_z) {
+    for (std::int64_t tap_y = 0; tap_y < height.kernel; ++tap_y) {
+      for (std::int64_t tap_x = 0; tap_x < width.kernel; ++tap_x) {
+        *begin++ = next - pairs_.data();
+        add_tap(tap_z, tap_y, tap_x);
+      }
+    }
+  }
+  *begin = next - pairs_.data();
 }
 
 std::int64_t live_pairs(const Geometry& geometry, int axis) {

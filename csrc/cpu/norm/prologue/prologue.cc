@@ -1,9 +1,7 @@
 #include "cpu/norm/prologue/prologue.h"
 
 #include <algorithm>
-#include <cmath>
 
-#include "cpu/norm/maps/table.h"
 #include "cpu/norm/rescue.h"
 #include "cpu/norm/statistics/spread.h"
 #include "cpu/runtime/convert.h"
@@ -40,17 +38,6 @@ std::vector<Moments> measure(const NormPlan& plan, const Source& source, std::in
   return all;
 }
 
-// BatchNorm's, as if they had been measured on one element.
-std::vector<Moments> given_moments(const NormPlan& plan, const Isa& isa) {
-  Scratch<double> mean_scratch;
-  Scratch<double> var_scratch;
-  const double* mean = expand(isa, plan.in.mean, plan.in.mean.shape, mean_scratch);
-  const double* var = expand(isa, plan.in.var, plan.in.var.shape, var_scratch);
-  std::vector<Moments> all(plan.channels());
-  for (std::int64_t channel = 0; channel < plan.channels(); ++channel) all[channel] = {1, mean[channel], var[channel]};
-  return all;
-}
-
 // The statistics over the channels at each place of `x`, which is dense.
 void measure_places(const NormPlan& plan, const void* x, Statistics<float> all, const Context& context) {
   const std::int64_t plane = plan.spatial();
@@ -74,7 +61,7 @@ void measure_places(const NormPlan& plan, const void* x, Statistics<float> all, 
 
 }  // namespace
 
-Prologue::Prologue(const NormPlan& plan, void* sum, const Context& context)
+Prologue::Prologue(const NormPlan& plan, void* sum, const Context& context, const ConstantMaps* constant)
     : plan_(plan), loops_(loops_for<PrologueLoops>(context.isa)) {
   const Kind kind = plan.config.kind();
   if (plan.shape.count() == 0) return;  // A convolution may still have padding to read.
@@ -89,7 +76,6 @@ Prologue::Prologue(const NormPlan& plan, void* sum, const Context& context)
   const Source source(plan, outputs, context.isa);
   std::vector<Moments> sets;
   if (is_measured || sum != nullptr) sets = measure(plan, source, is_measured ? plan.outer * plan.groups : 0, context);
-  if (kind == Kind::kBatch) sets = given_moments(plan, context.isa);
 
   set_planes(reads_sum ? sum : plan.in.x.data, plan.spatial());
   if (!reads_sum && !plan.in.more.empty()) {
@@ -104,8 +90,9 @@ Prologue::Prologue(const NormPlan& plan, void* sum, const Context& context)
     places_ = {all, all + count, all + 2 * count};
   }
   if (kind == Kind::kNone && plan.config.activation == Activation::kNone && !plan.in.mod_scale) return;
-  set_maps(context.isa, sets);
-  if (type() == DType::kFloat32) rescue(source, sets, context.isa);
+  if (constant != nullptr) maps_ = constant->find(plan, context.isa);
+  if (maps_ == nullptr) maps_ = &own_maps_.emplace(plan, sets, context.isa);
+  if (type() == DType::kFloat32) rescue(source, context.isa);
 }
 
 Prologue::Prologue(const Prologue& norm, const float* planes, std::int64_t plane)
@@ -114,9 +101,9 @@ Prologue::Prologue(const Prologue& norm, const float* planes, std::int64_t plane
 }
 
 ChannelMap Prologue::by_channel(std::int64_t sample, std::int64_t channel) const {
-  if (maps_.empty()) return {};
-  const float* const center = &maps_[sample * sample_step_ + channel];
-  const std::size_t size = maps_.size() / 3;
+  if (maps_ == nullptr) return {};
+  const float* const center = &maps_->values[sample * maps_->sample_step + channel];
+  const std::size_t size = maps_->values.size() / 3;
   return {center, center + size, center + 2 * size, plan_.config.activation, plan_.config.alpha};
 }
 
@@ -149,51 +136,14 @@ void Prologue::join(const Tensor& part) {
   }
 }
 
-double Prologue::inverse_deviation_of(const Moments& set) const {
-  return 1 / std::sqrt(set.variance() + plan_.config.epsilon);
-}
-
-// The mean is subtracted before anything is scaled, and what float32 leaves out of it goes into the offset.
-void Prologue::set_maps(const Isa& isa, const std::vector<Moments>& sets) {
-  const std::int64_t groups = plan_.frame[1];
-  const std::int64_t width = plan_.frame[2];
-  const auto count = static_cast<std::int64_t>(sets.size());
-  const std::int64_t variants = std::max(joint_shape(plan_)[0], count / groups);
-  const Table<float> table(plan_, isa, {variants, groups, width});
-  const std::int64_t pitch = ceil_div(plan_.channels(), kMaxLanes) * kMaxLanes;
-  maps_.resize(3 * variants * pitch);
-  sample_step_ = variants > 1 ? pitch : 0;
-  float* const centers = maps_.data();
-  float* const gains = centers + variants * pitch;
-  float* const offsets = gains + variants * pitch;
-  for (std::int64_t sample = 0, weight = 0; sample < variants; ++sample) {
-    for (std::int64_t group = 0, at = sample * pitch; group < groups; ++group) {
-      const Moments* set = sets.empty() ? nullptr : &sets[(count > groups ? sample * groups : 0) + group];
-      const double mean = set == nullptr ? 0 : set->mean;
-      const double inv_std = set == nullptr ? 1 : inverse_deviation_of(*set);
-      for (std::int64_t index = 0; index < width; ++index, ++at, ++weight) {
-        const double gain = inv_std * table.scale()[weight];
-        centers[at] = static_cast<float>(mean);
-        gains[at] = static_cast<float>(gain);
-        const double rest = set == nullptr ? 0 : (mean - centers[at]) * gain;
-        offsets[at] = static_cast<float>((table.bias() ? table.bias()[weight] : 0) - rest);
-      }
-    }
-  }
-}
-
 // If a set's map leaves float32's range, the norm's result is written out after all, and that set's is replaced.
-void Prologue::rescue(const Source& source, const std::vector<Moments>& sets, const Isa& isa) {
+void Prologue::rescue(const Source& source, const Isa& isa) {
   const Rescue rescue(plan_, source);
-  for (std::size_t set = 0; set < sets.size(); ++set) {
-    // Most are told without a root.
-    if (const double square = sets[set].variance() + plan_.config.epsilon; square > 0x1p-120 && square < 0x1p120)
-      continue;
-    if (is_ordinary(static_cast<float>(inverse_deviation_of(sets[set])))) continue;
+  for (const std::int64_t set : maps_->extremes) {
     if (plan_.config.kind() == Kind::kBatch) {
-      rescue.keep_given(static_cast<std::int64_t>(set));
+      rescue.keep_given(set);
     } else {
-      rescue.keep_measured(static_cast<std::int64_t>(set));
+      rescue.keep_measured(set);
     }
   }
   const std::int64_t places = places_.inv_std == nullptr ? 0 : plan_.outer * plan_.spatial();
@@ -213,7 +163,7 @@ void Prologue::rescue(const Source& source, const std::vector<Moments>& sets, co
   outputs[Out::kY] = y;
   rescue.write(outputs, DType::kFloat32, nullptr, isa);
   set_planes(y, plan_.spatial());
-  maps_.clear();
+  maps_ = nullptr;
   places_ = {};
 }
 

@@ -7,17 +7,17 @@
 #include <vector>
 
 #include "cpu/norm/prologue/loops.h"
+#include "cpu/norm/prologue/maps.h"
 #include "cpu/norm/source.h"
 #include "cpu/runtime/context.h"
 #include "cpu/runtime/scratch.h"
-#include "ops/norm/moments.h"
 
 namespace ortnorm::cpu {
 
 class Prologue {
  public:
   // For float32 or float16, channels first. Writes Sum to `sum`, unless that is null.
-  Prologue(const NormPlan& plan, void* sum, const Context& context);
+  Prologue(const NormPlan& plan, void* sum, const Context& context, const ConstantMaps* constant = nullptr);
 
   // Some of `norm`'s result, which the caller has written out as dense planes of that size.
   Prologue(const Prologue& norm, const float* planes, std::int64_t plane);
@@ -30,7 +30,7 @@ class Prologue {
   }
   bool is_joined() const { return !joined_.empty(); }
   // Whether plane() holds the norm's result as it is, in float32.
-  bool is_plain() const { return maps_.empty() && type() == DType::kFloat32; }
+  bool is_plain() const { return maps_ == nullptr && type() == DType::kFloat32; }
   // Whether it does but for each channel's gain.
   bool is_scaled() const { return only_scales(plan_, type()); }
   static bool only_scales(const NormPlan& plan, DType type) {
@@ -56,18 +56,16 @@ class Prologue {
 
   void set_planes(const void* data, std::int64_t plane);
   void join(const Tensor& part);
-  double inverse_deviation_of(const Moments& set) const;
-  void set_maps(const Isa& isa, const std::vector<Moments>& sets);
-  void rescue(const Source& source, const std::vector<Moments>& sets, const Isa& isa);
+  void rescue(const Source& source, const Isa& isa);
 
   const NormPlan& plan_;
   const PrologueLoops& loops_;
   DType type_ = plan_.in.x.type;
   Channel first_{};
   std::int64_t plane_bytes_ = 0;
-  std::vector<Channel> joined_;   // empty if the planes are one tensor
-  std::vector<float> maps_;       // [center, gain, offset][one sample, or each][channels], or empty for no map
-  std::int64_t sample_step_ = 0;  // in those
+  std::vector<Channel> joined_;  // empty if the planes are one tensor
+  std::optional<ChannelMaps> own_maps_;
+  const ChannelMaps* maps_ = nullptr;  // if there are any
   PlaceMap places_{};
   Scratch<float, 64> place_statistics_;
   Scratch<char, 64> own_sum_;
