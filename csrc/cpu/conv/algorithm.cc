@@ -16,12 +16,14 @@ constexpr std::array kAlgorithms = {&kPlanar,  &kDirect,    &kWinograd,      &kI
                                     &kGrouped, &kPointwise, &kRoundedPlanar, &kRoundedWinograd, &kRoundedPointwise};
 static_assert(std::size(kRates) == kAlgorithms.size());
 
-// In the choice, an algorithm's time counts this many times.
-double margin(const Algorithm& algorithm, Input input) {
+// What the choice goes by. The rates are from one thread, and do not show how well an algorithm is shared.
+double weighed(const Algorithm& algorithm, double nanoseconds, Input input) {
   if (algorithm.unrounded != nullptr)
-    return 1.05 * margin(*algorithm.unrounded, input);  // A close layer stays in float32.
-  // The rates are from one thread. They do not show that reading X in place passes no data between threads.
-  return &algorithm == &kPointwise && input.steps != Input::kMapped ? 1 / 1.1 : 1;
+    return 1.05 * weighed(*algorithm.unrounded, nanoseconds, input);  // A close layer stays in float32.
+  // Threads that share a few tiles transform them twice, or wait for each other. The smallest layers are not shared.
+  if (&algorithm == &kWinograd) return nanoseconds + std::clamp(0.15 * (nanoseconds - 10000), 0.0, 8000.0);
+  // Reading X in place passes no data between threads.
+  return &algorithm == &kPointwise && input.steps != Input::kMapped ? nanoseconds / 1.1 : nanoseconds;
 }
 
 // The rates are for int16 on AVX2 without VNNI, which peaks at 1.5 times float32. With VNNI that is 2 times. AVX-512
@@ -69,7 +71,7 @@ std::vector<Estimate> estimates(const Problem& problem) {
 }
 
 const Algorithm& fastest(const std::vector<Estimate>& all, Input input) {
-  const auto time = [&](const Estimate& each) { return each.nanoseconds * margin(*each.algorithm, input); };
+  const auto time = [&](const Estimate& each) { return weighed(*each.algorithm, each.nanoseconds, input); };
   return *std::min_element(all.begin(), all.end(), [&](const Estimate& a, const Estimate& b) {
             return time(a) < time(b);
           })->algorithm;

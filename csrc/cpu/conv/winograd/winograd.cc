@@ -273,12 +273,12 @@ std::optional<Work> work(const Problem& problem) {
                 product_of(boxes, matrices, filters),
                 product_of(tiles + 2, positions, scheme.pieces, k_blocks)};
   }
-  return Work{tiles * weights,
-              product_of(tiles, matrices, std::ceil(blocks / 16), filters),
-              product_of(tiles, positions, scheme.pieces, blocks) + copies,
-              product_of(tiles, positions, filters),
+  return Work{tiles * weights, product_of(tiles, matrices, std::ceil(blocks / 16), filters),
+              product_of(tiles, positions, scheme.pieces, blocks) + copies, product_of(tiles, positions, filters),
               product_of(weights, scheme.down.taps, is_shared ? std::min(0.6 * tiles, 1.0) : boxes),
-              rows * (blocks + filters)};
+              rows * (blocks + filters),
+              // A few tiles wait for the transformed weights, which a single one never stores.
+              tiles > 1 ? product_of(weights, boxes) * 4 / (4 + tiles / boxes) : 0};
 }
 
 template <bool Rounds>

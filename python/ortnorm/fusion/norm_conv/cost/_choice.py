@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 
-from ortnorm.fusion.norm_conv.cost._times import Layer, Link, Times
+from ortnorm.fusion.norm_conv.cost._times import IN_MODELS, Layer, Link, Times
 
 _LEAST_GAIN = 0.03  # Of the time of all convolutions. A smaller estimate is within its own error.
 # A choice must gain that much on each of these, and then their mean counts.
@@ -95,6 +95,7 @@ class _Model:
     def __init__(self, layers: Sequence[Layer], lanes: int, threads: int, is_small: bool = False) -> None:
         self._times = {layer: Times(layer, lanes, threads, is_small) for layer in layers}
         self.fixed = {layer for layer in layers if layer.state == "ours"}
+        self._entry = 0 if self.fixed else IN_MODELS[threads].entry
         self.stock = sum(times.stock for times in self._times.values())
         self.extra = {layer: times.extra for layer, times in self._times.items() if layer.state == "candidate"}
         """How much longer each candidate takes as ours, conversions apart."""
@@ -105,7 +106,8 @@ class _Model:
 
     def gain(self, ours: set[Layer]) -> float:
         """As a share of the time of all convolutions."""
-        return (self._time_of(self._times, self.fixed) - self._time_of(self._times, ours)) / self.stock
+        saved = self._time_of(self._times, self.fixed) - self._time_of(self._times, ours)
+        return (saved - bool(ours) * self._entry) / self.stock
 
     def share_around(self, layer: Layer, ours: set[Layer]) -> float:
         """The time of all that depends on who runs `layer`."""

@@ -37,6 +37,8 @@ class InModels(NamedTuple):
     """The reorders of a result that are saved if it stays within a block's node, and so with one thread."""
     cold: float
     """What onnxruntime's windowed kernel waits more for a weight, which it does not prefetch, than in a lone layer."""
+    entry: float
+    """What a run takes more if any layer is ours, since our code then has to reach the caches too."""
 
 
 _FILES = resources.files(__package__)
