@@ -50,6 +50,25 @@ def test_weights_that_a_feed_overrides_are_not_kept():
         check_conv("Conv", inputs, {"Y": session.run(None, feeds)[0]}, attributes)
 
 
+@pytest.mark.parametrize("fed", [None, "scale", "bias", "mean", "var"])
+@pytest.mark.parametrize("smallest", [1, 1e-44])
+def test_a_batch_norm_keeps_only_maps_that_are_constant(fed, smallest):
+    inputs, attributes = plain_call("BatchNormConv", (2, 5, 4, 4), 4, (3, 3))
+    attributes["epsilon"] = 0.0
+    inputs["var"][1] *= smallest
+    model, feeds = model_of("BatchNormConv", inputs, attributes)
+    names = {slot: name for slot in inputs for name in feeds if feeds[name] is inputs[slot]}
+    for slot in {"scale", "bias", "mean", "var"} - {fed}:
+        model.graph.initializer.append(numpy_helper.from_array(feeds.pop(names[slot]), names[slot]))
+        model.graph.input.remove(next(value for value in model.graph.input if value.name == names[slot]))
+    session = load(model)
+    for _ in range(2):
+        inputs["X"][0] *= -2
+        if fed:
+            inputs[fed] *= 3
+        check_conv("BatchNormConv", inputs, {"Y": session.run(None, feeds)[0]}, attributes)
+
+
 def test_one_session_serves_many_sizes_at_once():
     calls = [plain_call("InstanceNormConv", (1, 6, size, 30), 5, (3, 3)) for size in (1, 4, 17, 40)]
     model, feeds = model_of("InstanceNormConv", *calls[0], constant=True)

@@ -199,6 +199,16 @@ def test_the_cost_model_sees_sizes_neighbours_and_layouts(layers):
     ]
 
 
+@pytest.mark.parametrize("op", ["MaxPool", "AveragePool"])
+def test_the_cost_model_sees_a_pool_that_takes_the_blocked_layout(op, layers):
+    body = f"a = Conv(x, first)  p = {op}<kernel_shape=[2,2], strides=[2,2]>(a)  y = Conv(p, last)"
+    original = model(body, "float[1,4,6,6] x", first=weights(16, 4, 1, 1), last=weights(4, 16, 1, 1))
+    assert check(original).ops == ["Conv", op, "Conv"]
+    first, pool, last = layers[0]
+    assert (pool.state, pool.groups, pool.sizes) == ("theirs", 16, (3, 3))
+    assert (pool.producers, pool.consumers) == ([(first, True)], [(last, True)])
+
+
 @pytest.mark.parametrize(("channels", "shrinkages"), [(3, [2, 8, 4]), (4, [None] * 3)])
 def test_the_cost_model_follows_the_strides_of_a_backbone(layers, channels, shrinkages):
     body = """a = Conv<strides=[2,2]>(x, first)  p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(a)

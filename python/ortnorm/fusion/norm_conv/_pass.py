@@ -38,7 +38,7 @@ def choose_convolutions(rewrite: Rewrite, model: ir.Model, is_repeat: bool) -> C
             except RefusalError as refusal:
                 reasons[node] = str(refusal)
     if plans:
-        layers = describe_layers(rewrite, [node for node in scopes if view.op(node) not in _QUANTIZED], plans)
+        layers = describe_layers(rewrite, (node for node, _ in walk(model.graph) if node not in removed), plans)
         left = choose(list(layers.values()))
         reasons |= {node: left[layer] for node, layer in layers.items() if layer in left}
     if is_repeat:

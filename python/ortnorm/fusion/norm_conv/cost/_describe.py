@@ -41,6 +41,7 @@ _BLOCKED = frozenset(
 )
 _THEIR_ACTIVATIONS = ("Clip", "HardSigmoid", "Tanh")  # It fuses these into a convolution with any attributes.
 _LINKING = _BLOCKED | ACTIVATION_OPS | {*NORMS, "Pad", "Cast", "Elu"}
+_FEWEST_LANES = 8
 _MAX_VISITS = 48  # Nodes that one search for neighbours passes. It keeps the time linear along a residual stream.
 # Weights. Reading more would slow every load, and in so wide a layer our direct sums keep up with onnxruntime's.
 _MAX_SURVEYED = 1 << 16
@@ -49,9 +50,10 @@ _Neighbours = Callable[[ir.Node], list[tuple[ir.Node | None, bool, bool]]]
 
 
 def describe_layers(rewrite: Rewrite, nodes: Iterable[ir.Node], plans: Mapping[ir.Node, Plan]) -> dict[ir.Node, Layer]:
-    """`nodes` are all the convolutions, and `plans` those of the candidates."""
+    """Of the convolutions and pools among `nodes`. `plans` are those of the candidates."""
     view = rewrite.view
-    layers = {node: _layer(view, node) for node in nodes}
+    described = ((node, _convolution(view, node) or _pool(view, node)) for node in nodes)
+    layers = {node: layer for node, layer in described if layer is not None}
     producers, consumers = _remembered(view, _producers), _remembered(view, _consumers)
     shrinkage = shrinkages(view, layers)
     # An activation between two convolutions goes to the first.
@@ -99,7 +101,9 @@ def _integers(node: ir.Node, name: str, default: tuple[int, ...]) -> tuple[int, 
     return values if values and all(isinstance(value, int) for value in values) else default
 
 
-def _layer(view: View, node: ir.Node) -> Layer:
+def _convolution(view: View, node: ir.Node) -> Layer | None:
+    if view.op(node) not in EVERY_CONVOLUTION:
+        return None
     is_ours = node.domain == DOMAIN
     weights = optional_operand(node, 0 if is_ours else 1)
     shape = None if weights is None else view.shape(weights)
@@ -124,6 +128,29 @@ def _layer(view: View, node: ir.Node) -> Layer:
         sizes=result[2:],
         pads=_integers(node, "pads", ()),
         is_fixed=all(is_fixed(view, value) for value in node.inputs[1:3] if value and not is_ours),
+    )
+
+
+def _pool(view: View, node: ir.Node) -> Layer | None:
+    """onnxruntime pools whole vectors of channels in its blocked layout, even if that takes a reorder on each side. So
+    such a pool counts as a depthwise convolution that stays with it."""
+    if view.op(node) not in ("MaxPool", "AveragePool") or len(node.outputs) != 1:
+        return None
+    shape = _static(view.shape(node.outputs[0]) or ())
+    if len(shape) != 4 or not shape[1] or shape[1] % _FEWEST_LANES:
+        return None
+    return Layer(
+        state="theirs",
+        channels=shape[1],
+        filters=shape[1],
+        kernel=_integers(node, "kernel_shape", (1, 1)),
+        strides=_integers(node, "strides", (1, 1)),
+        dilations=(1, 1),
+        groups=shape[1],
+        transposed=False,
+        batch=shape[0],
+        sizes=shape[2:],
+        pads=_integers(node, "pads", ()),
     )
 
 

@@ -68,7 +68,7 @@ _FOLDED_IF_BLOCKED = frozenset(("residual", "hard_swish"))
 
 @dataclass(eq=False)
 class Layer:
-    """One convolution of the model. None stands for a size that is dynamic or unknown."""
+    """One convolution or pool of the model. None stands for a size that is dynamic or unknown."""
 
     state: Literal["candidate", "ours", "theirs"]
     """`ours` is one of our nodes already, and `theirs` cannot become one."""
