@@ -136,7 +136,7 @@ SessionNode::SessionNode(const Operator& op, const Provider& provider, const Ort
     return constants.emplace_back(tensor_of(schema_, index, is_constant != 0 ? value : nullptr));
   };
   runner_ = provider.create(op, {schema_, attribute, outputs_.size(), constant});
-  // A kernel asks for a constant in order to pack it, and onnxruntime keeps the original all the same.
+  // A kernel asks for a constant in order to pack or fold it, and onnxruntime keeps the original all the same.
   for (const Tensor& tensor : constants) {
     if (!is_float(tensor.type)) continue;
     release_file_pages(tensor.data, static_cast<std::size_t>(tensor.shape.count() * size_of(tensor.type)));

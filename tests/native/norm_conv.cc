@@ -108,7 +108,7 @@ void try_norm_conv(Trial& trial) {
   if (!is_sparse) choose_geometry(trial, kernel);
   const ConvConfig config = configure_conv(trial.node());
   static char algorithms[][32] = {"ORTNORM_CONV=planar",   "ORTNORM_CONV=direct",    "ORTNORM_CONV=winograd",
-                                  "ORTNORM_CONV=runs",     "ORTNORM_CONV=depthwise", "ORTNORM_CONV=grouped",
+                                  "ORTNORM_CONV=indirect", "ORTNORM_CONV=depthwise", "ORTNORM_CONV=grouped",
                                   "ORTNORM_CONV=pointwise"};
   // Fast precision needs about 40 filters of 40 weights, or for Winograd's algorithm of 32 channels.
   const bool rounds = !is_sparse && trial.is_fast() && config.groups == 1 && !config.transposed && !trial.one_in(3);

@@ -1,7 +1,6 @@
 #include "cpu/conv/loops.h"
 
 #include "cpu/conv/transposed.h"
-#include "cpu/gemm/microkernel.h"
 #include "cpu/simd/lanes.h"
 #include "cpu/simd/transpose.h"
 

@@ -63,7 +63,7 @@ class Writer {
   // Applies an activation that a target does not, to `rows` rows of which `places` are the first.
   void complete(std::int64_t sample, Range filters, Range places, std::int64_t rows) const;
 
-  // The same for an Output without addends, and consecutive planes that are not in its Y.
+  // `target` and `complete` for consecutive planes outside Y. Without addends, every sample has the same offsets.
   gemm::Target target(float* planes, std::int64_t places, std::int64_t filter) const {
     return {planes, places, nullptr, output_.offsets + filter, early_activation_};
   }

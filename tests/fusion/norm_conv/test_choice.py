@@ -205,7 +205,7 @@ def test_the_cost_model_sees_a_pool_that_takes_the_blocked_layout(op, layers):
     original = model(body, "float[1,4,6,6] x", first=weights(16, 4, 1, 1), last=weights(4, 16, 1, 1))
     assert check(original).ops == ["Conv", op, "Conv"]
     first, pool, last = layers[0]
-    assert (pool.state, pool.groups, pool.sizes) == ("theirs", 16, (3, 3))
+    assert (pool.state, pool.groups, pool.sizes) == ("pool", 16, (3, 3))
     assert (pool.producers, pool.consumers) == ([(first, True)], [(last, True)])
 
 

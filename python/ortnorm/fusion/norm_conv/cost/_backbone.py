@@ -17,8 +17,8 @@ _MOST_SHRINKAGE = 1 << 10
 
 
 def shrinkages(view: View, layers: Mapping[ir.Node, Layer]) -> dict[ir.Node, float]:
-    """`Layer.shrinkage` of the layers in a backbone. That starts with the first layer, and is in its graph."""
-    first = next(iter(layers))
+    """`Layer.shrinkage` of the layers in a backbone. That starts with the first convolution, and is in its graph."""
+    first = next(node for node, layer in layers.items() if layer.state != "pool")
     if len(layers[first].kernel) != 2 or (layers[first].channels or math.inf) > _IMAGE_CHANNELS:
         return {}
     found: dict[ir.Node | None, float] = {}

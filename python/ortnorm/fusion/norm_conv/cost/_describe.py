@@ -1,4 +1,4 @@
-"""Describes a model's convolutions to the cost model."""
+"""Describes a model's convolutions and pools to the cost model."""
 
 from __future__ import annotations
 
@@ -41,6 +41,7 @@ _BLOCKED = frozenset(
 )
 _THEIR_ACTIVATIONS = ("Clip", "HardSigmoid", "Tanh")  # It fuses these into a convolution with any attributes.
 _LINKING = _BLOCKED | ACTIVATION_OPS | {*NORMS, "Pad", "Cast", "Elu"}
+_POOLED_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
 _FEWEST_LANES = 8
 _MAX_VISITS = 48  # Nodes that one search for neighbours passes. It keeps the time linear along a residual stream.
 # Weights. Reading more would slow every load, and in so wide a layer our direct sums keep up with onnxruntime's.
@@ -132,15 +133,14 @@ def _convolution(view: View, node: ir.Node) -> Layer | None:
 
 
 def _pool(view: View, node: ir.Node) -> Layer | None:
-    """onnxruntime pools whole vectors of channels in its blocked layout, even if that takes a reorder on each side. So
-    such a pool counts as a depthwise convolution that stays with it."""
+    """onnxruntime pools whole vectors of channels in its blocked layout, even if that takes a reorder on each side."""
     if view.op(node) not in ("MaxPool", "AveragePool") or len(node.outputs) != 1:
         return None
-    shape = _static(view.shape(node.outputs[0]) or ())
-    if len(shape) != 4 or not shape[1] or shape[1] % _FEWEST_LANES:
+    shape, is_float = _static(view.shape(node.outputs[0]) or ()), view.dtype(node.outputs[0]) in _POOLED_TYPES
+    if not is_float or len(shape) != 4 or not shape[1] or shape[1] % _FEWEST_LANES:
         return None
     return Layer(
-        state="theirs",
+        state="pool",
         channels=shape[1],
         filters=shape[1],
         kernel=_integers(node, "kernel_shape", (1, 1)),
@@ -196,7 +196,7 @@ def _remembered(view: View, find: Callable[[View, ir.Node], Iterable[ir.Node | N
 
 
 def _links(start: ir.Node, neighbours: _Neighbours, layers: Mapping[ir.Node, Layer]) -> tuple[list[Link], bool]:
-    """The convolutions that a search in one direction meets first, and whether it leaves the blocked layout."""
+    """The layers that a search in one direction meets first, and whether it leaves the blocked layout."""
     links: dict[Layer, bool] = {}
     pending, seen, plain = [(start, True)], {start}, False
     for node, blocked in pending:

@@ -70,8 +70,8 @@ _FOLDED_IF_BLOCKED = frozenset(("residual", "hard_swish"))
 class Layer:
     """One convolution or pool of the model. None stands for a size that is dynamic or unknown."""
 
-    state: Literal["candidate", "ours", "theirs"]
-    """`ours` is one of our nodes already, and `theirs` cannot become one."""
+    state: Literal["candidate", "ours", "theirs", "pool"]
+    """`ours` is one of our nodes already, and `theirs` cannot become one. Of a `pool`, only the reorders count."""
     channels: int | None
     filters: int | None
     kernel: tuple[int | None, ...]
@@ -104,9 +104,9 @@ class Layer:
     shrinkage: float | None = None
     """In a backbone for images: how many times shorter than the image's a side of its result is."""
     producers: list[Link] = field(default_factory=list)
-    """The nearest convolutions whose results reach its data."""
+    """The nearest layers whose results reach its data."""
     consumers: list[Link] = field(default_factory=list)
-    """The nearest convolutions that its result reaches."""
+    """The nearest layers that its result reaches."""
     block_mates: list[Layer] = field(default_factory=list)
     """If it is ours, and these are, its result stays within one node."""
     plain_input: bool = False
@@ -129,9 +129,10 @@ class Times:
     def __init__(self, layer: Layer, lanes: int, threads: int, is_small: bool = False) -> None:
         shapes = [_shape(layer, guess) for guess in _guesses(layer)[slice(1) if is_small else slice(1, None)]]
         usual, rates = shapes[0], IN_MODELS[threads]
-        self.stock = _stock_time(usual, lanes, layer.is_fixed)
+        is_pool = layer.state == "pool"
+        self.stock = 0 if is_pool else _stock_time(usual, lanes, layer.is_fixed)
         """In onnxruntime, without conversions."""
-        self.has_own_layout = layer.is_fixed and is_blocked(usual, lanes)
+        self.has_own_layout = usual.channels % lanes == 0 if is_pool else layer.is_fixed and is_blocked(usual, lanes)
         """Whether onnxruntime's kernel needs its tensors reordered to the blocked layout."""
         self.convert_output = rates.conversion * _pass(usual.outputs)
         reads_plain = usual.groups == 1 and usual.channels < lanes  # It has a kernel for a few plain channels.
@@ -164,7 +165,7 @@ def _guesses(layer: Layer) -> list[int]:
 
 def _shape(layer: Layer, guess: int) -> Shape:
     """A node that no schema has checked may have any attributes, so each is brought into range."""
-    kernel = tuple(min(size or 1, _LARGEST) for size in layer.kernel) or (1,)
+    kernel = tuple(min(max(size or 1, 1), _LARGEST) for size in layer.kernel) or (1,)
 
     def fitted(values: Sequence[int | None], least: int, absent: int, count: int = len(kernel)) -> Ints:
         values = values if len(values) == count else (None,) * count
