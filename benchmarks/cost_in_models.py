@@ -32,7 +32,8 @@ from sweep.check import stored_feeds
 
 TIMINGS = Path(__file__).with_suffix(".csv")
 RATES = Path(__file__).parents[1] / "python/ortnorm/fusion/norm_conv/cost/in_models.json"
-PLAIN = InModels(start=0, call=0, handover=0, conversion=1, step=1, kept=0, cold=0, entry=0)
+PLAIN = InModels(call=0, handover=0, conversion=1, step=1, joined=0, kept=0, gate=0, cold=0, entry=0)
+NANOSECONDS = ("call", "handover", "joined", "gate", "entry")  # The other rates are factors.
 FEWEST_LAYERS = 3
 LARGEST_FILE = 120e6
 CAUTION = 2  # An estimate that is too low makes a model slower, so its error counts this many times.
@@ -109,7 +110,7 @@ def measure(folders: list[Path]) -> Iterator[list]:
 
 def fit() -> None:
     rows = np.loadtxt(TIMINGS, delimiter=",", skiprows=1, usecols=range(1, len(PLAIN) + 4))
-    scale = np.array([1e3 if name in ("call", "handover", "entry") else 1 for name in InModels._fields])
+    scale = np.array([1e3 if name in NANOSECONDS else 1 for name in InModels._fields])
     rates = {}
     print(
         "| estimate - time, over the model's time, at the percentile | runs | 2 | 10 | 50 | 90 | 98 |\n|---|"

@@ -12,11 +12,9 @@ from collections.abc import Iterable, Sequence
 from ortnorm.fusion.norm_conv.cost._times import IN_MODELS, Layer, Link, Times
 
 _LEAST_GAIN = 0.03  # Of the time of all convolutions. A smaller estimate is within its own error.
-# A choice must gain that much on each of these, and then their mean counts.
+# A choice must gain that much on each of these, and then their mean counts. On a small input it must not lose.
 _THREADS = (1, 2)
 _LANES = (8, 16)
-# On a small input it must not lose. But one that gains more than this may lose the excess, and then counts for half.
-_LARGE_GAIN = 0.2
 _MAX_SWEEPS = 8  # Two or three settle it. The bound keeps the time linear.
 
 
@@ -40,10 +38,8 @@ def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
 
     def worth(choice: set[Layer]) -> float:
         gains = [model.gain(choice) for model in models]
-        loss = max((-each.gain(choice) for each in small), default=0)
-        if min(gains) < _LEAST_GAIN or loss > max(min(gains) - _LARGE_GAIN, 0):
-            return 0
-        return sum(gains) / (2 if loss > 0 else 1)
+        is_safe = min(gains) >= _LEAST_GAIN and all(model.gain(choice) >= 0 for model in small)
+        return sum(gains) if is_safe else 0
 
     best = max(choices, key=worth)
     ours = best if worth(best) > 0 else models[0].fixed
@@ -133,4 +129,4 @@ class _Model:
         follows_theirs = any(link.layer not in ours for link in layer.producers)
         is_kept = bool(layer.block_mates) and ours.issuperset(layer.block_mates)
         times = self._times[layer]
-        return self.extra.get(layer, 0) + follows_theirs * times.handover - is_kept * times.kept
+        return self.extra.get(layer, 0) + (times.handover if follows_theirs else -times.gate) - is_kept * times.kept

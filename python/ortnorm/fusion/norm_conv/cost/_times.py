@@ -23,8 +23,6 @@ from ortnorm.fusion.norm_conv.cost._stock import conversion_counts, is_blocked, 
 class InModels(NamedTuple):
     """What turns the estimates of single layers into times between other nodes, on one number of threads."""
 
-    start: float
-    """The first `_START` nanoseconds of ours count this many times more: it plans on one thread, with cold caches."""
     call: float
     """What a call of ours takes more than its estimate."""
     handover: float
@@ -33,8 +31,12 @@ class InModels(NamedTuple):
     """The factor of a reorder's estimate. Those mostly keep to one thread."""
     step: float
     """The same for an elementwise node that ours would absorb."""
+    joined: float
+    """What a layer saves if its result stays within a block's node."""
     kept: float
-    """The reorders of a result that are saved if it stays within a block's node, and so with one thread."""
+    """And how many reorders of that result, which then stays with one thread."""
+    gate: float
+    """What squeeze-and-excitation saves as ours: onnxruntime pools and multiplies in nodes of their own."""
     cold: float
     """What onnxruntime's windowed kernel waits more for a weight, which it does not prefetch, than in a lone layer."""
     entry: float
@@ -56,7 +58,6 @@ _GUESSES = {1: (1 << 13, 1 << 16, 1 << 19), 2: (1 << 10, 3 << 10, 10 << 10), 3: 
 _GUESSED_WIDTHS = (24, 512)  # Other numbers of channels count as the nearer of these.
 _SMALLEST_GUESS = 4  # The widths say too little to guess less.
 _SMALLEST_BANDED = 14 * 14  # Threads cannot share a smaller plane by rows.
-_START = 30_000
 _NORM_CALL = 2500
 _PACKING = (3000, 1.3)  # for a call, and for each weight
 _USUAL_CHANNELS = 64
@@ -139,8 +140,10 @@ class Times:
         self.convert_input = 0 if reads_plain else rates.conversion * _pass(usual.inputs)
         self.handover = rates.handover + layer.shares_activation * _pass(usual.inputs)
         """What it takes more as ours, after one of onnxruntime's."""
+        self.gate = ("gain" in layer.before) * rates.gate
+        """And what it takes less, after ours alone."""
         is_banded = usual.outputs >= _SMALLEST_BANDED * usual.filters
-        self.kept = is_banded * rates.kept * _pass(usual.outputs)
+        self.kept = rates.joined + is_banded * rates.kept * _pass(usual.outputs)
         """What it takes less with all its `block_mates`."""
         self.extra = 0.0
         """How much longer a candidate takes as ours, with what it absorbs but without conversions."""
@@ -226,7 +229,7 @@ def _ours(layer: Layer, shape: Shape, lanes: int, rates: InModels) -> float:
     )
     if not layer.is_fixed:
         time += _PACKING[0] + _PACKING[1] * math.prod(shape.weights)
-    time = _MARGIN[0] * time + _MARGIN[1] + rates.start * min(time, _START) + rates.call
+    time = _MARGIN[0] * time + _MARGIN[1] + rates.call
     return time + layer.strands_activation * rates.step * _pass(shape.outputs)
 
 
