@@ -11,10 +11,14 @@ from collections.abc import Iterable, Sequence
 
 from ortnorm.fusion.norm_conv.cost._times import IN_MODELS, Layer, Link, Times
 
-_LEAST_GAIN = 0.03  # Of the time of all convolutions. A smaller estimate is within its own error.
-# A choice must gain that much on each of these, and then their mean counts. On a small input it must not lose.
+# A smaller estimate is within its own error: that share of the time of all convolutions, and those nanoseconds.
+_LEAST_GAIN = 0.03
+_DOUBT = 10_000
+# A choice must gain that much on each of these, and then their mean counts.
 _THREADS = (1, 2)
 _LANES = (8, 16)
+# On a small input it must not lose. But one that gains much may lose a little there, and then counts for half.
+_LARGE_GAIN, _SMALL_LOSS = 0.2, 0.04
 _MAX_SWEEPS = 8  # Two or three settle it. The bound keeps the time linear.
 
 
@@ -37,9 +41,11 @@ def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
     ]
 
     def worth(choice: set[Layer]) -> float:
-        gains = [model.gain(choice) for model in models]
-        is_safe = min(gains) >= _LEAST_GAIN and all(model.gain(choice) >= 0 for model in small)
-        return sum(gains) if is_safe else 0
+        gains = [model.sure_gain(choice) for model in models]
+        loss = max((-model.sure_gain(choice) for model in small), default=0)
+        if min(gains) < _LEAST_GAIN or loss > (_SMALL_LOSS if min(gains) > _LARGE_GAIN else 0):
+            return 0
+        return sum(gains) / (2 if loss > 0 else 1)
 
     best = max(choices, key=worth)
     ours = best if worth(best) > 0 else models[0].fixed
@@ -104,6 +110,9 @@ class _Model:
         """As a share of the time of all convolutions."""
         saved = self._time_of(self._times, self.fixed) - self._time_of(self._times, ours)
         return (saved - bool(ours) * self._entry) / self.stock
+
+    def sure_gain(self, ours: set[Layer]) -> float:
+        return self.gain(ours) - _DOUBT / self.stock
 
     def share_around(self, layer: Layer, ours: set[Layer]) -> float:
         """The time of all that depends on who runs `layer`."""
