@@ -128,13 +128,23 @@ __attribute__((noinline)) void register_tiles(gemm::Product& product, const floa
   product.next_b = next_b;
 }
 
+// Rows are cut into register tiles that are as equal as they can be, since a short one waits on its own sums.
+struct Passes {
+  Index count;
+  Index size;
+  Index shorter;  // The last have a row less.
+};
+
+ORTNORM_INLINE Passes passes_for(Index rows, Index most) {
+  const Index count = (rows + most - 1) / most;
+  const Index size = (rows + count - 1) / count;
+  return {count, size, size * count - rows};
+}
+
 template <int Vectors, int... I>
 void multiply_panel(gemm::Product& product, std::integer_sequence<int, I...> /*rows, less 1*/) {
   static constexpr decltype(&register_tiles<1, 1>) kPasses[] = {register_tiles<I + 1, Vectors>...};
-  // The passes are as equal as they can be, since a short one waits on its own sums.
-  const Index passes = (product.m + Index{sizeof...(I)} - 1) / Index{sizeof...(I)};
-  const Index size = (product.m + passes - 1) / passes;
-  const Index shorter = size * passes - product.m;
+  const auto [passes, size, shorter] = passes_for(product.m, sizeof...(I));
   const Index head = (passes - shorter) * size * kFloats;
   for (Index index = 0; index < product.batch; ++index) {
     const float* a = product.a + index * product.a_batch_stride;

@@ -79,13 +79,10 @@ __attribute__((noinline)) void sum_pair_tiles(conv::PairSums& s, const conv::Pai
   s.next_b = next_b;
 }
 
-// The tiles are as equal as they can be, since a short one waits on its own sums.
 template <int Vectors, int... I>
 void sum_pair_panel(conv::PairSums& s, std::integer_sequence<int, I...> /*rows, less 1*/) {
   static constexpr decltype(&sum_pair_tiles<1, 1>) kTiles[] = {sum_pair_tiles<I + 1, Vectors>...};
-  const Index tiles = (s.count + Index{sizeof...(I)} - 1) / Index{sizeof...(I)};
-  const Index rows = (s.count + tiles - 1) / tiles;
-  const Index shorter = rows * tiles - s.count;
+  const auto [tiles, rows, shorter] = passes_for(s.count, sizeof...(I));
   kTiles[rows - 1](s, s.pairs, tiles - shorter);
   if (shorter > 0) kTiles[rows - 2](s, s.pairs + (tiles - shorter) * rows, shorter);
 }
