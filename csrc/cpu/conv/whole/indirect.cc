@@ -135,7 +135,7 @@ class Indirect {
       const Range taps{set * together, std::min(together, geometry_.taps() - set * together)};
       const std::int64_t count = pairs.of(taps.end()) - pairs.of(taps.first);
       if (count == 0) continue;
-      sums.next_b_rate = ceil_div(sums.b_stride * std::int64_t{sizeof(float)} * 256, count);
+      sums.next_b_rate = !prefetches_ ? 0 : ceil_div(sums.b_stride * std::int64_t{sizeof(float)} * 256, count);
       for (std::int64_t block = 0; block < blocks_; block += k_vectors_) {
         const float* const weights = b_.at(panel, set, block * lanes_);
         sums.a = a + block * a_block_stride_;
@@ -161,6 +161,8 @@ class Indirect {
   const std::int64_t lanes_ = loops_for<gemm::Kernels>(convolution_.isa).lanes;
   const std::int64_t blocks_ = ceil_div(geometry_.channels, lanes_);
   const std::int64_t k_vectors_ = b_.together() > 1 ? shared_block(b_.together(), lanes_) : b_.k_block_vectors();
+  // Where most taps of a set meet only padding, most of its cache lines are never read.
+  const bool prefetches_ = b_.together() == 1 || 4 * geometry_.live_taps() > geometry_.taps();
   const std::int64_t filter_blocks_ = ceil_div(geometry_.filters, lanes_);
   const std::int64_t panel_blocks_ = b_.panel(0).count;
   const std::int64_t unit_ = 2;  // blocks of filters. A register tile of one would wait for its loads.
@@ -192,7 +194,7 @@ std::optional<Work> work(const Problem& problem) {
       std::ceil(blocks / product_of(problem.scheme ? shared_block(problem.scheme->taps(), problem.lanes) : 16));
   const double weights = product_of(blocks, problem.lanes, filters, taps, boxes);
   const double waits = stalled(std::min(m, 6.0) * std::min(filters, 4.0));
-  // Weights that lie apart are waited for by few pairs, and most of their lines are not prefetched if taps are dead.
+  // Weights that lie apart are waited for by few pairs, and are not prefetched if taps are dead.
   return Work{product_of(pairs, geometry.samples, blocks, problem.lanes, filters, waits),
               product_of(taps, boxes, k_blocks, std::ceil(filters / 4)),
               product_of(pairs, geometry.samples, k_blocks, filters),
