@@ -140,8 +140,8 @@ class Times:
         self.convert_input = 0 if reads_plain else rates.conversion * _pass(usual.inputs)
         self.handover = rates.handover + layer.shares_activation * _pass(usual.inputs)
         """What it takes more as ours, after one of onnxruntime's."""
-        self.gate = ("gain" in layer.before) * rates.gate
-        """And what it takes less, after ours alone."""
+        self.gate = ("gain" in layer.before and len(layer.producers) > 1) * rates.gate
+        """And what it takes less if its data and its gain both come from ours."""
         is_banded = usual.outputs >= _SMALLEST_BANDED * usual.filters
         self.kept = rates.joined + is_banded * rates.kept * _pass(usual.outputs)
         """What it takes less with all its `block_mates`."""
