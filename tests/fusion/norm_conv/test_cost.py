@@ -27,8 +27,14 @@ def chain(*layers, blocked=True):
 @pytest.mark.parametrize("channels", [32, 128, 512, 1280, None])
 @pytest.mark.parametrize("size", [256, None])
 def test_a_layer_between_norms_is_taken(rank, channels, size):
-    layers = [layer(channels, channels, 3, size, rank=rank, before=("norm", "silu")) for _ in range(3)]
+    layers = [layer(channels, channels, 3, size, rank=rank, before=("norm", "silu")) for _ in range(8)]
     assert choose(chain(*layers, blocked=False)) == {}
+
+
+@pytest.mark.parametrize(("count", "is_taken"), [(1, False), (8, True)])
+def test_small_layers_must_together_pay_for_entering_our_code(count, is_taken):
+    layers = [layer(32, 32, 3, 256, rank=1, before=("norm", "silu")) for _ in range(count)]
+    assert (choose(chain(*layers, blocked=False)) == {}) == is_taken
 
 
 @pytest.mark.parametrize(("is_fast", "size", "is_taken"), [(False, 14, False), (True, 14, True), (True, 2, False)])

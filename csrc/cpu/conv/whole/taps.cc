@@ -19,7 +19,9 @@ Sources::Sources(const Geometry& geometry) {
 
 Pairs::Pairs(const Geometry& geometry, std::int64_t samples, Range outputs, std::int64_t lanes)
     : pairs_(static_cast<std::int64_t>(live_pairs(geometry)) * samples), begins_(geometry.taps() + 1) {
-  const auto& [depth, height, width] = geometry.axes;
+  const Axis& depth = geometry.axes[kDepth];
+  const Axis& height = geometry.axes[kHeight];
+  const Axis& width = geometry.axes[kWidth];
   const Sources sources(geometry);
   const std::int64_t inputs = geometry.input_plane();
   const std::int64_t first_row = outputs.first / width.output;
@@ -31,7 +33,8 @@ Pairs::Pairs(const Geometry& geometry, std::int64_t samples, Range outputs, std:
     for (std::int64_t row = first_row * width.output; row < outputs.end(); row += width.output) {
       const std::int64_t from_z = sources.at(kDepth, tap_z, z);
       const std::int64_t from_y = sources.at(kHeight, tap_y, y);
-      if (++y == height.output) y = 0, ++z;
+      y = y + 1 < height.output ? y + 1 : 0;
+      z += y == 0 ? 1 : 0;
       if (from_z == kPadding || from_y == kPadding) continue;
       for (std::int64_t at = std::max(row, outputs.first); at < std::min(row + width.output, outputs.end()); ++at) {
         const std::int64_t from_x = sources.at(kWidth, tap_x, at - row);

@@ -38,7 +38,7 @@ class InModels(NamedTuple):
     gate: float
     """What squeeze-and-excitation saves as ours: onnxruntime pools and multiplies in nodes of their own."""
     cold: float
-    """What onnxruntime's windowed kernel waits more for a weight, which it does not prefetch, than in a lone layer."""
+    """What onnxruntime's windowed kernels wait more for a weight, which they do not prefetch, than in a lone layer."""
     entry: float
     """What a run takes more if any layer is ours, since our code then has to reach the caches too."""
 
@@ -243,5 +243,5 @@ def _theirs(layer: Layer, shape: Shape, lanes: int, rates: InModels) -> float:
     passes += ("norm" in layer.before) * _NORM_CALL  # That would be a node of ours too.
     arithmetic = sum(_RATES[name][0] for name in layer.after if name in _RATES) * shape.outputs * _FITTED_LANES / lanes
     kernel, (*_, unhidden_weights) = _stock_counts(shape, lanes, layer.is_fixed)
-    waits = rates.cold * unhidden_weights * (kernel == "blocked")
+    waits = rates.cold * unhidden_weights * (kernel == "blocked" or (kernel.startswith("unfolded") and max(shape.kernel) > 1))
     return _stock_time(shape, lanes, layer.is_fixed) + waits + rates.step * passes + arithmetic
