@@ -243,5 +243,6 @@ def _theirs(layer: Layer, shape: Shape, lanes: int, rates: InModels) -> float:
     passes += ("norm" in layer.before) * _NORM_CALL  # That would be a node of ours too.
     arithmetic = sum(_RATES[name][0] for name in layer.after if name in _RATES) * shape.outputs * _FITTED_LANES / lanes
     kernel, (*_, unhidden_weights) = _stock_counts(shape, lanes, layer.is_fixed)
-    waits = rates.cold * unhidden_weights * (kernel == "blocked" or (kernel.startswith("unfolded") and max(shape.kernel) > 1))
+    is_windowed = kernel == "blocked" or (kernel.startswith("unfolded") and max(shape.kernel) > 1)
+    waits = rates.cold * unhidden_weights * is_windowed
     return _stock_time(shape, lanes, layer.is_fixed) + waits + rates.step * passes + arithmetic
