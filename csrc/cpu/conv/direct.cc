@@ -109,13 +109,16 @@ void Direct::pack_a(const TileBox& box, Range blocks, std::int64_t /*part*/, flo
 }
 
 const float* Direct::packed_b(const Step& step) const {
-  return b_.at(step.panel, step.term.weights / b_.together(), step.blocks.first * lanes_);
+  return b_.at(step.panel, step.term.weights, step.blocks.first * lanes_);
 }
 
 void Direct::multiply(gemm::Product& product, const Step& step, Range /*rows*/, float* scratch) const {
   if (const std::int64_t taps = b_.together(); taps > 1) {  // The weights were packed for Winograd's algorithm.
-    const std::int64_t count = step.blocks.count * lanes_ * product.n_vectors;
-    loops_.copy(product.b + step.term.weights % taps * lanes_, taps, count, scratch, 1);
+    const std::int64_t vectors = product.n_vectors;
+    for (std::int64_t vector = 0; vector < vectors; ++vector) {
+      loops_.copy(product.b + vector * lanes_, taps * vectors, step.blocks.count * lanes_, scratch + vector * lanes_,
+                  vectors);
+    }
     product.b = scratch;
   }
   kernels_.interleaved.run(product);

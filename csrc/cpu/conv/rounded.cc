@@ -21,13 +21,13 @@ RoundedFilters::RoundedFilters(const gemm::PackedB& packed, const gemm::Balance&
   pool.for_each(packed.panels(), [&](std::int64_t panel) {
     std::vector<std::int64_t> offsets(k);
     for (std::int64_t at = 0; at < k; ++at) {
-      offsets[at] = at < taps ? packed.matrix(panel, at) - packed.matrix(panel, 0)
-                              : offsets[at - taps] + packed.row_stride(panel);
+      offsets[at] =
+          at < taps ? packed.at(panel, at, 0) - packed.at(panel, 0, 0) : offsets[at - taps] + packed.row_stride(panel);
     }
     // A vector of filters is rounded as a panel's columns, and those become rows.
     Scratch<float, 64> columns(gemm::panel_rows(depth) * 2 * lanes);
     for (std::int64_t vector = 0; vector < packed.panel(panel).count; ++vector) {
-      const float* const values = packed.matrix(panel, 0) + vector * packed.together() * lanes;
+      const float* const values = packed.at(panel, 0, 0) + vector * lanes;
       kernels.round_weights_panel({values, offsets.data(), k, lanes, balance.of_weights()}, depth, columns.data());
       const std::int64_t first = (packed.panel(panel).first + vector) * lanes;
       for (std::int64_t lane = 0; lane < std::min(lanes, geometry.filters - first); ++lane) {

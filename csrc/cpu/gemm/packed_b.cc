@@ -55,12 +55,10 @@ void PackedB::pack_panel(const Kernels& kernels, const Matrices& matrices, std::
         columns[lane] = static_cast<const char*>(matrices.data) + n * matrices.n_stride * size_of(matrices.type);
       }
       interleave_for(kernels, matrices.type)(columns, first * matrices.k_stride, rows * count, vectors.data());
-      for (std::int64_t set = 0; set < sets_; ++set) {
-        float* to = values_.data() + offset(index, set, first) + vector * together_ * lanes_;
-        for (std::int64_t k = 0; k < rows; ++k, to += row_stride(index)) {
-          const float* from = vectors.data() + (k * count + set * together_) * lanes_;
-          std::copy_n(from, std::min(together_, count - set * together_) * lanes_, to);
-        }
+      for (std::int64_t number = 0; number < count; ++number) {
+        float* to = values_.data() + offset(index, number, first) + vector * lanes_;
+        for (std::int64_t k = 0; k < rows; ++k, to += row_stride(index))
+          std::copy_n(vectors.data() + (k * count + number) * lanes_, lanes_, to);
       }
     }
   }
@@ -68,7 +66,7 @@ void PackedB::pack_panel(const Kernels& kernels, const Matrices& matrices, std::
 
 Finiteness::Finiteness(const PackedB& b) {
   int are_finite = 1;  // This loop is vectorized.
-  for (const float *w = b.at(0, 0, 0), *end = b.at(b.panels() - 1, b.sets(), 0); w != end; ++w)
+  for (const float *w = b.at(0, 0, 0), *end = b.at(b.panels() - 1, b.sets() * b.together(), 0); w != end; ++w)
     are_finite &= static_cast<int>(std::fabs(*w) < HUGE_VALF);
   holds = are_finite != 0;
 }

@@ -27,7 +27,7 @@ inline Interleave interleave_for(const Kernels& kernels, DType type) {
   return type == DType::kFloat16 ? kernels.interleave_float16 : kernels.interleave_float32;
 }
 
-// A panel is as many columns as a register tile has. The layout is [panel][set][K][the panel's vectors][matrix][lanes],
+// A panel is as many columns as a register tile has. The layout is [panel][set][K][matrix][the panel's columns],
 // where a set is `together` consecutive matrices, for a caller that combines them before it multiplies.
 // Zeros fill up K and the last set, and copies of the last column fill up its vector.
 class PackedB {
@@ -48,21 +48,19 @@ class PackedB {
 
   // From one k to the next, in that panel.
   std::int64_t row_stride(std::int64_t index) const { return panel(index).count * together_ * lanes_; }
-  const float* at(std::int64_t index, std::int64_t set, std::int64_t k) const {
-    return values_.data() + offset(index, set, k);
+  // Row k of one matrix in that panel.
+  const float* at(std::int64_t index, std::int64_t matrix, std::int64_t k) const {
+    return values_.data() + offset(index, matrix, k);
   }
   std::int64_t panel_bytes(std::int64_t index) const {
     return sets_ * k_ * row_stride(index) * std::int64_t{sizeof(float)};
   }
-  // The first row of one matrix in that panel.
-  const float* matrix(std::int64_t index, std::int64_t number) const {
-    return at(index, number / together_, 0) + number % together_ * lanes_;
-  }
 
  private:
   void pack_panel(const Kernels& kernels, const Matrices& matrices, std::int64_t index);
-  std::int64_t offset(std::int64_t index, std::int64_t set, std::int64_t k) const {
-    return index * sets_ * k_ * row_stride(0) + (set * k_ + k) * row_stride(index);
+  std::int64_t offset(std::int64_t index, std::int64_t matrix, std::int64_t k) const {
+    return index * sets_ * k_ * row_stride(0) + (matrix / together_ * k_ + k) * row_stride(index) +
+           matrix % together_ * panel(index).count * lanes_;
   }
 
   std::int64_t lanes_;

@@ -6,7 +6,7 @@
 
 namespace ortnorm::cpu::ORTNORM_ISA {
 
-constexpr int kPlanarColumns = kFloats == 16 ? 8 : 4;  // They divide a vector of packed B.
+constexpr int kPlanarColumns = kFloats == 16 ? 8 : 4;
 
 // `passes` times along M from vector `first` on, and each time along those columns, so that a tile's A is in the
 // first-level cache after its first use.
@@ -19,7 +19,6 @@ __attribute__((noinline)) void planar_tiles(const gemm::PlanarProduct& product, 
     const Index at = least(in_c, product.m - Vectors * kFloats);
     for (Index column = begin; column < end; column += Columns) {
       const Index row = column - product.first_column;
-      const float* const columns = product.b + (column & -kFloats) * product.b_together + (column & (kFloats - 1));
       if (product.prefetch != nullptr) prefetch_lines(*product.prefetch, Columns * Vectors);
       Floats sums[Columns][Vectors];
       unrolled<Columns * Vectors>([&](auto i) ORTNORM_LAMBDA { sums[i / Vectors][i % Vectors] = Floats{}; });
@@ -27,7 +26,7 @@ __attribute__((noinline)) void planar_tiles(const gemm::PlanarProduct& product, 
       const gemm::PlanarTerm* term = product.terms;
       do {
         const float* a = product.a + at + term->a;
-        const float* b = columns + term->b;
+        const float* b = product.b + column + term->b;
         Index left = product.k;
         do {
           const auto of_a = [&](int i) ORTNORM_LAMBDA { return load(a + i * kFloats); };

@@ -57,7 +57,7 @@ class Planar {
         for (std::int64_t y = ys.first; y < ys.end(); ++y) {
           for (std::int64_t x = xs.first; x < xs.end(); ++x) {
             terms_.push_back({staging_.offset(z, y, x),
-                              b_.matrix(panel, (z * height.kernel + y) * width.kernel + x) - b_.matrix(panel, 0)});
+                              b_.at(panel, (z * height.kernel + y) * width.kernel + x, 0) - b_.at(panel, 0, 0)});
           }
         }
       }
@@ -178,7 +178,6 @@ class Planar {
     gemm::PlanarProduct product{};
     product.a_stride = staging_.channel_stride;
     product.b_stride = b_.row_stride(panel);
-    product.b_together = b_.together();
     product.c = task.c;
     product.c_stride = staggered(m);
     product.m = m;

@@ -34,8 +34,8 @@ RoundedB::RoundedB(const gemm::PackedB& packed, Transform transform, const gemm:
     for (std::int64_t position = 0; position < positions_; ++position) {
       const std::int64_t column = position % tiling.position_columns;
       if (column == 0) {
-        transform(packed.at(panel, set, 0), channels * width / lanes, position / tiling.position_columns, row.data(),
-                  position_floats);
+        transform(packed.at(panel, set * packed.together(), 0), channels, width / lanes,
+                  position / tiling.position_columns, row.data(), position_floats);
       }
       float* to = values_.data() + offset(panel, set, position);
       for (std::int64_t first = 0; first < width; first += 2 * lanes, to += strip_floats) {

@@ -15,7 +15,8 @@ namespace ortnorm::cpu::conv {
 class RoundedB {
  public:
   // As winograd/loops.h says.
-  using Transform = void (*)(const float* taps, std::int64_t count, std::int64_t row, float* b, std::int64_t stride);
+  using Transform = void (*)(const float* taps, std::int64_t k, std::int64_t vectors, std::int64_t row, float* b,
+                             std::int64_t stride);
 
   RoundedB(const gemm::PackedB& packed, Transform transform, const gemm::Balance& balance,
            const gemm::RoundedDepth& depth, const Tiling& tiling, const Isa& isa, const Pool& pool);

@@ -78,7 +78,7 @@ class Grouped {
       const float* inputs[kMostPanelBlocks];
       for (std::int64_t index = 0; index < blocks.count; ++index)
         inputs[index] = a + (first_input(blocks.first + index) - first) * a_stride;
-      loops_.sum_groups({inputs, a_stride, is_depthwise_ ? 0 : channel_blocks_, b_.matrix(panel, 0), taps_.data(),
+      loops_.sum_groups({inputs, a_stride, is_depthwise_ ? 0 : channel_blocks_, b_.at(panel, 0, 0), taps_.data(),
                          ends_.data(), c, c_stride, blocks.count, outputs_});
       writer_.write_blocks(sample, blocks, {0, outputs_}, c, c_stride);
     }

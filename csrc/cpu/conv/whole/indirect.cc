@@ -110,7 +110,6 @@ class Indirect {
     float* const c = workspace(Workspace::kTask, batch * stride);
     PairSums sums{};
     sums.a_block_stride = a_block_stride_;
-    sums.b_step = b_.together() * lanes_;
     sums.c_block_stride = stride;
     for (Range blocks{all.first, 0}; blocks.end() < all.end();) {
       blocks = {blocks.end(), std::min(batch - blocks.end() % panel_blocks_, all.end() - blocks.end())};
@@ -137,12 +136,12 @@ class Indirect {
       if (count == 0) continue;
       sums.next_b_rate = !prefetches_ ? 0 : ceil_div(sums.b_stride * std::int64_t{sizeof(float)} * 256, count);
       for (std::int64_t block = 0; block < blocks_; block += k_vectors_) {
-        const float* const weights = b_.at(panel, set, block * lanes_);
+        const float* const weights = b_.at(panel, taps.first, block * lanes_);
         sums.a = a + block * a_block_stride_;
         sums.a_blocks = std::min(k_vectors_, blocks_ - block);
         sums.next_b = reinterpret_cast<const char*>(weights + sums.a_blocks * lanes_ * sums.b_stride);
-        sums.b = weights + (first_block - panel * panel_blocks_) * sums.b_step;
-        for (std::int64_t tap = taps.first; tap < taps.end(); ++tap, sums.b += lanes_) {
+        sums.b = weights + (first_block - panel * panel_blocks_) * lanes_;
+        for (std::int64_t tap = taps.first; tap < taps.end(); ++tap, sums.b += sums.b_stride / together) {
           sums.pairs = pairs.of(tap);
           sums.count = pairs.of(tap + 1) - sums.pairs;
           if (sums.count > 0) loops_.sum_pairs(sums);

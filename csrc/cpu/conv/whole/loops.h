@@ -37,7 +37,6 @@ struct PairSums {
   std::int64_t a_blocks;
   const float* b;
   std::int64_t b_stride;  // from one k to the next
-  std::int64_t b_step;    // and from one vector of filters to the next
   float* c;
   std::int64_t c_block_stride;
   std::int64_t c_blocks;

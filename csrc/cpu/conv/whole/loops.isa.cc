@@ -49,7 +49,6 @@ constexpr int kMostRows = 6;  // Each takes a pointer.
 template <int Rows, int Vectors>
 __attribute__((noinline)) void sum_pair_tiles(conv::PairSums& s, const conv::Pair* pairs, Index tiles) {
   const Index b_stride = s.b_stride;
-  const Index b_step = s.b_step;
   const Index next_b_step = s.next_b_rate * Rows >> 8;
   const char* next_b = s.next_b;
   for (; tiles > 0; --tiles, pairs += Rows) {
@@ -64,7 +63,7 @@ __attribute__((noinline)) void sum_pair_tiles(conv::PairSums& s, const conv::Pai
         unrolled<kBytes == kLine ? 4 : 2>([&](auto line) ORTNORM_LAMBDA { prefetch_far(next_b, line * kLine); });
         next_b = opaque(displaced(next_b, next_b_step));
         multiply_add_tile<Vectors, Rows>(
-            sums, [&](int k) ORTNORM_LAMBDA { return load(w + k * b_step); },
+            sums, [&](int k) ORTNORM_LAMBDA { return load(w + k * kFloats); },
             [&](int row) ORTNORM_LAMBDA { return splat(x[row][lane]); });
         w = opaque(w + b_stride);
       }

@@ -20,8 +20,9 @@ struct WindowRow {
 struct Transforms {
   // `scratch` takes (tiles + 1) * positions vectors.
   void (*input)(const WindowRow& windows, float* scratch, float* a, std::int64_t stride);
-  // One row of positions for `count` kernels, each of which is its taps' vectors in order.
-  void (*weights)(const float* taps, std::int64_t count, std::int64_t row, float* b, std::int64_t stride);
+  // One row of positions, each [K][vectors], from [K][taps][vectors].
+  void (*weights)(const float* taps, std::int64_t k, std::int64_t vectors, std::int64_t row, float* b,
+                  std::int64_t stride);
   // A microkernel that transforms the packed weights in registers, for `rows` rows of positions from `first_row` on.
   // Up to an M of `small_m`, that costs less than storing them.
   void (*multiply)(gemm::Product& product, std::int64_t first_row, std::int64_t rows);

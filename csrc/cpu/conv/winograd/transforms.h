@@ -176,7 +176,7 @@ struct NoTransform {
 // A transform down the columns, nested with one along the rows.
 template <class Down, class Along>
 struct Nested {
-  static constexpr Index kKernel = Down::kTaps * Along::kTaps * kFloats;
+  static constexpr Index kTaps = Down::kTaps * Along::kTaps;
 
   // The tiles whose row of sums leaves enough registers to transform weights in.
   static constexpr int kMost = kSums == 24 ? kSums / Along::kPositions : 1;
@@ -208,24 +208,24 @@ struct Nested {
     }
   }
 
-  // out(column, vector) for one row of one kernel's positions.
+  // out(column, vector) for one row of one kernel's positions. Its taps are `width` apart.
   template <int Row, class Out>
-  static ORTNORM_INLINE void weights_row(const float* taps, Out out) {
+  static ORTNORM_INLINE void weights_row(const float* taps, Index width, Out out) {
     const auto column = [&](int j) ORTNORM_LAMBDA {
       Floats all[Down::kPositions];  // the compiler keeps only the arithmetic of the one that is used
-      Down::weights([&](int i) ORTNORM_LAMBDA { return load(taps + (i * Along::kTaps + j) * kFloats); },
+      Down::weights([&](int i) ORTNORM_LAMBDA { return load(taps + (i * Along::kTaps + j) * width); },
                     [&](int i, Floats v) ORTNORM_LAMBDA { all[i] = v; });
       return all[Row];
     };
     Along::weights(column, out);
   }
 
-  static void weights(const float* taps, Index count, Index row, float* positions, Index stride) {
+  static void weights(const float* taps, Index k, Index vectors, Index row, float* positions, Index stride) {
+    const Index width = vectors * kFloats;
     unrolled<Down::kPositions>([&](auto wanted) ORTNORM_LAMBDA {
-      for (Index kernel = 0; kernel < (row == wanted ? count : 0); ++kernel) {
-        weights_row<wanted>(taps + kernel * kKernel, [&](int j, Floats v) ORTNORM_LAMBDA {
-          store(positions + j * stride + kernel * kFloats, v);
-        });
+      for (Index left = row == wanted ? k : 0; left > 0; --left, taps += (kTaps - 1) * width) {
+        for (const float* const end = taps + width; taps != end; taps += kFloats, positions += kFloats)
+          weights_row<wanted>(taps, width, [&](int j, Floats v) ORTNORM_LAMBDA { store(positions + j * stride, v); });
       }
     });
   }
@@ -236,17 +236,17 @@ struct Nested {
                                                      float* c) {
     constexpr int kColumns = Along::kPositions;
     const Index a_step = product.a_batch_stride;
-    const Index kernel_step = product.n_vectors * kKernel;
-    const Index next_b_step = product.next_b_rate * kColumns * Tiles / (product.n_vectors * kFloats) >> 8;
+    const Index width = product.n_vectors * kFloats;
+    const Index next_b_step = product.next_b_rate * kColumns * Tiles / width >> 8;
     const char* next_b = product.next_b;
     Floats sums[kColumns][Tiles];
     unrolled<kColumns * Tiles>([&](auto i) ORTNORM_LAMBDA { sums[i / Tiles][i % Tiles] = Floats{}; });
     for (Index vector = 0; vector < product.k_vectors; ++vector, a += product.a_k_stride) {
-      for (Index lane = 0; lane < kFloats; ++lane, taps += kernel_step) {
+      for (Index lane = 0; lane < kFloats; ++lane, taps += kTaps * width) {
         prefetch_far(next_b, 0);
         if (Tiles > 1) prefetch_far(next_b, kLine);
         next_b = displaced(next_b, next_b_step);
-        weights_row<Row>(taps, [&](int j, Floats weight) ORTNORM_LAMBDA {
+        weights_row<Row>(taps, width, [&](int j, Floats weight) ORTNORM_LAMBDA {
           const float* x = a + j * a_step + lane;
           unrolled<Tiles>([&](auto i)
                               ORTNORM_LAMBDA { sums[j][i] = mul_add(splat(x[i * kFloats]), weight, sums[j][i]); });
@@ -271,7 +271,7 @@ struct Nested {
         for (Index tile = 0; tile < product.m; tile += kMost) {
           unrolled<kMost>([&](auto less) ORTNORM_LAMBDA {
             if (least(product.m - tile, Index{kMost}) != less + 1) return;
-            multiply_row<row, less + 1>(product, product.b + vector * kKernel, a + tile * kFloats, c + tile * kFloats);
+            multiply_row<row, less + 1>(product, product.b + vector * kFloats, a + tile * kFloats, c + tile * kFloats);
           });
         }
       });

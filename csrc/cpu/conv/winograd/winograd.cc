@@ -157,13 +157,13 @@ class Winograd final : public TiledGemm {
   }
 
   const float* packed_b(const Step& step) const override {
-    return b_.at(step.panel, step.term.weights, step.blocks.first * lanes_);
+    return b_.at(step.panel, step.term.weights * b_.together(), step.blocks.first * lanes_);
   }
 
   // One row of positions: [columns][the step's channels][the panel's vectors].
   void transform_weights(const Step& step, std::int64_t row, float* to) const {
-    const std::int64_t kernels = step.blocks.count * lanes_ * b_.panel(step.panel).count;
-    transforms_.weights(packed_b(step), kernels, row, to, position_floats_);
+    transforms_.weights(packed_b(step), step.blocks.count * lanes_, b_.panel(step.panel).count, row, to,
+                        position_floats_);
   }
 
   // Shared weights are [panels][steps][rows of positions], the order in which they are read.
