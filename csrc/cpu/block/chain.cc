@@ -5,6 +5,7 @@
 #include "cpu/block/bands.h"
 #include "cpu/block/means.h"
 #include "cpu/block/sinks.h"
+#include "cpu/conv/flat.h"
 #include "cpu/conv/pointwise/cut.h"
 #include "cpu/conv/pointwise/products.h"
 #include "cpu/runtime/dispatch.h"
@@ -22,8 +23,9 @@ constexpr std::int64_t kBatchFloats = 8 << 10;  // of an expansion, before the d
 std::int64_t lanes_of(const Convolution& convolution) { return loops_for<gemm::Kernels>(convolution.isa).lanes; }
 
 // A 1x1 link.
-struct Pointwise {
-  explicit Pointwise(const Link& link) : convolution(link.convolution), products(convolution, link.rounds) {}
+struct Pointwise : conv::Flat {
+  explicit Pointwise(const Link& link)
+      : Flat(link.convolution), convolution(link.convolution), products(convolution, link.rounds) {}
 
   Box box_of(std::int64_t sample, Range places) const { return {convolution, reader, sample, places}; }
 
@@ -34,9 +36,6 @@ struct Pointwise {
   }
 
   const Convolution& convolution;
-  const Geometry geometry = convolution.geometry.flattened();
-  const conv::Reader reader{geometry, convolution.input, convolution.isa};
-  const conv::Writer writer{geometry, convolution.output, convolution.isa};
   const conv::Products products;
 };
 
@@ -85,8 +84,7 @@ class Front {
   const float* gains() { return means_ ? gate_(means_->merge()) : nullptr; }
 
   const Convolution& convolution;
-  const Geometry flat = convolution.geometry.flattened();
-  const conv::Writer writer{flat, convolution.output, convolution.isa};
+  const conv::Flat flat{convolution};
   Bands bands;
   std::int64_t threads;
 
@@ -115,7 +113,7 @@ bool run_in_bands(Front& front, const Pointwise& project, bool is_gated) {
   if (!front.bands.cut_whole(front.threads)) return false;
   const Geometry& geometry = project.geometry;
   const auto sum = [&](std::int64_t sample, std::int64_t band, float* planes) {
-    ToPlanes sink(front.writer, planes, front.places_of(band).count);
+    ToPlanes sink(front.flat.writer, planes, front.places_of(band).count);
     front.sum(sample, band, {0, geometry.channels}, sink);
   };
   if (!is_gated) {
@@ -163,13 +161,12 @@ bool run_whole(const Chain& chain) {
 const float* run_up_to_projection(const std::optional<Link>& expand, const Link& depthwise, const Gate& gate) {
   const Chain chain{expand, depthwise, std::nullopt, gate};
   Front front(chain, depthwise);
-  const std::int64_t channels = front.flat.channels;
+  const std::int64_t channels = front.flat.geometry.channels;
   const std::int64_t lanes = lanes_of(front.convolution);
   const std::int64_t parts = front.bands.cut_with_channels(front.threads, lanes);
   front.for_each(parts, [&](std::int64_t sample, std::int64_t band, std::int64_t part) {
-    const Range units = part_of(ceil_div(channels, lanes), parts, part);
-    conv::ToY sink(front.writer, sample, front.places_of(band));
-    front.sum(sample, band, {units.first * lanes, std::min(units.end() * lanes, channels) - units.first * lanes}, sink);
+    conv::ToY sink(front.flat.writer, sample, front.places_of(band));
+    front.sum(sample, band, part_in_units(channels, lanes, parts, part), sink);
   });
   return front.gains();
 }

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "cpu/conv/algorithm.h"
 #include "cpu/conv/depthwise/rows.h"
+#include "cpu/conv/flat.h"
 
 namespace ortnorm::cpu::conv {
 namespace {
@@ -23,9 +23,7 @@ std::vector<Rows> boxes_of(const Geometry& geometry, const Isa& isa) {
   std::vector<Rows> boxes;
   for (std::int64_t z = 0; z < depth.output; ++z) {
     for (std::int64_t part = 0; part < parts; ++part) {
-      const Range own = part_of(tiles, parts, part);
-      boxes.emplace_back(geometry, isa, z,
-                         Range{own.first * rows, std::min(own.end() * rows, height.output) - own.first * rows});
+      boxes.emplace_back(geometry, isa, z, part_in_units(height.output, rows, parts, part));
     }
   }
   return boxes;
@@ -33,8 +31,8 @@ std::vector<Rows> boxes_of(const Geometry& geometry, const Isa& isa) {
 
 // An item is one box of one plane. Planes that are one box each are summed several at a time.
 void run(const Convolution& convolution) {
-  const Geometry geometry = convolution.geometry.flattened();
-  const Writer writer(geometry, convolution.output, convolution.isa);
+  const Geometry& geometry = convolution.geometry;
+  const Flat flat(convolution);
   const std::vector<Rows> boxes = boxes_of(convolution.geometry, convolution.isa);
   const auto count = static_cast<std::int64_t>(boxes.size());
   const std::int64_t planes = geometry.samples * geometry.channels;
@@ -49,7 +47,7 @@ void run(const Convolution& convolution) {
       const std::int64_t sample = item / count / geometry.channels;
       const std::int64_t first = item / count % geometry.channels;
       const Range channels{first, count > 1 ? 1 : std::min(items.end() - item, geometry.channels - first)};
-      ToY sink(writer, sample, rows.places);
+      ToY sink(flat.writer, sample, rows.places);
       sums.read_and_sum(rows, sample, channels, sink);
       item += channels.count;
     }

@@ -31,7 +31,7 @@ Cut::Cut(const Geometry& geometry, std::int64_t lanes, std::int64_t threads, boo
   unit_ = plane < PointwiseLoops::kFewestForStrips || (rounds && plane < strip_)
               ? 4 * lanes
               : lanes;  // A tail alone needs whole panels.
-  units_ = ceil_div(geometry.filters, unit_);
+  const std::int64_t units = ceil_div(geometry.filters, unit_);
 
   threads = threads_for(effort_of(geometry, lanes), threads);
   is_shared_ = threads > 1;
@@ -41,14 +41,14 @@ Cut::Cut(const Geometry& geometry, std::int64_t lanes, std::int64_t threads, boo
   };
   const std::int64_t fewest = boxes;
   double best = HUGE_VAL;
-  for (std::int64_t count = 1; is_shared_ && count <= std::min(units_, threads); ++count) {
+  for (std::int64_t count = 1; is_shared_ && count <= std::min(units, threads); ++count) {
     const std::int64_t turns = ceil_div(geometry.samples * fewest * count, threads);
     const std::int64_t cut = std::clamp(turns * threads / (geometry.samples * count), fewest, strips_);
     // Reading the weights is like multiplying a few more places, and reading X like a few more filters.
     const double time =
         product_of(ceil_div(geometry.samples * cut * count, threads),
                    (cuts_vectors(cut) ? ceil_div(plane, cut * lanes) * lanes : ceil_div(strips_, cut) * strip_) + 4,
-                   ceil_div(units_, count) * unit_ + (rounds ? 16 : 4));
+                   ceil_div(units, count) * unit_ + (rounds ? 16 : 4));
     if (time < best) {
       best = time;
       boxes = cut;
@@ -65,11 +65,6 @@ Range Cut::places(std::int64_t box) const {
   const Range strips = part_of(strips_, boxes, box);
   const std::int64_t end = strips.end() == strips_ ? geometry_.output_plane() : strips.end() * strip_;
   return {strips.first * strip_, end - strips.first * strip_};
-}
-
-Range Cut::filters(std::int64_t part) const {
-  const Range units = part_of(units_, parts, part);
-  return {units.first * unit_, std::min(units.end() * unit_, geometry_.filters) - units.first * unit_};
 }
 
 }  // namespace ortnorm::cpu::conv

@@ -31,14 +31,13 @@ class Cut {
 
  private:
   Range places(std::int64_t box) const;
-  Range filters(std::int64_t part) const;
+  Range filters(std::int64_t part) const { return part_in_units(geometry_.filters, unit_, parts, part); }
 
   const Geometry& geometry_;
   // Planes are cut at whole strips or vectors, and the last box takes what is left.
   std::int64_t strip_;
   std::int64_t strips_;
   std::int64_t unit_;  // of filters
-  std::int64_t units_;
   bool is_shared_;
 };
 

@@ -3,11 +3,10 @@
 #include <cmath>
 #include <vector>
 
-#include "cpu/conv/algorithm.h"
+#include "cpu/conv/flat.h"
 #include "cpu/conv/pointwise/cut.h"
 #include "cpu/conv/pointwise/products.h"
 #include "cpu/conv/pointwise/sparse.h"
-#include "cpu/conv/reader.h"
 #include "cpu/runtime/dispatch.h"
 
 namespace ortnorm::cpu::conv {
@@ -16,14 +15,12 @@ namespace {
 constexpr double kRectifiedDensity = 0.55;  // Most layers of a trained ResNet-50 have less.
 
 void run(const Convolution& convolution, bool rounds) {
-  const Geometry geometry = convolution.geometry.flattened();
-  const Reader reader(geometry, convolution.input, convolution.isa);
-  const Writer writer(geometry, convolution.output, convolution.isa);
+  const Flat flat(convolution);
   const Products products(convolution, rounds);
-  Cut(geometry, loops_for<gemm::Kernels>(convolution.isa).lanes, convolution.threads, rounds)
+  Cut(flat.geometry, loops_for<gemm::Kernels>(convolution.isa).lanes, convolution.threads, rounds)
       .for_each(convolution.pool, [&](std::int64_t sample, Range places, Range filters) {
-        ToY sink(writer, sample, places);
-        products.multiply(Box(convolution, reader, sample, places), filters, sink);
+        ToY sink(flat.writer, sample, places);
+        products.multiply(Box(convolution, flat.reader, sample, places), filters, sink);
       });
 }
 

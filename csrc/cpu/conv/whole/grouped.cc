@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "cpu/conv/algorithm.h"
-#include "cpu/conv/reader.h"
+#include "cpu/conv/flat.h"
 #include "cpu/conv/whole/taps.h"
 #include "cpu/runtime/dispatch.h"
 #include "cpu/runtime/workspace.h"
@@ -74,13 +73,13 @@ class Grouped {
       const std::int64_t panel = item % b_.panels();
       const Range blocks = b_.panel(panel);
       const std::int64_t first = first_input(blocks.first);
-      reader_.read_blocks(sample, {first, first_input(blocks.end() - 1) + channel_blocks_ - first}, a, a_stride);
+      flat_.reader.read_blocks(sample, {first, first_input(blocks.end() - 1) + channel_blocks_ - first}, a, a_stride);
       const float* inputs[kMostPanelBlocks];
       for (std::int64_t index = 0; index < blocks.count; ++index)
         inputs[index] = a + (first_input(blocks.first + index) - first) * a_stride;
       loops_.sum_groups({inputs, a_stride, is_depthwise_ ? 0 : channel_blocks_, b_.at(panel, 0, 0), taps_.data(),
                          ends_.data(), c, c_stride, blocks.count, outputs_});
-      writer_.write_blocks(sample, blocks, {0, outputs_}, c, c_stride);
+      flat_.writer.write_blocks(sample, blocks, {0, outputs_}, c, c_stride);
     }
   }
 
@@ -90,9 +89,7 @@ class Grouped {
 
   const Convolution& convolution_;
   const Geometry& geometry_ = convolution_.geometry;
-  const Geometry flat_ = geometry_.flattened();
-  const Reader reader_{flat_, convolution_.input, convolution_.isa};
-  const Writer writer_{flat_, convolution_.output, convolution_.isa};
+  const Flat flat_{convolution_};
   const gemm::PackedB& b_ = convolution_.weights.packed;
   const WholeLoops& loops_ = loops_for<WholeLoops>(convolution_.isa);
   const std::int64_t lanes_ = loops_for<gemm::Kernels>(convolution_.isa).lanes;

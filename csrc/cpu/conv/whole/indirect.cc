@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "cpu/conv/algorithm.h"
-#include "cpu/conv/reader.h"
+#include "cpu/conv/flat.h"
 #include "cpu/conv/whole/taps.h"
 #include "cpu/runtime/dispatch.h"
 #include "cpu/runtime/workspace.h"
@@ -19,12 +18,15 @@ constexpr double kMostPairs = 1 << 17;   // of a box
 constexpr std::int64_t kLargestCopy = 64 << 10;
 constexpr std::int64_t kBoxM = 192;      // A box is as many samples as give about this many rows.
 constexpr std::int64_t kWeightRows = 3;  // Reading the weights is like multiplying this many more rows.
+constexpr std::int64_t kUnit = 2;        // blocks of filters. A register tile of one would wait for its loads.
 
-// Taps that were packed together for Winograd's algorithm share their cache lines, so they share a K block too. That is
-// then short, to stay in the first-level cache, but still long enough to pay for a call. In vectors.
-std::int64_t shared_block(std::int64_t together, std::int64_t lanes) {
-  return std::max(1280 / (together * lanes * lanes), 32 / lanes);
+// Taps that were packed together for Winograd's algorithm lie interleaved. If most of them are live, they are
+// prefetched together, and their K blocks are shorter. Otherwise the processor follows each one's stride better on its
+// own.
+bool streams_together(const Geometry& geometry, std::int64_t together) {
+  return together > 1 && 3 * geometry.live_taps() > 2 * geometry.taps();
 }
+std::int64_t short_block(std::int64_t lanes) { return 512 / (lanes * lanes); }  // vectors
 
 std::int64_t boxes_of(const Geometry& geometry) {
   return ceil_div(geometry.samples, ceil_div(kBoxM, geometry.output_plane()));
@@ -71,20 +73,26 @@ class Indirect {
     const Cut cut = cut_for(boxes.count, threads);
     (threads > 1 ? convolution_.pool : Pool{}).for_each(boxes.count * cut.parts * cut.pieces, [&](std::int64_t task) {
       const Range samples = samples_of(boxes.first + task / (cut.parts * cut.pieces));
-      const Range units = part_of(units_, cut.parts, task / cut.pieces % cut.parts);
-      run_task(samples, {units.first * unit_, std::min(units.end() * unit_, filter_blocks_) - units.first * unit_},
-               part_of(outputs_, cut.pieces, task % cut.pieces), a_of(samples));
+      const Range blocks = part_in_units(filter_blocks_, kUnit, cut.parts, task / cut.pieces % cut.parts);
+      const Range outputs = part_of(outputs_, cut.pieces, task % cut.pieces);
+      const float* const a = a_of(samples);
+      // The taps of a run share its A and its C while those are in the cache.
+      for (std::int64_t runs = ceil_div(outputs.count, 2 * kBoxM), index = 0; index < runs; ++index) {
+        const Range run = part_of(outputs.count, runs, index);
+        sum_run(samples, blocks, {outputs.first + run.first, run.count}, a);
+      }
     });
   }
 
   Cut cut_for(std::int64_t boxes, std::int64_t threads) const {
+    const std::int64_t units = ceil_div(filter_blocks_, kUnit);
     Cut best{1, 1};
     double least = HUGE_VAL;
-    for (std::int64_t parts = 1; parts <= std::min(units_, threads); ++parts) {
+    for (std::int64_t parts = 1; parts <= std::min(units, threads); ++parts) {
       const std::int64_t turns = ceil_div(boxes * parts, threads);
       const std::int64_t pieces = std::min(turns * threads / (boxes * parts), outputs_);
       const double time =
-          product_of(turns, ceil_div(units_, parts), ceil_div(outputs_, pieces) * box_samples_ + kWeightRows);
+          product_of(turns, ceil_div(units, parts), ceil_div(outputs_, pieces) * box_samples_ + kWeightRows);
       if (time < least) {
         least = time;
         best = {parts, pieces};
@@ -96,13 +104,13 @@ class Indirect {
   // What is written past one sample, the next overwrites.
   void read(Range samples, Range blocks, float* a) const {
     for (std::int64_t index = 0; index < samples.count; ++index) {
-      reader_.read_blocks(samples.first + index, blocks, a + blocks.first * a_block_stride_ + index * inputs_ * lanes_,
-                          a_block_stride_);
+      flat_.reader.read_blocks(samples.first + index, blocks,
+                               a + blocks.first * a_block_stride_ + index * inputs_ * lanes_, a_block_stride_);
     }
   }
 
   // `all` are blocks of filters.
-  void run_task(Range samples, Range all, Range outputs, const float* a) const {
+  void sum_run(Range samples, Range all, Range outputs, const float* a) const {
     const Pairs pairs(geometry_, samples.count, outputs, lanes_);
     const std::int64_t stride = staggered((samples.count * outputs.count + lanes_) * lanes_);
     // Small planes are written several panels at a time.
@@ -120,7 +128,7 @@ class Indirect {
         multiply(sums, pairs, a, block);
       }
       for (std::int64_t index = 0; index < samples.count; ++index)
-        writer_.write_blocks(samples.first + index, blocks, outputs, c + index * outputs.count * lanes_, stride);
+        flat_.writer.write_blocks(samples.first + index, blocks, outputs, c + index * outputs.count * lanes_, stride);
     }
   }
 
@@ -134,7 +142,8 @@ class Indirect {
       const Range taps{set * together, std::min(together, geometry_.taps() - set * together)};
       const std::int64_t count = pairs.of(taps.end()) - pairs.of(taps.first);
       if (count == 0) continue;
-      sums.next_b_rate = !prefetches_ ? 0 : ceil_div(sums.b_stride * std::int64_t{sizeof(float)} * 256, count);
+      if (together == 1 || streams_together_)
+        sums.next_b_rate = ceil_div(sums.b_stride * std::int64_t{sizeof(float)} * 256, count);
       for (std::int64_t block = 0; block < blocks_; block += k_vectors_) {
         const float* const weights = b_.at(panel, taps.first, block * lanes_);
         sums.a = a + block * a_block_stride_;
@@ -152,20 +161,15 @@ class Indirect {
 
   const Convolution& convolution_;
   const Geometry& geometry_ = convolution_.geometry;
-  const Geometry flat_ = geometry_.flattened();
-  const Reader reader_{flat_, convolution_.input, convolution_.isa};
-  const Writer writer_{flat_, convolution_.output, convolution_.isa};
+  const Flat flat_{convolution_};
   const gemm::PackedB& b_ = convolution_.weights.packed;
   const WholeLoops& loops_ = loops_for<WholeLoops>(convolution_.isa);
   const std::int64_t lanes_ = loops_for<gemm::Kernels>(convolution_.isa).lanes;
   const std::int64_t blocks_ = ceil_div(geometry_.channels, lanes_);
-  const std::int64_t k_vectors_ = b_.together() > 1 ? shared_block(b_.together(), lanes_) : b_.k_block_vectors();
-  // Where most taps of a set meet only padding, most of its cache lines are never read.
-  const bool prefetches_ = b_.together() == 1 || 4 * geometry_.live_taps() > geometry_.taps();
+  const bool streams_together_ = streams_together(geometry_, b_.together());
+  const std::int64_t k_vectors_ = streams_together_ ? short_block(lanes_) : b_.k_block_vectors();
   const std::int64_t filter_blocks_ = ceil_div(geometry_.filters, lanes_);
   const std::int64_t panel_blocks_ = b_.panel(0).count;
-  const std::int64_t unit_ = 2;  // blocks of filters. A register tile of one would wait for its loads.
-  const std::int64_t units_ = ceil_div(filter_blocks_, unit_);
   const std::int64_t inputs_ = geometry_.input_plane();
   const std::int64_t outputs_ = geometry_.output_plane();
   const std::int64_t boxes_ = boxes_of(geometry_);
@@ -189,19 +193,22 @@ std::optional<Work> work(const Problem& problem) {
   const double filters = problem.vectors(geometry.filters);
   const double taps = product_of(geometry.live_taps());
   const double m = product_of(pairs, samples) / taps;
-  const double k_blocks =
-      std::ceil(blocks / product_of(problem.scheme ? shared_block(problem.scheme->taps(), problem.lanes) : 16));
+  const bool streams = streams_together(geometry, problem.scheme ? problem.scheme->taps() : 1);
+  const double k_blocks = std::ceil(blocks / product_of(streams ? short_block(problem.lanes) : 16));
   const double weights = product_of(blocks, problem.lanes, filters, taps, boxes);
   const double waits = stalled(std::min(m, 6.0) * std::min(filters, 4.0));
-  // Weights that lie apart are waited for by few pairs, and are not prefetched if taps are dead.
+  // Interleaved weights are waited for by few pairs. A large A comes from further away for each panel.
   return Work{product_of(pairs, geometry.samples, blocks, problem.lanes, filters, waits),
               product_of(taps, boxes, k_blocks, std::ceil(filters / 4)),
               product_of(pairs, geometry.samples, k_blocks, filters),
               product_of(geometry.samples, blocks * static_cast<double>(geometry.input_plane() + 8) +
                                                filters * static_cast<double>(outputs + 8)),
-              problem.scheme ? weights / m : 0,
+              streams ? weights / m : 0,
               product_of(pairs, geometry.samples) + product_of(boxes, geometry.taps(), 8),
-              problem.scheme && geometry.live_taps() < geometry.taps() ? weights : 0};
+              problem.scheme && !streams ? weights : 0,
+              product_of(geometry.channels, geometry.input_plane(), samples) > kLargestCopy
+                  ? product_of(geometry.samples, geometry.input_plane(), blocks, std::ceil(filters / 4))
+                  : 0};
 }
 
 }  // namespace

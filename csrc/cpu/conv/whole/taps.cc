@@ -18,7 +18,7 @@ Sources::Sources(const Geometry& geometry) {
 }
 
 Pairs::Pairs(const Geometry& geometry, std::int64_t samples, Range outputs, std::int64_t lanes)
-    : pairs_(static_cast<std::int64_t>(live_pairs(geometry)) * samples), begins_(geometry.taps() + 1) {
+    : pairs_(geometry.live_taps() * outputs.count * samples), begins_(geometry.taps() + 1) {
   const Axis& depth = geometry.axes[kDepth];
   const Axis& height = geometry.axes[kHeight];
   const Axis& width = geometry.axes[kWidth];
