@@ -2,9 +2,10 @@
 
 python benchmarks/cost.py measure    # about two minutes; writes cost_timings.csv and cost_activations.json
 python benchmarks/cost.py fit        # writes rates.h and rates.json; build again afterwards
+python benchmarks/cost.py judge      # how much the built library loses by the algorithms that it chooses
 
 A time is a sum of counts times rates. The rates are at least zero, and give the least squared error of the
-logarithm. `fit` prints the residuals, and how much our kernel loses by the algorithm that it chooses.
+logarithm. `fit` prints the residuals.
 """
 
 from __future__ import annotations
@@ -58,6 +59,7 @@ FUSED_ACTIVATIONS = {
 }
 LAYERS = 2000
 RUNS = 7
+COLUMNS = "layers | 1 | 10 | 50 | 90 | 99 |\n|---|" + "--:|" * 6
 
 Times = dict[str, float]
 
@@ -240,11 +242,6 @@ def solve(relative: np.ndarray) -> list[float]:
     return [float(f"{rate:.3g}") for rate in found.x * (found.x > 2e-3) * relative.any(0) / scale]
 
 
-def chosen_time(shape: Shape, lanes: int, times: Times, rates: dict[str, list[float]], is_fast: bool) -> float:
-    counts = {name: counts for name, (_, counts) in shape.estimates(lanes, is_fast=is_fast).items() if name in times}
-    return times[min(counts, key=lambda name: np.dot(counts[name], rates[f"our {name}"]))]
-
-
 def fit() -> None:
     samples: dict[str, list[tuple[list[float], float]]] = defaultdict(list)
     for shape, lanes, times in timings():
@@ -257,22 +254,12 @@ def fit() -> None:
             if name in times:
                 samples[f"our {name}"].append((counts, times[name]))
 
-    print("| estimate ÷ time, at the percentile | layers | 1 | 10 | 50 | 90 | 99 |\n|---|" + "--:|" * 6)
+    print(f"| estimate ÷ time, at the percentile | {COLUMNS}")
     rates = {}
     for name, rows in sorted(samples.items()):
         relative = np.array([np.divide(*row) for row in rows])
         rates[name] = solve(relative)
         print(f"| {name} | {len(rows)} | {spread(relative @ rates[name])} |")
-    ratios = defaultdict(list)
-    for shape, lanes, times in timings():
-        full, fast = (chosen_time(shape, lanes, times, rates, is_fast) for is_fast in (False, True))
-        ratios["time of our choice ÷ our best"].append(full / min(times[name] for name in FULL if name in times))
-        ratios["stock's time ÷ our choice's"].append(times["stock"] / full)
-        if fast != full:
-            ratios["full precision's time ÷ fast's, where they differ"].append(full / fast)
-    for title, values in ratios.items():
-        print(f"| {title} | {len(values)} | {spread(values)} |")
-
     rates |= {name: [time] for name, time in json.loads(ACTIVATION_TIMINGS.read_text()).items()}
     lines = "".join(f"    {{{str(rates.pop(f'our {name}'))[1:-1]}}},  // {name}\n" for name in ALGORITHMS)
     OUR_RATES.write_text(
@@ -284,12 +271,29 @@ def fit() -> None:
     STOCK_RATES.write_text("{\n" + ",\n".join(f'  "{name}": {row}' for name, row in rates.items()) + "\n}\n")
 
 
+def judge() -> None:
+    ratios = defaultdict(list)
+    for shape, lanes, times in timings():
+        full, fast = (
+            next(times[name] for name in shape.estimates(lanes, is_fast=is_fast) if name in times)
+            for is_fast in (False, True)
+        )
+        ratios["time of our choice ÷ our best"].append(full / min(times[name] for name in FULL if name in times))
+        ratios["stock's time ÷ our choice's"].append(times["stock"] / full)
+        if fast != full:
+            ratios["full precision's time ÷ fast's, where they differ"].append(full / fast)
+    print(f"| at the percentile | {COLUMNS}")
+    for title, values in ratios.items():
+        print(f"| {title} | {len(values)} | {spread(values)} |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("step", choices=["measure", "fit"])
+    steps = {"measure": measure, "fit": fit, "judge": judge}
+    parser.add_argument("step", choices=steps)
     _timing.keep_freed_memory()
     onnxruntime.set_default_logger_severity(3)
-    {"measure": measure, "fit": fit}[parser.parse_args().step]()
+    steps[parser.parse_args().step]()
 
 
 if __name__ == "__main__":

@@ -54,7 +54,7 @@ py::dict conv_estimates(const Integers& x, const Integers& w, const Attributes& 
   cpu::conv::Problem problem{geometry, scheme, lanes, may_round, has_vnni, {steps, false}};
   // A node knows only of its own Relu. The zeros of another's help if it takes the pointwise algorithm anyway.
   problem.input.is_rectified =
-      is_rectified && (is_mapped || &fastest(estimates(problem), problem.input) == &cpu::conv::kPointwise);
+      is_rectified && (is_mapped || estimates(problem).front().algorithm == &cpu::conv::kPointwise);
   py::dict all;
   for (const auto& each : estimates(problem)) all[each.algorithm->name] = py::make_tuple(each.nanoseconds, each.counts);
   return all;

@@ -86,7 +86,7 @@ class Block {
 
   bool is_link(Stage stage) const {
     const auto& its = layers_[stage];
-    if (!its || plan_.type != DType::kFloat32 || !its->suits_the_writer()) return false;
+    if (!its || plan_.type != DType::kFloat32 || !its->suits_a_writer()) return false;
     const conv::Algorithm* const algorithm = &its->algorithm();
     if (stage == kDepthwise) return algorithm == &conv::kDepthwise && block::suits_a_chain(its->geometry());
     return algorithm == &conv::kPointwise || algorithm == &conv::kRoundedPointwise;

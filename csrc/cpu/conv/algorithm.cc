@@ -67,14 +67,9 @@ std::vector<Estimate> estimates(const Problem& problem) {
     if (estimate.algorithm->unrounded != nullptr) estimate.counts[0] *= rounded_products_factor(problem);
     estimate.nanoseconds = std::inner_product(estimate.counts.begin(), estimate.counts.end(), kRates[index], 0.0);
   }
+  const auto time = [&](const Estimate& each) { return weighed(*each.algorithm, each.nanoseconds, problem.input); };
+  std::stable_sort(all.begin(), all.end(), [&](const Estimate& a, const Estimate& b) { return time(a) < time(b); });
   return all;
-}
-
-const Algorithm& fastest(const std::vector<Estimate>& all, Input input) {
-  const auto time = [&](const Estimate& each) { return weighed(*each.algorithm, each.nanoseconds, input); };
-  return *std::min_element(all.begin(), all.end(), [&](const Estimate& a, const Estimate& b) {
-            return time(a) < time(b);
-          })->algorithm;
 }
 
 const Algorithm* Chooser::read_preferred() {
@@ -98,10 +93,11 @@ const Algorithm& Chooser::choose(const Geometry& geometry, const Weights& weight
   const std::int64_t lanes = loops_for<gemm::Kernels>(isa).lanes;
   const auto all =
       estimates({geometry, weights.scheme, lanes, weights.balance.has_value(), gemm::has_vnni(isa), input});
-  const Algorithm* best = &fastest(all, input);
-  for (const Estimate& each : all) {  // The rounded forms come last.
-    if (preferred_ != nullptr && (each.algorithm == preferred_ || each.algorithm->unrounded == preferred_))
-      best = each.algorithm;
+  const Algorithm* best = all.front().algorithm;
+  for (const Estimate& each : all) {
+    const bool is_preferred =
+        each.algorithm->unrounded == preferred_ || (each.algorithm == preferred_ && best->unrounded != preferred_);
+    if (preferred_ != nullptr && is_preferred) best = each.algorithm;
   }
   const auto index = std::find(kAlgorithms.begin(), kAlgorithms.end(), best) - kAlgorithms.begin();
   last_.store(key * kIndices + static_cast<std::uint64_t>(index), std::memory_order_relaxed);

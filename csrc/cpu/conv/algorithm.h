@@ -88,11 +88,8 @@ struct Estimate {
   double nanoseconds;
 };
 
-// For each algorithm that can compute it. There is at least one.
+// For each algorithm that can compute it. There is at least one, and a node takes the first.
 std::vector<Estimate> estimates(const Problem& problem);
-
-// The one that a node takes, of those estimates.
-const Algorithm& fastest(const std::vector<Estimate>& all, Input input);
 
 // Picks a node's algorithm, and remembers that for the last sizes: on a small layer, estimating would take longest.
 class Chooser {

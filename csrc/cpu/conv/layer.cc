@@ -18,7 +18,7 @@ Input input_of(const ConvPlan& plan) {
 
 bool is_per_filter(const Tensor& addend) { return addend.shape.count(2, addend.shape.rank()) == 1; }
 
-bool has_plain_addends(const ConvPlan& plan) {
+bool suits_a_writer(const ConvPlan& plan) {
   int full_size = 0;
   for (const Tensor* addend : {&plan.embedding, &plan.residual}) {
     if (!*addend || is_per_filter(*addend)) continue;
@@ -57,10 +57,10 @@ Layer::Layer(const ConvPlan& plan, const LayerState& state, const Context& conte
       weights_(state.weights ? *state.weights
                              : own_weights_.emplace(geometry_, plan.weights.tensor, context.isa, context.pool, false)),
       algorithm_(state.chooser.choose(geometry_, weights_, input_of(plan), context.isa, state.weights.has_value())),
-      suits_the_writer_(has_plain_addends(plan)) {
+      suits_a_writer_(conv::suits_a_writer(plan)) {
   output_ = {DType::kFloat32, nullptr, nullptr, nullptr, Activation::kNone, 0};
   if (plan.bias) add_offsets(plan.bias, 1);
-  if (suits_the_writer()) {
+  if (suits_a_writer()) {
     output_ = {plan.type(), nullptr, nullptr, output_.offsets, plan.config.output_activation, plan.config.output_alpha};
     for (const Tensor* addend : {&plan.embedding, &plan.residual}) {
       if (*addend && is_per_filter(*addend)) {
@@ -80,7 +80,7 @@ Convolution Layer::convolution(const Prologue& input, void* y) {
 }
 
 void Layer::run(const Prologue& input, void* y) {
-  if (suits_the_writer()) return algorithm_.run(convolution(input, y));
+  if (suits_a_writer()) return algorithm_.run(convolution(input, y));
   Scratch<float, 64> sums(plan_.conv_shape.count());
   algorithm_.run(convolution(input, sums.data()));
   run_epilogue_after(plan_, sums.data(), y, context_);

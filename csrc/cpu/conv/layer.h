@@ -25,8 +25,8 @@ class Layer {
   const Geometry& geometry() const { return geometry_; }
   const Algorithm& algorithm() const { return algorithm_; }
   // Whether a Writer can apply the whole epilogue: any addends that are per filter, and one of Y's own shape.
-  bool suits_the_writer() const { return suits_the_writer_; }
-  // Without suits_the_writer(), `y` gets the convolution's own result in float32.
+  bool suits_a_writer() const { return suits_a_writer_; }
+  // Without suits_a_writer(), `y` gets the convolution's own result in float32.
   Convolution convolution(const Prologue& input, void* y);
 
   void run(const Prologue& input, void* y);
@@ -42,7 +42,7 @@ class Layer {
   std::optional<Weights> own_weights_;
   const Weights& weights_;
   const Algorithm& algorithm_;
-  const bool suits_the_writer_;
+  const bool suits_a_writer_;
   Scratch<float> own_offsets_;
   Output output_{};
 };

@@ -93,7 +93,7 @@ def test_the_kernel_s_algorithm_follows_the_sizes(channels, filters, groups, ker
     lists = ((value,) * len(sizes) for value in (kernel, stride, 1))
     shape = Shape(channels, filters, groups, *lists, (kernel // 2,) * 2 * len(sizes), False, 1, sizes)
     estimates = shape.estimates(lanes)
-    assert min(estimates, key=estimates.get) == algorithm
+    assert next(iter(estimates)) == algorithm
     assert "winograd" not in shape.estimates(lanes, is_hand_made=True)
 
 
@@ -105,4 +105,4 @@ def test_wide_pointwise_layers_gain_after_a_relu(is_rectified, monkeypatch):
 
 def test_winograd_s_algorithm_is_not_for_samples_that_each_transform_the_weights():
     estimates = Shape(512, 512, 1, (7,), (1,), (1,), (3, 3), False, 16, (8,)).estimates(8)
-    assert min(estimates, key=estimates.get) == "indirect"
+    assert next(iter(estimates)) == "indirect"

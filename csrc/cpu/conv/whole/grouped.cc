@@ -22,14 +22,13 @@ class Grouped {
     const Axis& depth = geometry_.axes[kDepth];
     const Axis& height = geometry_.axes[kHeight];
     const Axis& width = geometry_.axes[kWidth];
-    const Sources sources(geometry_);
     const std::int64_t tap_floats = geometry_.channels / geometry_.groups * lanes_;  // for one vector of filters
     taps_.resize(static_cast<std::size_t>(live_pairs(geometry_)));
     ends_.reserve(outputs_);
     gemm::PlanarTerm* next = taps_.data();
     const auto add_row = [&](std::int64_t row, std::int64_t first_tap, std::int64_t x) {
       for (std::int64_t tap = 0; tap < width.kernel; ++tap) {
-        const std::int64_t from = sources.at(kWidth, tap, x);
+        const std::int64_t from = source_of(geometry_, kWidth, tap, x);
         if (from != kPadding) *next++ = {(row * width.input + from) * lanes_, (first_tap + tap) * tap_floats};
       }
     };
@@ -39,8 +38,8 @@ class Grouped {
       for (std::int64_t x = 0; x < width.output; ++x) {
         for (std::int64_t tap_z = 0; tap_z < depth.kernel; ++tap_z) {
           for (std::int64_t tap_y = 0; tap_y < height.kernel; ++tap_y) {
-            const std::int64_t from_z = sources.at(kDepth, tap_z, z);
-            const std::int64_t from_y = sources.at(kHeight, tap_y, y);
+            const std::int64_t from_z = source_of(geometry_, kDepth, tap_z, z);
+            const std::int64_t from_y = source_of(geometry_, kHeight, tap_y, y);
             if (from_z == kPadding || from_y == kPadding) continue;
             add_row(from_z * height.input + from_y, (tap_z * height.kernel + tap_y) * width.kernel, x);
           }

@@ -74,13 +74,7 @@ class Indirect {
     (threads > 1 ? convolution_.pool : Pool{}).for_each(boxes.count * cut.parts * cut.pieces, [&](std::int64_t task) {
       const Range samples = samples_of(boxes.first + task / (cut.parts * cut.pieces));
       const Range blocks = part_in_units(filter_blocks_, kUnit, cut.parts, task / cut.pieces % cut.parts);
-      const Range outputs = part_of(outputs_, cut.pieces, task % cut.pieces);
-      const float* const a = a_of(samples);
-      // The taps of a run share its A and its C while those are in the cache.
-      for (std::int64_t runs = ceil_div(outputs.count, 2 * kBoxM), index = 0; index < runs; ++index) {
-        const Range run = part_of(outputs.count, runs, index);
-        sum_run(samples, blocks, {outputs.first + run.first, run.count}, a);
-      }
+      run_task(samples, blocks, part_of(outputs_, cut.pieces, task % cut.pieces), a_of(samples));
     });
   }
 
@@ -110,7 +104,7 @@ class Indirect {
   }
 
   // `all` are blocks of filters.
-  void sum_run(Range samples, Range all, Range outputs, const float* a) const {
+  void run_task(Range samples, Range all, Range outputs, const float* a) const {
     const Pairs pairs(geometry_, samples.count, outputs, lanes_);
     const std::int64_t stride = staggered((samples.count * outputs.count + lanes_) * lanes_);
     // Small planes are written several panels at a time.
@@ -189,6 +183,8 @@ std::optional<Work> work(const Problem& problem) {
       product_of(pairs, samples) > kMostPairs) {
     return std::nullopt;
   }
+  // A is not prefetched, so on a large plane there must be padding to gain from.
+  if (outputs > 2 * kBoxM && pairs > 0.95 * product_of(outputs, geometry.live_taps())) return std::nullopt;
   const double blocks = problem.vectors(geometry.channels);
   const double filters = problem.vectors(geometry.filters);
   const double taps = product_of(geometry.live_taps());
@@ -197,7 +193,7 @@ std::optional<Work> work(const Problem& problem) {
   const double k_blocks = std::ceil(blocks / product_of(streams ? short_block(problem.lanes) : 16));
   const double weights = product_of(blocks, problem.lanes, filters, taps, boxes);
   const double waits = stalled(std::min(m, 6.0) * std::min(filters, 4.0));
-  // Interleaved weights are waited for by few pairs. A large A comes from further away for each panel.
+  // Interleaved weights are waited for by few pairs.
   return Work{product_of(pairs, geometry.samples, blocks, problem.lanes, filters, waits),
               product_of(taps, boxes, k_blocks, std::ceil(filters / 4)),
               product_of(pairs, geometry.samples, k_blocks, filters),
@@ -205,10 +201,7 @@ std::optional<Work> work(const Problem& problem) {
                                                filters * static_cast<double>(outputs + 8)),
               streams ? weights / m : 0,
               product_of(pairs, geometry.samples) + product_of(boxes, geometry.taps(), 8),
-              problem.scheme && !streams ? weights : 0,
-              product_of(geometry.channels, geometry.input_plane(), samples) > kLargestCopy
-                  ? product_of(geometry.samples, geometry.input_plane(), blocks, std::ceil(filters / 4))
-                  : 0};
+              problem.scheme && !streams ? weights : 0};
 }
 
 }  // namespace

@@ -4,25 +4,12 @@
 
 namespace ortnorm::cpu::conv {
 
-Sources::Sources(const Geometry& geometry) {
-  for (const int axis : {kDepth, kHeight, kWidth}) {
-    const Axis& along = geometry.axes[axis];
-    outputs_[axis] = along.output;
-    std::int64_t* next = tables_[axis].reserve(along.kernel * along.output);
-    for (std::int64_t tap = 0; tap < along.kernel; ++tap) {
-      for (std::int64_t output = 0; output < along.output; ++output) {
-        *next++ = geometry.source(axis, output * along.stride + tap * along.dilation - along.before);
-      }
-    }
-  }
-}
-
 Pairs::Pairs(const Geometry& geometry, std::int64_t samples, Range outputs, std::int64_t lanes)
-    : pairs_(geometry.live_taps() * outputs.count * samples), begins_(geometry.taps() + 1) {
+    : pairs_(std::min(static_cast<std::int64_t>(live_pairs(geometry)), geometry.taps() * outputs.count) * samples),
+      begins_(geometry.taps() + 1) {
   const Axis& depth = geometry.axes[kDepth];
   const Axis& height = geometry.axes[kHeight];
   const Axis& width = geometry.axes[kWidth];
-  const Sources sources(geometry);
   const std::int64_t inputs = geometry.input_plane();
   const std::int64_t first_row = outputs.first / width.output;
   Pair* next = pairs_.data();
@@ -31,13 +18,13 @@ Pairs::Pairs(const Geometry& geometry, std::int64_t samples, Range outputs, std:
     std::int64_t z = first_row / height.output;
     std::int64_t y = first_row % height.output;
     for (std::int64_t row = first_row * width.output; row < outputs.end(); row += width.output) {
-      const std::int64_t from_z = sources.at(kDepth, tap_z, z);
-      const std::int64_t from_y = sources.at(kHeight, tap_y, y);
+      const std::int64_t from_z = source_of(geometry, kDepth, tap_z, z);
+      const std::int64_t from_y = source_of(geometry, kHeight, tap_y, y);
       y = y + 1 < height.output ? y + 1 : 0;
       z += y == 0 ? 1 : 0;
       if (from_z == kPadding || from_y == kPadding) continue;
       for (std::int64_t at = std::max(row, outputs.first); at < std::min(row + width.output, outputs.end()); ++at) {
-        const std::int64_t from_x = sources.at(kWidth, tap_x, at - row);
+        const std::int64_t from_x = source_of(geometry, kWidth, tap_x, at - row);
         const std::int64_t from = (from_z * height.input + from_y) * width.input + from_x;
         for (std::int64_t sample = 0; from_x != kPadding && sample < samples; ++sample) {
           *next++ = {static_cast<std::int32_t>((sample * inputs + from) * lanes),

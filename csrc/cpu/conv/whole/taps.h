@@ -1,7 +1,6 @@
 // For the algorithms that hold whole planes as vectors of channels, and sum no padding.
 #pragma once
 
-#include <array>
 #include <cstdint>
 
 #include "cpu/conv/geometry.h"
@@ -10,20 +9,13 @@
 
 namespace ortnorm::cpu::conv {
 
-// Which input each tap of each output reads, axis by axis.
-class Sources {
- public:
-  explicit Sources(const Geometry& geometry);
-
-  // An index into the input along that axis, or kPadding.
-  std::int64_t at(int axis, std::int64_t tap, std::int64_t output) const {
-    return tables_[axis].data()[tap * outputs_[axis] + output];
-  }
-
- private:
-  std::array<std::int64_t, 3> outputs_{};
-  std::array<Scratch<std::int64_t, 1024>, 3> tables_;
-};
+// The index into the input that a tap of an output reads along that axis, or kPadding.
+inline std::int64_t source_of(const Geometry& geometry, int axis, std::int64_t tap, std::int64_t output) {
+  const Axis& along = geometry.axes[axis];
+  const std::int64_t at = output * along.stride + tap * along.dilation - along.before;
+  if (along.upsample > 1 || geometry.pad_mode != PadMode::kConstant) return geometry.source(axis, at);
+  return at >= 0 && at < along.input ? at : kPadding;
+}
 
 // For those outputs of that many samples, tap by tap. A is [samples][input plane] vectors, and C [samples][outputs].
 class Pairs {

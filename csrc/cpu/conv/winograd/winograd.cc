@@ -278,7 +278,8 @@ std::optional<Work> work(const Problem& problem) {
               product_of(weights, scheme.down.taps, is_shared ? std::min(0.6 * tiles, 1.0) : boxes),
               rows * (blocks + filters),
               // A few tiles wait for the transformed weights, which a single one never stores.
-              tiles > 1 ? product_of(weights, boxes) * 4 / (4 + tiles / boxes) : 0};
+              tiles > 1 ? product_of(weights, boxes) * 4 / (4 + tiles / boxes) : 0,
+              product_of(geometry.samples, geometry.output_plane())};  // Each is screened.
 }
 
 template <bool Rounds>

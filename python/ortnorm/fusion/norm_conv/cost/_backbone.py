@@ -7,7 +7,6 @@ from collections.abc import Mapping
 
 import onnx_ir as ir
 
-from ortnorm._graph import attribute
 from ortnorm.fusion.common import View, evaluate, optional_operand
 from ortnorm.fusion.norm_conv.cost._times import Layer
 
@@ -39,7 +38,5 @@ def _factor(view: View, node: ir.Node, layer: Layer | None) -> float:
         scales = optional_operand(node, 1 if view.opset < 11 else 2)
         array = None if scales is None else evaluate(view, scales)
         return 1 / float(array.flat[-1]) if array is not None and array.size and array.flat[-1] > 0 else 0.5
-    is_pool = view.op(node) in ("MaxPool", "AveragePool")
-    strides = layer.strides if layer else attribute(node, "strides", ()) if is_pool else ()
-    factor = math.sqrt(max(math.prod(strides[:2]), 1))
+    factor = math.sqrt(max(math.prod(layer.strides[:2]), 1)) if layer else 1
     return 1 / factor if layer and layer.transposed else factor

@@ -41,8 +41,6 @@ _BLOCKED = frozenset(
 )
 _THEIR_ACTIVATIONS = ("Clip", "HardSigmoid", "Tanh")  # It fuses these into a convolution with any attributes.
 _LINKING = _BLOCKED | ACTIVATION_OPS | {*NORMS, "Pad", "Cast", "Elu"}
-_POOLED_TYPES = (ir.DataType.FLOAT, ir.DataType.FLOAT16)
-_FEWEST_LANES = 8
 _MAX_VISITS = 48  # Nodes that one search for neighbours passes. It keeps the time linear along a residual stream.
 # Weights. Reading more would slow every load, and in so wide a layer our direct sums keep up with onnxruntime's.
 _MAX_SURVEYED = 1 << 16
@@ -134,19 +132,17 @@ def _convolution(view: View, node: ir.Node) -> Layer | None:
 
 def _pool(view: View, node: ir.Node) -> Layer | None:
     """onnxruntime pools whole vectors of channels in its blocked layout, even if that takes a reorder on each side."""
-    if view.op(node) not in ("MaxPool", "AveragePool") or len(node.outputs) != 1:
+    if view.op(node) not in ("MaxPool", "AveragePool") or len(kernel := _integers(node, "kernel_shape", ())) != 2:
         return None
-    shape, is_float = _static(view.shape(node.outputs[0]) or ()), view.dtype(node.outputs[0]) in _POOLED_TYPES
-    if not is_float or len(shape) != 4 or not shape[1] or shape[1] % _FEWEST_LANES:
-        return None
+    shape = _static(pad(view.shape(node.outputs[0]) or (), 4))
     return Layer(
         state="pool",
         channels=shape[1],
         filters=shape[1],
-        kernel=_integers(node, "kernel_shape", (1, 1)),
+        kernel=kernel,
         strides=_integers(node, "strides", (1, 1)),
         dilations=(1, 1),
-        groups=shape[1],
+        groups=shape[1] or 1,
         transposed=False,
         batch=shape[0],
         sizes=shape[2:],

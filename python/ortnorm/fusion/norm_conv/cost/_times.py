@@ -210,10 +210,10 @@ def _stock_time(shape: Shape, lanes: int, is_fixed: bool) -> float:
 @functools.lru_cache(4096)
 def _our_time(shape: Shape, lanes: int, upsample: Ints, **properties: bool) -> float:
     try:
-        estimates = shape.estimates(lanes, upsample=upsample, **properties)
-        return min(time for time, _ in estimates.values())
+        time, _ = next(iter(shape.estimates(lanes, upsample=upsample, **properties).values()))
     except (ValueError, TypeError):  # No tensor is that large.
         return math.inf
+    return time
 
 
 def _ours(layer: Layer, shape: Shape, lanes: int, rates: InModels) -> float:
