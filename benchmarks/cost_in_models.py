@@ -33,7 +33,7 @@ from sweep.check import stored_feeds
 TIMINGS = Path(__file__).with_suffix(".csv")
 RATES = Path(__file__).parents[1] / "python/ortnorm/fusion/norm_conv/cost/in_models.json"
 PLAIN = InModels(call=0, handover=0, conversion=1, step=1, joined=0, kept=0, gate=0, cold=0, entry=0)
-NANOSECONDS = ("call", "handover", "joined", "gate", "entry")  # The other rates are factors.
+SCALES = {"call": 1e3, "handover": 1e3, "joined": 1e3, "gate": 30, "entry": 1e3}  # ns. The other rates are factors.
 FEWEST_LAYERS = 3
 LARGEST_FILE = 120e6
 CAUTION = 2  # An estimate that is too low makes a model slower, so its error counts this many times.
@@ -110,7 +110,7 @@ def measure(folders: list[Path]) -> Iterator[list]:
 
 def fit() -> None:
     rows = np.loadtxt(TIMINGS, delimiter=",", skiprows=1, usecols=range(1, len(PLAIN) + 4))
-    scale = np.array([1e3 if name in NANOSECONDS else 1 for name in InModels._fields])
+    scale = np.array([SCALES.get(name, 1) for name in InModels._fields])
     rates = {}
     print(
         "| estimate - time, over the model's time, at the percentile | runs | 2 | 10 | 50 | 90 | 98 |\n|---|"

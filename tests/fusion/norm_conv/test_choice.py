@@ -209,7 +209,7 @@ def test_the_cost_model_sees_a_pool_that_takes_the_blocked_layout(op, layers):
     assert (pool.producers, pool.consumers) == ([(first, True)], [(last, True)])
 
 
-@pytest.mark.parametrize(("channels", "shrinkages"), [(3, [2, 8, 4]), (4, [None] * 3)])
+@pytest.mark.parametrize(("channels", "shrinkages"), [(3, [2, 4, 8, 4]), (4, [None] * 4)])
 def test_the_cost_model_follows_the_strides_of_a_backbone(layers, channels, shrinkages):
     body = """a = Conv<strides=[2,2]>(x, first)  p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(a)
         c = Conv<strides=[2,2]>(p, point)  r = Relu(c)  u = Resize(r, , scales)  y = Conv(u, point)"""

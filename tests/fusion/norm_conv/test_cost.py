@@ -92,8 +92,7 @@ def test_a_pointwise_layer_follows_its_neighbours():
 def test_the_kernel_s_algorithm_follows_the_sizes(channels, filters, groups, kernel, stride, sizes, algorithm, lanes):
     lists = ((value,) * len(sizes) for value in (kernel, stride, 1))
     shape = Shape(channels, filters, groups, *lists, (kernel // 2,) * 2 * len(sizes), False, 1, sizes)
-    estimates = shape.estimates(lanes)
-    assert next(iter(estimates)) == algorithm
+    assert next(iter(shape.estimates(lanes))) == algorithm
     assert "winograd" not in shape.estimates(lanes, is_hand_made=True)
 
 

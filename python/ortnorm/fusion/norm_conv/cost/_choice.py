@@ -7,6 +7,7 @@ what its neighbours cost, and the time to minimize is the whole model's.
 
 from __future__ import annotations
 
+import statistics
 from collections.abc import Iterable, Sequence
 
 from ortnorm.fusion.norm_conv.cost._times import IN_MODELS, Layer, Link, Times
@@ -14,7 +15,8 @@ from ortnorm.fusion.norm_conv.cost._times import IN_MODELS, Layer, Link, Times
 # A smaller estimate is within its own error: that share of the time of all convolutions, and those nanoseconds.
 _LEAST_GAIN = 0.03
 _DOUBT = 10_000
-# A choice must gain that much on each of these, and then their mean counts.
+# A choice must gain that much on the mean of these. Estimates are cautious, so one of them may show a slight loss.
+_SLIGHT_LOSS = 0.01
 _THREADS = (1, 2)
 _LANES = (8, 16)
 # On a small input it must not lose. But one that gains much may lose a little there, and then counts for half.
@@ -43,12 +45,12 @@ def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
     def worth(choice: set[Layer]) -> float:
         gains = [model.sure_gain(choice) for model in models]
         loss = max((-model.sure_gain(choice) for model in small), default=0)
-        if min(gains) < _LEAST_GAIN or loss > (_SMALL_LOSS if min(gains) > _LARGE_GAIN else 0):
+        if min(gains) < -_SLIGHT_LOSS or loss > (_SMALL_LOSS if min(gains) > _LARGE_GAIN else 0):
             return 0
-        return sum(gains) / (2 if loss > 0 else 1)
+        return statistics.fmean(gains) / (2 if loss > 0 else 1)
 
     best = max(choices, key=worth)
-    ours = best if worth(best) > 0 else models[0].fixed
+    ours = best if worth(best) >= _LEAST_GAIN else models[0].fixed
     return {
         layer: "onnxruntime's kernel is faster for this shape"
         if any(model.extra[layer] > model.conversions(layer, ours) for model in models)

@@ -36,7 +36,7 @@ class InModels(NamedTuple):
     kept: float
     """And how many reorders of that result, which then stays with one thread."""
     gate: float
-    """What squeeze-and-excitation saves as ours: onnxruntime pools and multiplies in nodes of their own."""
+    """What squeeze-and-excitation saves as ours, for each plane: onnxruntime pools and multiplies them one by one."""
     cold: float
     """What onnxruntime's windowed kernels wait more for a weight, which they do not prefetch, than in a lone layer."""
     entry: float
@@ -140,7 +140,7 @@ class Times:
         self.convert_input = 0 if reads_plain else rates.conversion * _pass(usual.inputs)
         self.handover = rates.handover + layer.shares_activation * _pass(usual.inputs)
         """What it takes more as ours, after one of onnxruntime's."""
-        self.gate = ("gain" in layer.before and len(layer.producers) > 1) * rates.gate
+        self.gate = ("gain" in layer.before and len(layer.producers) > 1) * usual.batch * usual.channels * rates.gate
         """And what it takes less if its data and its gain both come from ours."""
         is_banded = usual.outputs >= _SMALLEST_BANDED * usual.filters
         self.kept = rates.joined + is_banded * rates.kept * _pass(usual.outputs)
