@@ -53,6 +53,10 @@ struct Geometry {
     return live_taps(kDepth).count * live_taps(kHeight).count * live_taps(kWidth).count;
   }
   bool is_depthwise() const { return groups > 1 && groups == channels && groups == filters; }
+  // Whether X and Y are worth prefetching. Smaller ones come from the cache as fast as such vectors multiply them.
+  bool is_far(std::int64_t lanes) const {
+    return samples * (channels * input_plane() + filters * output_plane()) >= (lanes == kMaxLanes ? 1 << 19 : 3 << 20);
+  }
   // Whether each output reads the input at its own place, or with `may_stride` at a multiple of it, and no other.
   bool is_pointwise(bool may_stride = false) const;
   // With each plane as one row. Only a pointwise convolution keeps its meaning.

@@ -10,6 +10,7 @@ namespace {
 constexpr std::int64_t kBoxFloats = 48 << 10;
 constexpr std::int64_t kFewestVectors = 12;
 constexpr std::int64_t kMostVectors = 96;
+constexpr std::int64_t kMostDepthwiseVectors = 384;  // One plane at a time is read and written.
 constexpr std::int64_t kTileVectors = 3;
 constexpr std::int64_t kStripVectors = 2;
 
@@ -25,15 +26,18 @@ Boxes::Boxes(const Geometry& geometry, std::int64_t lanes, std::int64_t threads,
   for (const int axis : {kHeight, kWidth})
     copies *= Sharing(geometry.axes[axis], geometry.live_taps(axis).count).segments;
   if (rounds) copies = std::max(copies, channels * geometry.taps() / 2);
-  const std::int64_t wanted = std::clamp(kBoxFloats / (copies * lanes), kFewestVectors, kMostVectors);
+  const std::int64_t wanted = std::clamp(kBoxFloats / (copies * lanes), kFewestVectors,
+                                         geometry.is_depthwise() ? kMostDepthwiseVectors : kMostVectors);
   const double products =
       product_of(geometry.samples, geometry.output_plane(), geometry.filters, channels * geometry.live_taps() + 16);
   threads = threads_for(products / product_of(lanes), threads);
   const std::int64_t most_parts = geometry.groups > 1 ? geometry.groups : ceil_div(geometry.filters, 4 * lanes);
+  // Threads that take whole planes pass no cache lines to each other.
+  const std::int64_t fewest_parts = geometry.groups > 1 && balanced(geometry.groups, threads) ? threads : 1;
   for (const std::int64_t sixths : {6, 5, 4, 3, 2, 1}) {
     const std::int64_t vectors = std::max(wanted * sixths / 6, kTileVectors);
     divide(vectors * lanes);
-    for (parts = 1; parts < most_parts && !balanced(count * parts, threads);) ++parts;
+    for (parts = fewest_parts; parts < most_parts && !balanced(count * parts, threads);) ++parts;
     // Parts of the filters each stage the whole box, so smaller boxes come first.
     const bool is_cheap = parts == 1 || geometry.groups > 1 || vectors <= kFewestVectors;
     if (is_cheap && balanced(count * parts, threads)) break;

@@ -86,8 +86,10 @@ class Planar {
   static Extent extent_of(const Patch& box) { return {box[1], box[2], box[3]}; }
 
   void run_task(std::int64_t index) const {
-    const Patch box = boxes_.box(index / boxes_.parts);
-    const std::int64_t part = index % boxes_.parts;
+    // Pools give a thread neighbouring tasks. Those share their groups, or else their box.
+    const bool has_groups = geometry_.groups > 1;
+    const Patch box = boxes_.box(has_groups ? index % boxes_.count : index / boxes_.parts);
+    const std::int64_t part = has_groups ? index / boxes_.count : index % boxes_.parts;
     const Staging::Copies copies(staging_, extent_of(box));
     // Several small groups are staged at once.
     const std::int64_t batch =
@@ -97,11 +99,9 @@ class Planar {
               a,
               workspace(Workspace::kTask, (rounds_ ? 2 : 1) * panel_width_ * staggered(staging_.m(box) + lanes_)),
               {}};
-    const bool has_groups = geometry_.groups > 1;
     const Range groups = has_groups ? part_of(geometry_.groups, boxes_.parts, part) : Range{0, 1};
     const Range panels = has_groups ? Range{0, b_.panels()} : part_of(b_.panels(), boxes_.parts, part);
-    // Pools give a thread neighbouring tasks, so each prefetches the next box.
-    const bool looks_ahead = is_far_ && !has_groups && boxes_.parts == 1 && index + 1 < boxes_.count;
+    const bool looks_ahead = geometry_.is_far(lanes_) && !has_groups && boxes_.parts == 1 && index + 1 < boxes_.count;
     const Patch next = looks_ahead ? boxes_.box(index + 1) : Patch{};
     const Extent next_source = looks_ahead ? geometry_.source_extent(extent_of(next)) : Extent{};
     for (std::int64_t group = groups.first; group < groups.end(); ++group) {
@@ -223,10 +223,6 @@ class Planar {
   const std::int64_t filters_ = geometry_.filters / geometry_.groups;
   const Boxes boxes_{geometry_, lanes_, convolution_.threads, rounds_};
   const Staging staging_{geometry_, boxes_.largest(), boxes_.shares(), lanes_};
-  // Prefetching costs more than it gains where the tensors come from the cache as fast as AVX2 multiplies them.
-  const bool is_far_ = geometry_.samples * (geometry_.channels * geometry_.input_plane() +
-                                            geometry_.filters * geometry_.output_plane()) >=
-                       (lanes_ == kMaxLanes ? 1 << 19 : 1 << 22);
   std::vector<gemm::PlanarTerm> terms_;
   std::vector<std::int64_t> offsets_;
   const RoundedFilters* const rounded_ = rounds_ ? convolution_.rounded_filters() : nullptr;

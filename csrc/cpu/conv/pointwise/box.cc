@@ -58,6 +58,8 @@ Box::Box(const Convolution& convolution, const Reader& reader, std::int64_t samp
   }
   set_rows(plane(0) + places.first, convolution.geometry.input_plane());
   gains = input.by_channel(sample, 0).gain;
+  looks_ahead = convolution.geometry.is_far(loops_for<gemm::Kernels>(convolution.isa).lanes) &&
+                places.end() + places.count <= step;
   for (std::int64_t i = 0; input.is_joined() && i < channels; ++i) offsets[i] = plane(i) - plane(0);
 }
 

@@ -22,6 +22,9 @@ struct Box {
   Scratch<std::int64_t, 16384> offsets;
   std::int64_t step = 0;  // from most offsets to the next
   const float* gains = nullptr;
+  // Whether the next box should be fetched meanwhile, as far as this one is long. Pools give a thread neighbouring
+  // tasks, and the processor does not follow that many streams.
+  bool looks_ahead = false;
 
  private:
   Box(const Convolution& convolution, Range its_places);

@@ -34,11 +34,16 @@ __attribute__((noinline)) void finish_rows(const float* c, const gemm::Target& t
   }
 }
 
-// The first `lines` tiles fetch a line of each channel, from `x` on, and the others the weights.
+// The first `lines` tiles fetch a line of each channel, from `x` on. Or one tile in `every` fetches what follows the
+// box in one of the channels that are `left`. The others fetch the weights.
 struct Upcoming {
-  const float* x;
-  Index lines;
   Fetch weights;
+  const float* x = nullptr;
+  Index lines = 0;
+  Index left = 0;
+  Index step = 0;
+  Index every = 0;
+  Index wait = 0;
 };
 
 // The filters from `row` on. `strip(k)` gives a function that reads the vectors of that channel.
@@ -94,6 +99,9 @@ __attribute__((noinline)) void sum_strip_tiles(const PointwiseSums& s, Index pla
       fetch = {ahead.x, s.x_stride * 4};
       ahead.x = displaced(ahead.x, kLine);
       --ahead.lines;
+    } else if (ahead.left > 0 && --ahead.wait <= 0) {
+      fetch = {s.x + s.offsets[s.k - ahead.left--] + s.places, ahead.step};
+      ahead.wait = ahead.every;
     } else {
       ahead.weights.at = displaced(fetch.at, fetch.step * s.k);
     }
@@ -134,12 +142,10 @@ void sum_strips(const PointwiseSums& s, Index first, Index end, Upcoming& upcomi
   }
   for (Index place = first; place < end; place += kWidth) {
     if (s.packs) pack(s, place);
-    const bool is_last = place + kWidth + kFloats > s.places;
-    fetch_places(upcoming,
-                 is_last   ? s.next_x
-                 : s.packs ? s.x + s.offsets[0] + place + kWidth
-                           : nullptr,
-                 kStripVectors * kFloats);
+    if (s.packs && !s.looks_ahead) {
+      const bool is_last = place + kWidth + kFloats > s.places;
+      fetch_places(upcoming, is_last ? s.next_x : s.x + s.offsets[0] + place + kWidth, kStripVectors * kFloats);
+    }
     sum_strip_tiles<Vectors, false>(s, place, first_row, (s.filters - first_row + kPlanarColumns - 1) / kPlanarColumns,
                                     upcoming);
   }
@@ -229,7 +235,12 @@ void sum(const PointwiseSums& s) {
     const Index strips = (whole + kStripVectors - 1) / kStripVectors;
     // While packing, about half of the tiles fetch weights.
     const Index tiles = strips * ((s.filters + 2 * kPlanarColumns - 1) / (2 * kPlanarColumns));
-    Upcoming upcoming{nullptr, 0, {s.next_b, least(s.b_stride * 4 / (s.packs ? tiles : 2 * tiles - 1) + 1, kLine)}};
+    Upcoming upcoming{{s.next_b, least(s.b_stride * 4 / (s.packs ? tiles : 2 * tiles - 1) + 1, kLine)}};
+    if (s.looks_ahead) {
+      upcoming.left = s.k;
+      upcoming.step = s.places * 4 / s.k + 1;
+      upcoming.every = strips * (s.filters / kPlanarColumns - 1) / s.k;
+    }
     // Up to two strips are a vector shorter.
     const Index middle = whole == 1 ? 0 : end - (kStripVectors * strips - whole) * 2 * kFloats;
     sum_strips<kStripVectors>(s, 0, middle, upcoming);

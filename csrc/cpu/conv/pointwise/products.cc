@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "cpu/conv/pointwise/sparse.h"
+#include "cpu/gemm/prefetch.h"
 #include "cpu/runtime/dispatch.h"
 #include "cpu/runtime/workspace.h"
 
@@ -72,6 +73,7 @@ void Products::multiply_dense(const Box& box, Range places, Range all, Sink& sin
     sums.filters = std::min({all.end(), (panel + 1) * panel_width_, first + batch}) - first;
     sums.b_stride = b_.row_stride(panel);
     sums.packs = first == all.first;
+    sums.looks_ahead = sums.packs && box.looks_ahead;
     const std::int64_t next = first + sums.filters == all.end() ? all.first : first + sums.filters;
     const float* const weights = b_.at(panel, 0, 0) + (first - panel * panel_width_);
     const gemm::Target target = sink.target({first, sums.filters}, bare_target(scratch + c_floats, box.stride));
@@ -111,11 +113,17 @@ void Products::multiply_rounded(const Box& box, Range all, Sink& sink) const {
       *rounded_, 2 * kernels_.lanes,
       {box.x, box.offsets.data(), box.channels, box.places.count, rounded_->balance.of_data(), box.gains});
   float* const scratch = workspace(Workspace::kTask, kBatch * box.stride + dense_floats(box));
-  std::vector<gemm::Span> none;
+  std::vector<gemm::Span> spans;
   for (std::int64_t first = all.first; first < all.end(); first += kBatch) {
     const Range filters{first, std::min(kBatch, all.end() - first)};
     const gemm::Target target = sink.target(filters, bare_target(scratch, box.stride));
-    windows.multiply(filters, target, none);
+    spans.clear();
+    const Range share = part_of(box.channels, ceil_div(all.count, kBatch), (first - all.first) / kBatch);
+    for (std::int64_t channel = share.first; box.looks_ahead && channel < share.end(); ++channel) {
+      spans.push_back(gemm::span_of(box.x + box.offsets.data()[channel] + box.places.count,
+                                    box.places.count * std::int64_t{sizeof(float)}));
+    }
+    windows.multiply(filters, target, spans);
     for (const Range run : windows.refused) {  // These are summed again, in float32.
       ToTarget again(target, first, run.first);
       multiply_dense(box, run, filters, again, kBatch, scratch + kBatch * box.stride);
