@@ -27,13 +27,12 @@ import ortnorm
 from ortnorm import _core, _timing
 from ortnorm.fusion.norm_conv import _pass
 from ortnorm.fusion.norm_conv.cost import _choice, _times
-from ortnorm.fusion.norm_conv.cost._times import InModels, Layer
+from ortnorm.fusion.norm_conv.cost._times import PLAIN, InModels, Layer
 from sweep.check import stored_feeds
 
 TIMINGS = Path(__file__).with_suffix(".csv")
 RATES = Path(__file__).parents[1] / "python/ortnorm/fusion/norm_conv/cost/in_models.json"
-PLAIN = InModels(call=0, handover=0, conversion=1, step=1, joined=0, kept=0, gate=0, cold=0, entry=0)
-SCALES = {"call": 1e3, "handover": 1e3, "joined": 1e3, "gate": 30, "entry": 1e3}  # ns. The other rates are factors.
+SCALES = {"call": 1e3, "handover": 1e3, "kept": 0.1, "gate": 30, "entry": 1e3}  # The others are about 1.
 FEWEST_LAYERS = 3
 LARGEST_FILE = 120e6
 CAUTION = 2  # An estimate that is too low makes a model slower, so its error counts this many times.
@@ -111,6 +110,7 @@ def measure(folders: list[Path]) -> Iterator[list]:
 def fit() -> None:
     rows = np.loadtxt(TIMINGS, delimiter=",", skiprows=1, usecols=range(1, len(PLAIN) + 4))
     scale = np.array([SCALES.get(name, 1) for name in InModels._fields])
+    least = [-2 if name == "call" else 0 for name in InModels._fields]  # No call is estimated at less than 2 µs.
     rates = {}
     print(
         "| estimate - time, over the model's time, at the percentile | runs | 2 | 10 | 50 | 90 | 98 |\n|---|"
@@ -120,7 +120,7 @@ def fit() -> None:
         own = rows[(rows[:, 0] == threads) & (rows[:, 2] + rows[:, 3:] @ PLAIN < HOPELESS)]
         errors = lambda x, own=own: own[:, 2] + own[:, 3:] @ (x * scale) - own[:, 1]  # noqa: E731
         weighed = lambda x, errors=errors: np.minimum(errors(x), CAUTION * errors(x))  # noqa: E731
-        found = least_squares(weighed, np.ones(len(PLAIN)), bounds=(0, np.inf), loss="soft_l1", f_scale=0.05).x
+        found = least_squares(weighed, np.ones(len(PLAIN)), bounds=(least, np.inf), loss="soft_l1", f_scale=0.05).x
         rates[threads] = InModels(*(round(rate, 2) for rate in found * scale))._asdict()
         spread = np.quantile(errors(found), [0.02, 0.1, 0.5, 0.9, 0.98])
         print(f"| on {threads} | {len(own)} | {' | '.join(f'{value:.2f}' for value in spread)} |")

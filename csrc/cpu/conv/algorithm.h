@@ -66,7 +66,7 @@ inline double stalled(double sums) { return std::max(1.0, 8 / sums); }
 
 struct Algorithm {
   const char* name;
-  std::optional<Work> (*work)(const Problem& problem);  // none if it cannot compute that
+  std::optional<Work> (*work)(const Problem& problem);  // none if it is not for that problem
   void (*run)(const Convolution& convolution);
   const Algorithm* unrounded = nullptr;  // if this is the form of that one for fast precision
 };
@@ -88,7 +88,7 @@ struct Estimate {
   double nanoseconds;
 };
 
-// For each algorithm that can compute it. There is at least one, and a node takes the first.
+// For each algorithm that is for it. There is at least one, and a node takes the first.
 std::vector<Estimate> estimates(const Problem& problem);
 
 // Picks a node's algorithm, and remembers that for the last sizes: on a small layer, estimating would take longest.
@@ -102,7 +102,7 @@ class Chooser {
   // The one that ORTNORM_CONV names, for tests and benchmarks, or null.
   static const Algorithm* read_preferred();
 
-  // It is taken if it can compute the layer, and rounded if that can too.
+  // It is taken wherever it has an estimate, and rounded if that has one too.
   const Algorithm* preferred_ = read_preferred();
   mutable std::atomic<std::uint64_t> last_{0};  // the sizes, and the algorithm's index in the lowest bits
 };

@@ -77,7 +77,6 @@ struct PlanarProduct {
   std::int64_t a_stride;
   const float* b;  // the panel's first column
   std::int64_t b_stride;
-  std::int64_t b_together;  // Above 1, the vectors of B are that many apart, as in packed_b.h.
   const PlanarTerm* terms;
   const PlanarTerm* terms_end;
   float* c;  // of `first_column`

@@ -22,11 +22,6 @@ constexpr double kFetching = 3;
 constexpr double kFetchingAndPacking = 12;
 constexpr double kHandover = 60e3;
 
-Range in_units(std::int64_t count, std::int64_t unit, std::int64_t parts, std::int64_t index) {
-  const Range part = part_of(ceil_div(count, unit), parts, index);
-  return {part.first * unit, std::min(part.count * unit, count - part.first * unit)};
-}
-
 }  // namespace
 
 Cut::Cut(const MatMulPlan& plan, const Layout& layout, bool is_packed, bool is_rounded, std::int64_t threads)
@@ -64,8 +59,10 @@ Cut::Cut(const MatMulPlan& plan, const Layout& layout, bool is_packed, bool is_r
   }
 }
 
-Range Cut::rows(std::int64_t task) const { return in_units(rows_, kRowUnit, row_parts_, task / panel_parts_); }
+Range Cut::rows(std::int64_t task) const { return part_in_units(rows_, kRowUnit, row_parts_, task / panel_parts_); }
 
-Range Cut::panels(std::int64_t task) const { return in_units(panels_, panel_unit_, panel_parts_, task % panel_parts_); }
+Range Cut::panels(std::int64_t task) const {
+  return part_in_units(panels_, panel_unit_, panel_parts_, task % panel_parts_);
+}
 
 }  // namespace ortnorm::cpu::matmul

@@ -61,7 +61,13 @@ def test_weights_that_change_are_packed_only_for_many_outputs(size, is_taken):
 
 
 def test_a_gain_that_a_second_thread_would_undo_is_left(monkeypatch):
-    layers = chain(layer(32, 32, 1, 20, state="theirs"), layer(32, 32, 3, 20), layer(32, 32, 1, 20, state="theirs"))
+    layers = chain(
+        *[
+            layer(32, 32, kernel, 20, state=state)
+            for _ in range(4)
+            for kernel, state in ((1, "theirs"), (3, "candidate"))
+        ]
+    )
     assert choose(layers)
     monkeypatch.setattr("ortnorm.fusion.norm_conv.cost._choice._THREADS", (1,))
     assert choose(layers) == {}

@@ -33,7 +33,8 @@ Boxes::Boxes(const Geometry& geometry, std::int64_t lanes, std::int64_t threads,
   threads = threads_for(products / product_of(lanes), threads);
   const std::int64_t most_parts = geometry.groups > 1 ? geometry.groups : ceil_div(geometry.filters, 4 * lanes);
   // Threads that take whole planes pass no cache lines to each other.
-  const std::int64_t fewest_parts = geometry.groups > 1 && balanced(geometry.groups, threads) ? threads : 1;
+  const std::int64_t fewest_parts =
+      geometry.groups > 1 && balanced(geometry.groups, threads) ? std::min(threads, most_parts) : 1;
   for (const std::int64_t sixths : {6, 5, 4, 3, 2, 1}) {
     const std::int64_t vectors = std::max(wanted * sixths / 6, kTileVectors);
     divide(vectors * lanes);

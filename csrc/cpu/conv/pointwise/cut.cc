@@ -44,10 +44,12 @@ Cut::Cut(const Geometry& geometry, std::int64_t lanes, std::int64_t threads, boo
   for (std::int64_t count = 1; is_shared_ && count <= std::min(units, threads); ++count) {
     const std::int64_t turns = ceil_div(geometry.samples * fewest * count, threads);
     const std::int64_t cut = std::clamp(turns * threads / (geometry.samples * count), fewest, strips_);
-    // Reading the weights is like multiplying a few more places, and reading X like a few more filters.
+    // Reading the weights is like multiplying a few more places, and reading X like a few more filters. Threads that
+    // share a plane of Y pass a cache line to each other, which short sums do not hide.
     const double time =
         product_of(ceil_div(geometry.samples * cut * count, threads),
-                   (cuts_vectors(cut) ? ceil_div(plane, cut * lanes) * lanes : ceil_div(strips_, cut) * strip_) + 4,
+                   (cuts_vectors(cut) ? ceil_div(plane, cut * lanes) * lanes : ceil_div(strips_, cut) * strip_) + 4 +
+                       (cut > fewest ? 512 / geometry.channels : 0),
                    ceil_div(units, count) * unit_ + (rounds ? 16 : 4));
     if (time < best) {
       best = time;

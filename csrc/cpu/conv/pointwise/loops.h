@@ -30,7 +30,7 @@ struct PointwiseSums {
   const float* next_x;
   std::int64_t x_stride;
   const float* next_b;
-  bool looks_ahead;  // Whether the places that follow these take the place of strips, as in Box.
+  bool looks_ahead;  // Whether to fetch as many places after these, as in Box.
 };
 
 struct PointwiseLoops {

@@ -142,7 +142,7 @@ void sum_strips(const PointwiseSums& s, Index first, Index end, Upcoming& upcomi
   }
   for (Index place = first; place < end; place += kWidth) {
     if (s.packs) pack(s, place);
-    if (s.packs && !s.looks_ahead) {
+    if (s.packs && upcoming.step == 0) {
       const bool is_last = place + kWidth + kFloats > s.places;
       fetch_places(upcoming, is_last ? s.next_x : s.x + s.offsets[0] + place + kWidth, kStripVectors * kFloats);
     }
@@ -236,10 +236,11 @@ void sum(const PointwiseSums& s) {
     // While packing, about half of the tiles fetch weights.
     const Index tiles = strips * ((s.filters + 2 * kPlanarColumns - 1) / (2 * kPlanarColumns));
     Upcoming upcoming{{s.next_b, least(s.b_stride * 4 / (s.packs ? tiles : 2 * tiles - 1) + 1, kLine)}};
-    if (s.looks_ahead) {
+    upcoming.every = s.looks_ahead ? strips * (s.filters / kPlanarColumns - 1) / s.k : 0;
+    // With too few tiles for all channels, a long sum fetches its next strip instead.
+    if (s.looks_ahead && (upcoming.every > 0 || s.k <= kShortSum)) {
       upcoming.left = s.k;
       upcoming.step = s.places * 4 / s.k + 1;
-      upcoming.every = strips * (s.filters / kPlanarColumns - 1) / s.k;
     }
     // Up to two strips are a vector shorter.
     const Index middle = whole == 1 ? 0 : end - (kStripVectors * strips - whole) * 2 * kFloats;

@@ -67,18 +67,23 @@ class Grouped {
     const std::int64_t a_floats = panel_blocks * channel_blocks_ * a_stride;
     float* const a = workspace(Workspace::kTask, a_floats + panel_blocks * c_stride);
     float* const c = a + a_floats;
-    for (std::int64_t item = items.first; item < items.end(); ++item) {
-      const std::int64_t sample = item / b_.panels();
-      const std::int64_t panel = item % b_.panels();
+    // A panel's weights serve all the task's samples while they are in the cache. Depthwise ones are too few to matter.
+    const std::int64_t period = is_depthwise_ ? items.count : std::min(b_.panels(), items.count);
+    for (std::int64_t start = items.first; start < items.first + period; ++start) {
+      const std::int64_t panel = start % b_.panels();
       const Range blocks = b_.panel(panel);
       const std::int64_t first = first_input(blocks.first);
-      flat_.reader.read_blocks(sample, {first, first_input(blocks.end() - 1) + channel_blocks_ - first}, a, a_stride);
-      const float* inputs[kMostPanelBlocks];
+      const Range inputs{first, first_input(blocks.end() - 1) + channel_blocks_ - first};
+      const float* of_blocks[kMostPanelBlocks];
       for (std::int64_t index = 0; index < blocks.count; ++index)
-        inputs[index] = a + (first_input(blocks.first + index) - first) * a_stride;
-      loops_.sum_groups({inputs, a_stride, is_depthwise_ ? 0 : channel_blocks_, b_.at(panel, 0, 0), taps_.data(),
-                         ends_.data(), c, c_stride, blocks.count, outputs_});
-      flat_.writer.write_blocks(sample, blocks, {0, outputs_}, c, c_stride);
+        of_blocks[index] = a + (first_input(blocks.first + index) - first) * a_stride;
+      for (std::int64_t item = start; item < items.end(); item += period) {
+        const std::int64_t sample = item / b_.panels();
+        flat_.reader.read_blocks(sample, inputs, a, a_stride);
+        loops_.sum_groups({of_blocks, a_stride, is_depthwise_ ? 0 : channel_blocks_, b_.at(panel, 0, 0), taps_.data(),
+                           ends_.data(), c, c_stride, blocks.count, outputs_});
+        flat_.writer.write_blocks(sample, blocks, {0, outputs_}, c, c_stride);
+      }
     }
   }
 

@@ -16,9 +16,10 @@ constexpr double kLargestBox = 1 << 22;  // floats of A
 constexpr double kMostPairs = 1 << 17;   // of a box
 // Each task reads its own copy of an A of up to this many floats, which is no slower than reading another core's.
 constexpr std::int64_t kLargestCopy = 64 << 10;
-constexpr std::int64_t kBoxM = 192;      // A box is as many samples as give about this many rows.
-constexpr std::int64_t kWeightRows = 3;  // Reading the weights is like multiplying this many more rows.
-constexpr std::int64_t kUnit = 2;        // blocks of filters. A register tile of one would wait for its loads.
+constexpr std::int64_t kLargestOwn = 1 << 20;  // and of this many, if few threads share a box
+constexpr std::int64_t kBoxM = 192;            // A box is as many samples as give about this many rows.
+constexpr std::int64_t kWeightRows = 3;        // Reading the weights is like multiplying this many more rows.
+constexpr std::int64_t kUnit = 2;              // blocks of filters. A register tile of one would wait for its loads.
 
 // Taps that were packed together for Winograd's algorithm lie interleaved. If most of them are live, they are
 // prefetched together, and their K blocks are shorter. Otherwise the processor follows each one's stride better on its
@@ -39,7 +40,8 @@ class Indirect {
 
   void run() const {
     const Pool& pool = convolution_.pool;
-    if (const std::int64_t floats = blocks_ * a_block_stride_; floats <= kLargestCopy) {
+    const std::int64_t floats = blocks_ * a_block_stride_;
+    if (floats <= kLargestCopy || (floats <= kLargestOwn && convolution_.threads <= 4 * boxes_)) {
       for_tasks({0, boxes_}, [&](Range samples) {
         float* const a = workspace(Workspace::kA, floats);
         read(samples, {0, blocks_}, a);

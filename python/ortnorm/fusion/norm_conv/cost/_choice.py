@@ -15,10 +15,11 @@ from ortnorm.fusion.norm_conv.cost._times import IN_MODELS, Layer, Link, Times
 # A smaller estimate is within its own error: that share of the time of all convolutions, and those nanoseconds.
 _LEAST_GAIN = 0.03
 _DOUBT = 10_000
-# A choice must gain that much on the mean of these. Estimates are cautious, so one of them may show a slight loss.
-_SLIGHT_LOSS = 0.01
+_LAYER_DOUBT = 0.15  # One layer's estimate errs by about this share. Those of many cancel.
+# The gain is the mean over these. Estimates are cautious, so one of them may show a slight loss.
 _THREADS = (1, 2)
 _LANES = (8, 16)
+_SLIGHT_LOSS = 0.01
 # On a small input it must not lose. But one that gains much may lose a little there, and then counts for half.
 _LARGE_GAIN, _SMALL_LOSS = 0.2, 0.04
 _MAX_SWEEPS = 8  # Two or three settle it. The bound keeps the time linear.
@@ -27,7 +28,7 @@ _MAX_SWEEPS = 8  # Two or three settle it. The bound keeps the time linear.
 def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
     """The reason for each candidate that is left to onnxruntime. `layers` is in graph order."""
     models = [_Model(layers, lanes, threads) for lanes in _LANES for threads in _THREADS]
-    is_dynamic = any(None in layer.sizes or not layer.sizes for layer in layers)
+    is_dynamic = any(None in layer.sizes or not layer.sizes for layer in layers if layer.state != "pool")
     small = [_Model(layers, _LANES[0], threads, is_small=True) for threads in _THREADS if is_dynamic]
     candidates = list(models[0].extra)
     aims = [*([model] for model in models), *([model, each] for model, each in zip(models, small, strict=False))]
@@ -43,7 +44,7 @@ def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
     ]
 
     def worth(choice: set[Layer]) -> float:
-        gains = [model.sure_gain(choice) for model in models]
+        gains = [model.sure_gain(choice) - _LAYER_DOUBT * model.concentration(choice) for model in models]
         loss = max((-model.sure_gain(choice) for model in small), default=0)
         if min(gains) < -_SLIGHT_LOSS or loss > (_SMALL_LOSS if min(gains) > _LARGE_GAIN else 0):
             return 0
@@ -115,6 +116,10 @@ class _Model:
 
     def sure_gain(self, ours: set[Layer]) -> float:
         return self.gain(ours) - _DOUBT / self.stock
+
+    def concentration(self, ours: set[Layer]) -> float:
+        """1 if one candidate takes all the time, and 1/n for n equal ones."""
+        return sum((self._times[layer].stock / self.stock) ** 2 for layer in self.extra if layer in ours)
 
     def share_around(self, layer: Layer, ours: set[Layer]) -> float:
         """The time of all that depends on who runs `layer`."""

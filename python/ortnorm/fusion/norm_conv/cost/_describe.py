@@ -132,9 +132,10 @@ def _convolution(view: View, node: ir.Node) -> Layer | None:
 
 def _pool(view: View, node: ir.Node) -> Layer | None:
     """onnxruntime pools whole vectors of channels in its blocked layout, even if that takes a reorder on each side."""
-    if view.op(node) not in ("MaxPool", "AveragePool") or len(kernel := _integers(node, "kernel_shape", ())) != 2:
+    kernel = _integers(node, "kernel_shape", ()) if view.op(node) in ("MaxPool", "AveragePool") else ()
+    if len(kernel) != 2 or len(node.outputs) != 1:
         return None
-    shape = _static(pad(view.shape(node.outputs[0]) or (), 4))
+    shape = (*_static(view.shape(node.outputs[0]) or ()), *[None] * 4)[:4]
     return Layer(
         state="pool",
         channels=shape[1],

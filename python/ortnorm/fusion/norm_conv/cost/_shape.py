@@ -61,7 +61,7 @@ class Shape(NamedTuple):
         is_mapped: bool = False,
         is_rectified: bool = False,
     ) -> dict[str, tuple[float, list[float]]]:
-        """The nanoseconds of each of our algorithms that can compute it, and the counts that they follow from.
+        """The nanoseconds of each of our algorithms that is for it, and the counts that they follow from.
         A node takes the first."""
         upsample = upsample or (1,) * len(self.kernel)
         x = (

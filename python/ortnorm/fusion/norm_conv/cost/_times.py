@@ -24,17 +24,15 @@ class InModels(NamedTuple):
     """What turns the estimates of single layers into times between other nodes, on one number of threads."""
 
     call: float
-    """What a call of ours takes more than its estimate."""
+    """What a call of ours takes more than its estimate, or less than it."""
     handover: float
     """What it takes more after one of onnxruntime's."""
     conversion: float
     """The factor of a reorder's estimate. Those mostly keep to one thread."""
     step: float
     """The same for an elementwise node that ours would absorb."""
-    joined: float
-    """What a layer saves if its result stays within a block's node."""
     kept: float
-    """And how many reorders of that result, which then stays with one thread."""
+    """The share of its time that a layer saves if its result stays within a block's node."""
     gate: float
     """What squeeze-and-excitation saves as ours, for each plane: onnxruntime pools and multiplies them one by one."""
     cold: float
@@ -43,6 +41,7 @@ class InModels(NamedTuple):
     """What a run takes more if any layer is ours, since our code then has to reach the caches too."""
 
 
+PLAIN = InModels(call=0, handover=0, conversion=1, step=1, kept=0, gate=0, cold=0, entry=0)
 _FILES = resources.files(__package__)
 _RATES: dict[str, list[float]] = json.loads(_FILES.joinpath("rates.json").read_text())
 IN_MODELS = {
@@ -57,11 +56,11 @@ _IMAGE_SIDES = (64, 224, 640)
 _GUESSES = {1: (1 << 13, 1 << 16, 1 << 19), 2: (1 << 10, 3 << 10, 10 << 10), 3: (1 << 8, 1 << 10, 1 << 11)}
 _GUESSED_WIDTHS = (24, 512)  # Other numbers of channels count as the nearer of these.
 _SMALLEST_GUESS = 4  # The widths say too little to guess less.
-_SMALLEST_BANDED = 14 * 14  # Threads cannot share a smaller plane by rows.
 _NORM_CALL = 2500
 _PACKING = (3000, 1.3)  # for a call, and for each weight
 _USUAL_CHANNELS = 64
 _LARGEST = 1 << 24  # Sizes past this would overflow, and change no verdict.
+_NEVER = 1e60  # Unlike infinity, it can be subtracted from itself.
 # What follows a convolution without a node of its own in onnxruntime, or in our next norm.
 _FOLDED = frozenset(("batch_norm", "scale", "bias", "skip", "relu", "relu6", "leaky_relu", "sigmoid", "hard_sigmoid"))
 _FOLDED_IF_BLOCKED = frozenset(("residual", "hard_swish"))
@@ -142,8 +141,7 @@ class Times:
         """What it takes more as ours, after one of onnxruntime's."""
         self.gate = ("gain" in layer.before and len(layer.producers) > 1) * usual.batch * usual.channels * rates.gate
         """And what it takes less if its data and its gain both come from ours."""
-        is_banded = usual.outputs >= _SMALLEST_BANDED * usual.filters
-        self.kept = rates.joined + is_banded * rates.kept * _pass(usual.outputs)
+        self.kept = rates.kept * _ours(layer, usual, lanes, PLAIN) if layer.block_mates else 0
         """What it takes less with all its `block_mates`."""
         self.extra = 0.0
         """How much longer a candidate takes as ours, with what it absorbs but without conversions."""
@@ -212,7 +210,7 @@ def _our_time(shape: Shape, lanes: int, upsample: Ints, **properties: bool) -> f
     try:
         time, _ = next(iter(shape.estimates(lanes, upsample=upsample, **properties).values()))
     except (ValueError, TypeError):  # No tensor is that large.
-        return math.inf
+        return _NEVER
     return time
 
 
