@@ -94,10 +94,9 @@ const Algorithm& Chooser::choose(const Geometry& geometry, const Weights& weight
   const auto all =
       estimates({geometry, weights.scheme, lanes, weights.balance.has_value(), gemm::has_vnni(isa), input});
   const Algorithm* best = all.front().algorithm;
+  for (const Estimate& each : all) best = each.algorithm == preferred_ ? each.algorithm : best;
   for (const Estimate& each : all) {
-    const bool is_preferred =
-        each.algorithm->unrounded == preferred_ || (each.algorithm == preferred_ && best->unrounded != preferred_);
-    if (preferred_ != nullptr && is_preferred) best = each.algorithm;
+    if (preferred_ != nullptr && each.algorithm->unrounded == preferred_) best = each.algorithm;
   }
   const auto index = std::find(kAlgorithms.begin(), kAlgorithms.end(), best) - kAlgorithms.begin();
   last_.store(key * kIndices + static_cast<std::uint64_t>(index), std::memory_order_relaxed);

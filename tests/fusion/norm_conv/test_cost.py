@@ -111,3 +111,9 @@ def test_wide_pointwise_layers_gain_after_a_relu(is_rectified, monkeypatch):
 def test_winograd_s_algorithm_is_not_for_samples_that_each_transform_the_weights():
     estimates = Shape(512, 512, 1, (7,), (1,), (1,), (3, 3), False, 16, (8,)).estimates(8)
     assert next(iter(estimates)) == "indirect"
+
+
+@pytest.mark.parametrize(("count", "is_taken"), [(1, False), (12, True)])
+def test_a_modest_gain_must_rest_on_several_layers(count, is_taken):
+    layers = [layer(256, 256, 1, 4000, rank=1, after=("gelu",)) for _ in range(count)]
+    assert (choose(chain(*layers, blocked=False)) == {}) == is_taken

@@ -242,5 +242,5 @@ def _theirs(layer: Layer, shape: Shape, lanes: int, rates: InModels) -> float:
     arithmetic = sum(_RATES[name][0] for name in layer.after if name in _RATES) * shape.outputs * _FITTED_LANES / lanes
     kernel, (*_, unhidden_weights) = _stock_counts(shape, lanes, layer.is_fixed)
     is_windowed = kernel == "blocked" or (kernel.startswith("unfolded") and max(shape.kernel) > 1)
-    waits = rates.cold * unhidden_weights * is_windowed
+    waits = rates.cold * unhidden_weights * (is_windowed and shape.groups == 1)  # With groups, ours waits too.
     return _stock_time(shape, lanes, layer.is_fixed) + waits + rates.step * passes + arithmetic
