@@ -68,7 +68,7 @@ std::vector<Estimate> estimates(const Problem& problem) {
     estimate.nanoseconds = std::inner_product(estimate.counts.begin(), estimate.counts.end(), kRates[index], 0.0);
   }
   const auto time = [&](const Estimate& each) { return weighed(*each.algorithm, each.nanoseconds, problem.input); };
-  std::stable_sort(all.begin(), all.end(), [&](const Estimate& a, const Estimate& b) { return time(a) < time(b); });
+  std::sort(all.begin(), all.end(), [&](const Estimate& a, const Estimate& b) { return time(a) < time(b); });
   return all;
 }
 
