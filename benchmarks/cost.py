@@ -157,7 +157,7 @@ def nanoseconds(session: onnxruntime.InferenceSession) -> Times:
 
 
 def measure_layer(shape: Shape, lanes: int, folder: Path) -> Times:
-    products = {name: counts[0] for name, (_, counts) in shape.estimates(lanes, is_fast=True).items()}
+    products = {name: counts[0] for name, _, counts in shape.estimates(lanes, is_fast=True)}
     sessions = {"stock": start(model_of(shape, ours=False), "", folder / "stock")}
     for name in products:
         if products[name] <= max(10 * min(products.values()), 1e6):
@@ -250,7 +250,7 @@ def fit() -> None:
         for op, elements in zip(REORDERS, (shape.inputs, shape.outputs), strict=True):
             if op in times:
                 samples["conversion"].append((conversion_counts(elements), times[op]))
-        for name, (_, counts) in shape.estimates(lanes, is_fast=True).items():
+        for name, _, counts in shape.estimates(lanes, is_fast=True):
             if name in times:
                 samples[f"our {name}"].append((counts, times[name]))
 
@@ -275,7 +275,7 @@ def judge() -> None:
     ratios = defaultdict(list)
     for shape, lanes, times in timings():
         full, fast = (
-            next(times[name] for name in shape.estimates(lanes, is_fast=is_fast) if name in times)
+            next(times[name] for name, *_ in shape.estimates(lanes, is_fast=is_fast) if name in times)
             for is_fast in (False, True)
         )
         ratios["time of our choice ÷ our best"].append(full / min(times[name] for name in FULL if name in times))

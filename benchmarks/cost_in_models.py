@@ -27,11 +27,12 @@ import ortnorm
 from ortnorm import _core, _timing
 from ortnorm.fusion.norm_conv import _pass
 from ortnorm.fusion.norm_conv.cost import _choice, _times
-from ortnorm.fusion.norm_conv.cost._times import PLAIN, InModels, Layer
+from ortnorm.fusion.norm_conv.cost._times import InModels, Layer
 from sweep.check import stored_feeds
 
 TIMINGS = Path(__file__).with_suffix(".csv")
 RATES = Path(__file__).parents[1] / "python/ortnorm/fusion/norm_conv/cost/in_models.json"
+PLAIN = InModels(call=0, handover=0, conversion=1, step=1, kept=0, gate=0, cold=0, entry=0)  # as for single layers
 SCALES = {"call": 1e3, "handover": 1e3, "kept": 0.1, "gate": 30, "entry": 1e3}  # The others are about 1.
 FEWEST_LAYERS = 3
 LARGEST_FILE = 120e6

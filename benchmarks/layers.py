@@ -59,7 +59,7 @@ def shape_of(node: onnx.NodeProto, weights: tuple[int, ...], data: list[int], re
         channels * groups, filters, groups, kernel, strides, dilations, pads, transposed, result[0], sizes
     )
     lanes = {"avx512": 16, "avx2": 8}.get(_core.isa(), 4)
-    algorithm, (_, counts) = next(iter(layer.estimates(lanes, upsample=upsample).items()))
+    algorithm, _, counts = layer.estimates(lanes, upsample=upsample)[0]
     notes = {
         "transposed": transposed,
         "upsampled": upsampled,

@@ -28,7 +28,7 @@ bool needs_direct_sums(const py::object& weights) {
   return cpu::conv::FilterSurvey(tensor, cpu::select_isa(), {}).needs_direct_sums;
 }
 
-py::dict conv_estimates(const Integers& x, const Integers& w, const Attributes& attributes, std::int64_t lanes,
+py::list conv_estimates(const Integers& x, const Integers& w, const Attributes& attributes, std::int64_t lanes,
                         bool is_hand_made, bool is_scaled, bool is_mapped, bool is_rectified) {
   const ConvConfig config = configure_conv(node_of(find_operator("Conv").schema, attributes));
   const auto rank = static_cast<int>(w.size());
@@ -55,8 +55,9 @@ py::dict conv_estimates(const Integers& x, const Integers& w, const Attributes& 
   // A node knows only of its own Relu. The zeros of another's help if it takes the pointwise algorithm anyway.
   problem.input.is_rectified =
       is_rectified && (is_mapped || estimates(problem).front().algorithm == &cpu::conv::kPointwise);
-  py::dict all;
-  for (const auto& each : estimates(problem)) all[each.algorithm->name] = py::make_tuple(each.nanoseconds, each.counts);
+  py::list all;
+  for (const auto& each : estimates(problem))
+    all.append(py::make_tuple(each.algorithm->name, each.nanoseconds, each.counts));
   return all;
 }
 

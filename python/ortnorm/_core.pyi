@@ -63,7 +63,7 @@ def conv_estimates(
     is_mapped: bool,
     is_rectified: bool,
     /,
-) -> dict[str, tuple[float, list[float]]]: ...
+) -> list[tuple[str, float, list[float]]]: ...
 
 # The seconds of each task of each parallel loop, when a call is cut for that many threads and runs on one.
 def task_times(

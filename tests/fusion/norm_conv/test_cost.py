@@ -98,8 +98,8 @@ def test_a_pointwise_layer_follows_its_neighbours():
 def test_the_kernel_s_algorithm_follows_the_sizes(channels, filters, groups, kernel, stride, sizes, algorithm, lanes):
     lists = ((value,) * len(sizes) for value in (kernel, stride, 1))
     shape = Shape(channels, filters, groups, *lists, (kernel // 2,) * 2 * len(sizes), False, 1, sizes)
-    assert next(iter(shape.estimates(lanes))) == algorithm
-    assert "winograd" not in shape.estimates(lanes, is_hand_made=True)
+    assert shape.estimates(lanes)[0].algorithm == algorithm
+    assert "winograd" not in [each.algorithm for each in shape.estimates(lanes, is_hand_made=True)]
 
 
 @pytest.mark.parametrize("is_rectified", [False, True])
@@ -110,7 +110,7 @@ def test_wide_pointwise_layers_gain_after_a_relu(is_rectified, monkeypatch):
 
 def test_winograd_s_algorithm_is_not_for_samples_that_each_transform_the_weights():
     estimates = Shape(512, 512, 1, (7,), (1,), (1,), (3, 3), False, 16, (8,)).estimates(8)
-    assert next(iter(estimates)) == "indirect"
+    assert estimates[0].algorithm == "indirect"
 
 
 @pytest.mark.parametrize(("count", "is_taken"), [(1, False), (12, True)])

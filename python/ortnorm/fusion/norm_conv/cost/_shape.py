@@ -10,6 +10,13 @@ from ortnorm import _core
 Ints = tuple[int, ...]
 
 
+class Estimate(NamedTuple):
+    algorithm: str
+    nanoseconds: float
+    counts: list[float]
+    """What that time follows from. The first is of vector multiply-adds."""
+
+
 class Shape(NamedTuple):
     channels: int
     filters: int
@@ -60,9 +67,8 @@ class Shape(NamedTuple):
         is_scaled: bool = False,
         is_mapped: bool = False,
         is_rectified: bool = False,
-    ) -> dict[str, tuple[float, list[float]]]:
-        """The nanoseconds of each of our algorithms that is for it, and the counts that they follow from.
-        A node takes the first."""
+    ) -> list[Estimate]:
+        """For each of our algorithms that is for it. A node takes the first."""
         upsample = upsample or (1,) * len(self.kernel)
         x = (
             self.batch,
@@ -71,6 +77,7 @@ class Shape(NamedTuple):
         )
         attributes = {**self.attributes, "upsample": upsample, "transposed": int(self.transposed)}
         attributes["precision"] = "fast" if is_fast else "full"
-        return _core.conv_estimates(
+        found = _core.conv_estimates(
             x, self.weights, attributes, lanes, is_hand_made, is_scaled, is_mapped, is_rectified
         )
+        return [Estimate(*each) for each in found]

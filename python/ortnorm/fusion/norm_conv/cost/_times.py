@@ -41,7 +41,6 @@ class InModels(NamedTuple):
     """What a run takes more if any layer is ours, since our code then has to reach the caches too."""
 
 
-PLAIN = InModels(call=0, handover=0, conversion=1, step=1, kept=0, gate=0, cold=0, entry=0)
 _FILES = resources.files(__package__)
 _RATES: dict[str, list[float]] = json.loads(_FILES.joinpath("rates.json").read_text())
 IN_MODELS = {
@@ -141,7 +140,7 @@ class Times:
         """What it takes more as ours, after one of onnxruntime's."""
         self.gate = ("gain" in layer.before and len(layer.producers) > 1) * usual.batch * usual.channels * rates.gate
         """And what it takes less if its data and its gain both come from ours."""
-        self.kept = rates.kept * _ours(layer, usual, lanes, PLAIN) if layer.block_mates else 0
+        self.kept = rates.kept * _our_kernel(layer, usual, lanes) if layer.block_mates else 0
         """What it takes less with all its `block_mates`."""
         self.extra = 0.0
         """How much longer a candidate takes as ours, with what it absorbs but without conversions."""
@@ -208,13 +207,12 @@ def _stock_time(shape: Shape, lanes: int, is_fixed: bool) -> float:
 @functools.lru_cache(4096)
 def _our_time(shape: Shape, lanes: int, upsample: Ints, **properties: bool) -> float:
     try:
-        time, _ = next(iter(shape.estimates(lanes, upsample=upsample, **properties).values()))
+        return shape.estimates(lanes, upsample=upsample, **properties)[0].nanoseconds
     except (ValueError, TypeError):  # No tensor is that large.
         return _NEVER
-    return time
 
 
-def _ours(layer: Layer, shape: Shape, lanes: int, rates: InModels) -> float:
+def _our_kernel(layer: Layer, shape: Shape, lanes: int) -> float:
     time = _our_time(
         shape,
         lanes,
@@ -227,8 +225,11 @@ def _ours(layer: Layer, shape: Shape, lanes: int, rates: InModels) -> float:
     )
     if not layer.is_fixed:
         time += _PACKING[0] + _PACKING[1] * math.prod(shape.weights)
-    time = _MARGIN[0] * time + _MARGIN[1] + rates.call
-    return time + layer.strands_activation * rates.step * _pass(shape.outputs)
+    return _MARGIN[0] * time + _MARGIN[1]
+
+
+def _ours(layer: Layer, shape: Shape, lanes: int, rates: InModels) -> float:
+    return _our_kernel(layer, shape, lanes) + rates.call + layer.strands_activation * rates.step * _pass(shape.outputs)
 
 
 def _theirs(layer: Layer, shape: Shape, lanes: int, rates: InModels) -> float:
@@ -242,5 +243,6 @@ def _theirs(layer: Layer, shape: Shape, lanes: int, rates: InModels) -> float:
     arithmetic = sum(_RATES[name][0] for name in layer.after if name in _RATES) * shape.outputs * _FITTED_LANES / lanes
     kernel, (*_, unhidden_weights) = _stock_counts(shape, lanes, layer.is_fixed)
     is_windowed = kernel == "blocked" or (kernel.startswith("unfolded") and max(shape.kernel) > 1)
-    waits = rates.cold * unhidden_weights * (is_windowed and shape.groups == 1)  # With groups, ours waits too.
+    # They are cold for the first sample alone. With groups, ours waits too.
+    waits = rates.cold * unhidden_weights / shape.batch * (is_windowed and shape.groups == 1)
     return _stock_time(shape, lanes, layer.is_fixed) + waits + rates.step * passes + arithmetic
