@@ -13,10 +13,10 @@ constexpr std::int64_t kBoxOutputs = 4096;       // A box stays in the first-lev
 constexpr std::int64_t kSmallestTask = 1 << 12;  // outputs
 constexpr std::int64_t kWidest = 1 << 20;
 
-// Those of one plane, in whole register tiles.
+// Those of one plane, in whole register tiles of every phase.
 std::vector<Rows> boxes_of(const Geometry& geometry, const Isa& isa) {
   const auto& [depth, height, width] = geometry.axes;
-  const std::int64_t rows = tile_rows(geometry, height.output);
+  const std::int64_t rows = tile_rows(geometry, height.output) * row_phases(geometry);
   const std::int64_t tiles = ceil_div(height.output, rows);
   const std::int64_t parts =
       std::clamp<std::int64_t>(height.output * width.output / kBoxOutputs, 1, std::max<std::int64_t>(tiles / 2, 1));
@@ -63,7 +63,7 @@ std::optional<Work> work(const Problem& problem) {
     return std::nullopt;
   }
   const std::int64_t rows = tile_rows(geometry, height.output);
-  const std::int64_t down = ceil_div(height.output, rows);
+  const std::int64_t down = ceil_div(height.output, rows * row_phases(geometry)) * row_phases(geometry);
   const std::int64_t taps = piece_taps(geometry);
   const double slices = product_of(geometry.samples, geometry.channels, depth.output);
   const double tiles = product_of(slices, down, problem.vectors(width.output));

@@ -56,18 +56,18 @@ ORTNORM_INLINE void add_piece(const conv::DepthwiseSums& s, const float* const* 
   } while (--columns != 0);
 }
 
-// One row of tiles, from element `start` of the target on. The last moves back over the one before. Inlined, it would
-// lose registers to what the outer loops keep.
+// One row of tiles, from element `start` of the target on. The last moves back over the one before. Meanwhile it
+// fetches as many rows, `ahead` rows on. Inlined, it would lose registers to what the outer loops keep.
 template <int Taps, int Stride, int Rows>
 __attribute__((noinline)) void sum_tiles(const conv::DepthwiseSums& s, const float* const* rows, Index plane,
-                                         Index start, Index part) {
+                                         Index start, Index part, Index ahead) {
   const Index last = s.output_width < kFloats ? 0 : s.output_width - kFloats;
   for (Index x = 0;; x = least(x + kFloats, last)) {
     if (Taps == 3 && s.looks_ahead) {
       // A tile reads across many rows, which the hardware does not foresee. So what follows is fetched in order.
-      prefetch_vectors<Rows * Stride * Stride>(rows[1],
-                                               (Rows * Stride + 1) * s.input_width + x * Rows * Stride * Stride);
-      prefetch_vectors<Rows>(s.target.y, start + (s.output_width + x) * Rows);
+      prefetch_vectors<Rows * Stride * Stride>(
+          rows[1], (ahead * Stride + s.phases) * s.input_width + x * Rows * Stride * Stride);
+      prefetch_vectors<Rows>(s.target.y, start + ahead * s.output_width + x * Rows);
     }
     Floats sums[Rows][1];
     unrolled<Rows>([&](auto i) ORTNORM_LAMBDA { sums[i][0] = Floats{}; });
@@ -78,7 +78,7 @@ __attribute__((noinline)) void sum_tiles(const conv::DepthwiseSums& s, const flo
     }
     unrolled<Rows>([&](auto i) ORTNORM_LAMBDA { sums[i][0] = in_order<Stride>(sums[i][0], Lanes{}); });
     const auto offset = [value = splat(s.target.offsets[plane])](int) ORTNORM_LAMBDA { return value; };
-    finish_tile(sums, s.target, start + x, opaque(s.output_width), offset, part);
+    finish_tile(sums, s.target, start + x, opaque(s.output_pitch), offset, part);
     if (__builtin_expect(x == last, 1)) return;  // Otherwise GCC hoists constants until sums spill.
   }
 }
@@ -86,6 +86,7 @@ __attribute__((noinline)) void sum_tiles(const conv::DepthwiseSums& s, const flo
 template <int Taps, int Stride, int Rows>
 void sum_planes(const conv::DepthwiseSums& s) {
   const Index width = s.output_width;
+  const Index height = s.output_height + Index{s.longer_phases > 0};
   const Index count = s.pieces * s.piece_rows;
   const Index* const sources = s.sources;
   const float** const rows = s.rows;
@@ -95,10 +96,14 @@ void sum_planes(const conv::DepthwiseSums& s) {
     for (Index i = 0; i < count; ++i) rows[i] = sources[i] == conv::kPadding ? zeros : first + sources[i];
     // A short row is stored whole as long as that only runs on into outputs that are yet to be written.
     const Index part = width >= kFloats || (s.planes - 1 - plane) * s.target.stride >= kFloats ? 0 : width;
-    for (Index next_row = 0; next_row < s.output_height; next_row += Rows) {
-      const Index y = least(next_row, s.output_height - Rows);
-      sum_tiles<Taps, Stride, Rows>(s, rows + y * (Taps == 1 ? 1 : Stride), plane, plane * s.target.stride + y * width,
-                                    part);
+    for (Index next_row = 0; next_row < height; next_row += Rows) {
+      Index phase = 0;
+      do {
+        const Index y = least(next_row, s.output_height + Index{phase < s.longer_phases} - Rows);
+        sum_tiles<Taps, Stride, Rows>(s, rows + phase * s.phase_rows + y * (Taps == 1 ? 1 : Stride), plane,
+                                      plane * s.target.stride + y * s.output_pitch + phase * width, part,
+                                      (s.phases + phase) * Rows - phase);
+      } while (++phase < s.phases);
     }
   }
 }

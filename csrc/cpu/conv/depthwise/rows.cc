@@ -39,16 +39,26 @@ void plan_reads(Rows& rows, std::int64_t width) {
 
 }  // namespace
 
+// A row shorter than a vector may be stored whole, so those are summed in order.
+std::int64_t row_phases(const Geometry& geometry) {
+  const auto& [depth, height, width] = geometry.axes;
+  const bool fills_tiles = height.output / DepthwiseLoops::most_rows(1) >= height.dilation && width.output >= kMaxLanes;
+  return fills_tiles && height.kernel > 1 && height.stride == 1 && width.stride == 1 ? height.dilation : 1;
+}
+
 std::int64_t piece_taps(const Geometry& geometry) {
   const auto& [depth, height, width] = geometry.axes;
+  if (height.dilation != row_phases(geometry) || height.stride != width.stride) return 1;
   for (const std::int64_t taps : {7, 5, 3}) {
-    if (height.kernel % taps == 0 && height.dilation == 1 && height.stride == width.stride) return taps;
+    if (height.kernel % taps == 0) return taps;
   }
   return 1;
 }
 
 std::int64_t tile_rows(const Geometry& geometry, std::int64_t rows) {
-  return ceil_div(rows, ceil_div(rows, DepthwiseLoops::most_rows(piece_taps(geometry))));
+  const std::int64_t phases = row_phases(geometry);
+  const std::int64_t longest = ceil_div(rows, phases);
+  return std::min(ceil_div(longest, ceil_div(longest, DepthwiseLoops::most_rows(piece_taps(geometry)))), rows / phases);
 }
 
 std::int64_t row_margin(const Geometry& geometry) {
@@ -58,18 +68,23 @@ std::int64_t row_margin(const Geometry& geometry) {
 Rows::Rows(const Geometry& geometry, const Isa& isa, std::int64_t z, Range rows) : count(rows.count) {
   const auto& [depth, height, width] = geometry.axes;
   const std::int64_t taps = piece_taps(geometry);
+  const std::int64_t phases = row_phases(geometry);
   const std::int64_t step = taps == 1 ? height.stride : 1;
   places = {(z * height.output + rows.first) * width.output, count * width.output};
   sum = loops_for<DepthwiseLoops>(isa).choose(taps, width.stride, tile_rows(geometry, count));
-  piece_rows = (count - 1) * height.stride / step + taps;
+  phase_rows = (ceil_div(count, phases) - 1) * height.stride / step + taps;
+  piece_rows = phases * phase_rows;
   sources.reserve(pieces_of(geometry) * piece_rows);
   for (std::int64_t tap_z = 0; tap_z < depth.kernel; ++tap_z) {
     const std::int64_t slice = geometry.source(kDepth, z * depth.stride + tap_z * depth.dilation - depth.before);
     for (std::int64_t tap_y = 0; tap_y < height.kernel; tap_y += taps) {
       const std::int64_t first = rows.first * height.stride + tap_y * height.dilation - height.before;
-      for (std::int64_t index = 0; index < piece_rows; ++index) {
-        const std::int64_t row = slice == kPadding ? kPadding : geometry.source(kHeight, first + index * step);
-        sources.push_back(row == kPadding ? kPadding : (slice * height.input + row) * width.input);
+      for (std::int64_t phase = 0; phase < phases; ++phase) {
+        for (std::int64_t index = 0; index < phase_rows; ++index) {
+          const std::int64_t at = first + phase + index * phases * step;
+          const std::int64_t row = slice == kPadding ? kPadding : geometry.source(kHeight, at);
+          sources.push_back(row == kPadding ? kPadding : (slice * height.input + row) * width.input);
+        }
       }
     }
   }
@@ -87,11 +102,13 @@ RowSums::RowSums(const Convolution& convolution)
   sums_.inside = edges + row + margin_;
   sums_.looks_ahead = geometry_.input_plane() >= 1024;
   sums_.pieces = pieces_of(geometry_);
+  sums_.phases = row_phases(geometry_);
   sums_.kernel_width = width.kernel;
   sums_.dilation = width.dilation;
   sums_.before = width.before;
   sums_.input_width = width.input;
   sums_.output_width = width.output;
+  sums_.output_pitch = sums_.phases * width.output;
 }
 
 void RowSums::read_and_sum(const Rows& rows, std::int64_t sample, Range channels, Sink& sink) {
@@ -119,7 +136,9 @@ void RowSums::sum(const Rows& rows, Range channels, const Planes& planes, Sink& 
   sums_.sources = planes.sources;
   sums_.rows = rows_.reserve(static_cast<std::int64_t>(rows.sources.size()));
   sums_.piece_rows = rows.piece_rows;
-  sums_.output_height = rows.count;
+  sums_.phase_rows = rows.phase_rows;
+  sums_.output_height = rows.count / sums_.phases;
+  sums_.longer_phases = rows.count % sums_.phases;
   for (std::int64_t first = channels.first; first < channels.end(); first += sums_.planes) {
     const std::int64_t panel = first / panel_width_;
     sums_.planes = std::min(channels.end(), (panel + 1) * panel_width_) - first;

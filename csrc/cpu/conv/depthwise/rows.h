@@ -12,6 +12,10 @@
 
 namespace ortnorm::cpu::conv {
 
+// Output rows that are a dilation apart read the same input rows. Where there are enough of them, they make a phase,
+// and a register tile lies within one. Otherwise there is one phase.
+std::int64_t row_phases(const Geometry& geometry);
+
 // How many rows of the filter share their loads.
 std::int64_t piece_taps(const Geometry& geometry);
 
@@ -28,6 +32,7 @@ struct Rows {
   Range places;
   std::int64_t count;
   DepthwiseLoops::Sum sum;
+  std::int64_t phase_rows;
   std::int64_t piece_rows;
   std::vector<std::int64_t> sources;  // for each entry of DepthwiseSums::rows, a place of the input or kPadding
   // An input that is not read where it lies is these runs of places, one after another. `copied` is `sources` in those.
