@@ -56,14 +56,18 @@ void to_planes(const conv::ShortPlanes& given, const float* vectors, const float
   }
 }
 
-// p[0], p[2], and so on. Nothing past the last is read.
-template <int... I>
-ORTNORM_INLINE Floats load_every_other(const float* p, std::integer_sequence<int, I...> /*lanes*/) {
-  if constexpr (kFloats == 8) {  // AVX2 shuffles quickly only within halves of a vector.
-    return ORTNORM_SHUFFLE(load_quads(p, 8), load_quads(p + 3, 8),
-                           (I / 4 * 4 + (I % 4 < 2 ? I % 2 * 2 : 9 + I % 2 * 2))...);
+// p[0], p[Step], and so on, for a power of two. Nothing past the last is read. AVX2 shuffles quickly only within halves
+// of a vector, so there each half is read on its own, `Half` floats apart.
+template <int Step, int Half = 4 * Step, int... I>
+ORTNORM_INLINE Floats load_every(const float* p, std::integer_sequence<int, I...> lanes) {
+  constexpr int kRun = kFloats == 8 ? 4 : kFloats;
+  if constexpr (Step == 1) {
+    return kFloats == 8 ? load_quads(p, Half) : load(p);
   } else {
-    return ORTNORM_SHUFFLE(load(p), load(p + kFloats - 1), (2 * I + (2 * I >= kFloats ? 1 : 0))...);
+    const Floats low = load_every<Step / 2, Half>(p, lanes);
+    const Floats high = load_every<Step / 2, Half>(p + (kRun - 1) * Step / 2, lanes);
+    return ORTNORM_SHUFFLE(low, high,
+                           (I / kRun * kRun + I % kRun * 2 + (I % kRun * 2 < kRun ? 0 : kFloats - kRun + 1))...);
   }
 }
 
@@ -94,11 +98,14 @@ void copy_rectangle(const conv::Rectangle& given) {
   if (r.step == 1) {
     return rows([&](const float* from, float* to) ORTNORM_LAMBDA { copy_short<float>(to, from, r.columns); });
   }
-  if (r.step == 2 && r.columns >= kFloats) {
-    return vectors([](const float* from, Index i) ORTNORM_LAMBDA {
-      return load_every_other(from + 2 * i, std::make_integer_sequence<int, kFloats>{});
+  const auto every = [&](auto step) ORTNORM_LAMBDA {
+    vectors([](const float* from, Index i) ORTNORM_LAMBDA {
+      constexpr int kStep = decltype(step)::value;
+      return load_every<kStep>(from + kStep * i, std::make_integer_sequence<int, kFloats>{});
     });
-  }
+  };
+  if (r.step == 2 && r.columns >= kFloats) return every(std::integral_constant<int, 2>{});
+  if (r.step == 4 && r.columns >= kFloats) return every(std::integral_constant<int, 4>{});
   rows([&](const float* from, float* to) ORTNORM_LAMBDA {
     for (Index i = 0; i < r.columns; ++i) to[i] = from[opaque(i) * r.step];
   });
