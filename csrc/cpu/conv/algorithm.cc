@@ -93,11 +93,12 @@ const Algorithm& Chooser::choose(const Geometry& geometry, const Weights& weight
   const std::int64_t lanes = loops_for<gemm::Kernels>(isa).lanes;
   const auto all =
       estimates({geometry, weights.scheme, lanes, weights.balance.has_value(), gemm::has_vnni(isa), input});
-  const Algorithm* best = all.front().algorithm;
-  for (const Estimate& each : all) best = each.algorithm == preferred_ ? each.algorithm : best;
-  for (const Estimate& each : all) {
-    if (preferred_ != nullptr && each.algorithm->unrounded == preferred_) best = each.algorithm;
-  }
+  const auto preference = [this](const Estimate& each) {
+    return preferred_ != nullptr && each.algorithm->unrounded == preferred_ ? 2 : int{each.algorithm == preferred_};
+  };
+  const auto is_less_preferred = [&](const Estimate& a, const Estimate& b) { return preference(a) < preference(b); };
+  const Algorithm* best =
+      std::max_element(all.begin(), all.end(), is_less_preferred)->algorithm;  // the first of equals
   const auto index = std::find(kAlgorithms.begin(), kAlgorithms.end(), best) - kAlgorithms.begin();
   last_.store(key * kIndices + static_cast<std::uint64_t>(index), std::memory_order_relaxed);
   return *best;

@@ -24,20 +24,13 @@ Geometry::Geometry(const ConvConfig& config, const ConvWeights& weights, std::in
     axis.stride = transposed && axis.input == 1 ? std::max(axis.stride, axis.kernel) : axis.stride;
 }
 
-std::int64_t Geometry::source(int axis, std::int64_t at) const {
+std::int64_t Geometry::padded(int axis, std::int64_t at) const {
   const Axis& along = axes[axis];
   const std::int64_t size = along.input * along.upsample;
-  if (at < 0 || at >= size) {
-    if (pad_mode == PadMode::kConstant || at >= size + along.after) return kPadding;
-    if (pad_mode == PadMode::kReflect) {
-      at = at < 0 ? -at : 2 * (size - 1) - at;
-    } else if (pad_mode == PadMode::kEdge) {
-      at = at < 0 ? 0 : size - 1;
-    } else {
-      at = (at % size + size) % size;
-    }
-  }
-  return along.upsample == 1 ? at : at / along.upsample;
+  if (at >= size + along.after) return kPadding;
+  if (pad_mode == PadMode::kReflect) return (at < 0 ? -at : 2 * (size - 1) - at) / along.upsample;
+  if (pad_mode == PadMode::kEdge) return at < 0 ? 0 : along.input - 1;
+  return (at % size + size) % size / along.upsample;
 }
 
 Extent Geometry::source_extent(const Extent& outputs) const {

@@ -43,7 +43,11 @@ struct Geometry {
   std::int64_t output_plane() const { return axes[kDepth].output * axes[kHeight].output * axes[kWidth].output; }
   std::int64_t taps() const { return axes[kDepth].kernel * axes[kHeight].kernel * axes[kWidth].kernel; }
   // The index into the input of element `at` of the upsampled input, which may lie in the padding; or kPadding.
-  std::int64_t source(int axis, std::int64_t at) const;
+  std::int64_t source(int axis, std::int64_t at) const {
+    const Axis& along = axes[axis];
+    if (at >= 0 && at < along.input * along.upsample) return along.upsample == 1 ? at : at / along.upsample;
+    return pad_mode == PadMode::kConstant ? kPadding : padded(axis, at);
+  }
   // The part of the input that those outputs read, leaving aside padding that wraps or is transposed.
   Extent source_extent(const Extent& outputs) const;
   // The taps along an axis that read more than zeros of padding, for those outputs. There is at least one.
@@ -70,6 +74,10 @@ struct Geometry {
   int spatial_axes;  // that the tensors have
   PadMode pad_mode;
   bool transposed;
+
+ private:
+  // source(), in padding that repeats the input.
+  std::int64_t padded(int axis, std::int64_t at) const;
 };
 
 }  // namespace ortnorm::cpu::conv

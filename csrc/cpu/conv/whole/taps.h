@@ -12,9 +12,7 @@ namespace ortnorm::cpu::conv {
 // The index into the input that a tap of an output reads along that axis, or kPadding.
 inline std::int64_t source_of(const Geometry& geometry, int axis, std::int64_t tap, std::int64_t output) {
   const Axis& along = geometry.axes[axis];
-  const std::int64_t at = output * along.stride + tap * along.dilation - along.before;
-  if (along.upsample > 1 || geometry.pad_mode != PadMode::kConstant) return geometry.source(axis, at);
-  return at >= 0 && at < along.input ? at : kPadding;
+  return geometry.source(axis, output * along.stride + tap * along.dilation - along.before);
 }
 
 // For those outputs of that many samples, tap by tap. A is [samples][input plane] vectors, and C [samples][outputs].
