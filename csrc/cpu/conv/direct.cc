@@ -116,8 +116,8 @@ void Direct::multiply(gemm::Product& product, const Step& step, Range /*rows*/, 
   if (const std::int64_t taps = b_.together(); taps > 1) {  // The weights were packed for Winograd's algorithm.
     const std::int64_t vectors = product.n_vectors;
     for (std::int64_t vector = 0; vector < vectors; ++vector) {
-      loops_.copy(product.b + vector * lanes_, taps * vectors, step.blocks.count * lanes_, scratch + vector * lanes_,
-                  vectors);
+      kernels_.copy_vectors(product.b + vector * lanes_, taps * vectors, step.blocks.count * lanes_,
+                            scratch + vector * lanes_, vectors);
     }
     product.b = scratch;
   }
@@ -133,7 +133,7 @@ const float* Direct::assemble(const TileRows& rows, float* vectors, float* /*scr
   for (std::int64_t row = 0; row < rows.count * height; ++row) {
     for (std::int64_t x = 0; x < width; ++x) {
       const float* from = rows.c + (row % height * width + x) * rows.position_stride + row / height * tiles * lanes_;
-      loops_.copy(from, 1, tiles, vectors + (row * rows.width + x) * lanes_, width);
+      kernels_.copy_vectors(from, 1, tiles, vectors + (row * rows.width + x) * lanes_, width);
     }
   }
   return vectors;

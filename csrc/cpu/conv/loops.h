@@ -54,8 +54,6 @@ struct Loops {
   void (*zero_lanes_from)(float* vectors, std::int64_t count, std::int64_t kept);
   // to[i] = from[columns[i]]
   void (*gather)(const float* from, const std::int64_t* columns, std::int64_t count, float* to);
-  // to[i * to_step] = from[i * from_step]
-  void (*copy)(const float* from, std::int64_t from_step, std::int64_t count, float* to, std::int64_t to_step);
 };
 
 }  // namespace ortnorm::cpu::conv

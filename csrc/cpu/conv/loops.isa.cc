@@ -22,10 +22,6 @@ void gather(const float* from, const Index* columns, Index count, float* to) {
   }
 }
 
-void copy(const float* from, Index from_step, Index count, float* to, Index to_step) {
-  for (Index i = 0; i < count; ++i) store(to + i * to_step * kFloats, load(from + i * from_step * kFloats));
-}
-
 void to_blocks(const conv::ShortPlanes& given, const float* planes, float* vectors) {
   const conv::ShortPlanes s = given;  // a copy, which the stores below cannot alias
   for (Index first = 0; first < s.channels; first += kFloats, planes += kFloats * s.plane, vectors += s.block_stride) {
@@ -111,7 +107,7 @@ void copy_rectangle(const conv::Rectangle& given) {
   });
 }
 
-constexpr conv::Loops kConvLoops = {finish_blocks, to_blocks, to_planes, copy_rectangle, zero_lanes_from, gather, copy};
+constexpr conv::Loops kConvLoops = {finish_blocks, to_blocks, to_planes, copy_rectangle, zero_lanes_from, gather};
 
 }  // namespace
 }  // namespace ORTNORM_ISA

@@ -112,6 +112,8 @@ struct Kernels {
   Interleave interleave_float16;
   // The reverse: rows[lane * stride + i] = from[i][lane]. It rounds `count` up to a multiple of L.
   void (*deinterleave)(const float* from, std::int64_t count, float* rows, std::int64_t stride);
+  // to[i * to_step] = from[i * from_step], in vectors
+  void (*copy_vectors)(const float* from, std::int64_t from_step, std::int64_t count, float* to, std::int64_t to_step);
 };
 
 }  // namespace ortnorm::cpu::gemm

@@ -33,12 +33,17 @@ void deinterleave_rows(const float* from, Index count, float* rows, Index stride
   }
 }
 
+void copy_vectors(const float* from, Index from_step, Index count, float* to, Index to_step) {
+  for (Index i = 0; i < count; ++i) store(to + i * to_step * kFloats, load(from + i * from_step * kFloats));
+}
+
 constexpr gemm::Kernels kGemmKernels = {kFloats,
                                         {sizeof(float), kFloats, kPanelVectors * kFloats, multiply},
                                         {sizeof(float), 1, kPlanarColumns, multiply_planar},
                                         interleave_rows<float>,
                                         interleave_rows<Half>,
-                                        deinterleave_rows};
+                                        deinterleave_rows,
+                                        copy_vectors};
 
 }  // namespace
 }  // namespace ORTNORM_ISA

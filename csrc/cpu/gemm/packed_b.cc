@@ -45,6 +45,7 @@ void PackedB::pack_panel(const Kernels& kernels, const Matrices& matrices, std::
 
   // Several k are read at once where their elements are consecutive.
   const std::int64_t batch = matrices.k_stride == count ? ceil_div(kBatch, count) : 1;
+  const std::int64_t step = panel(index).count * together_;  // vectors from one k to the next
   Scratch<float> vectors((batch * count + lanes_) * lanes_);
   for (std::int64_t first = 0; first < matrices.k; first += batch) {
     const std::int64_t rows = std::min(batch, matrices.k - first);
@@ -56,9 +57,8 @@ void PackedB::pack_panel(const Kernels& kernels, const Matrices& matrices, std::
       }
       interleave_for(kernels, matrices.type)(columns, first * matrices.k_stride, rows * count, vectors.data());
       for (std::int64_t number = 0; number < count; ++number) {
-        float* to = values_.data() + offset(index, number, first) + vector * lanes_;
-        for (std::int64_t k = 0; k < rows; ++k, to += row_stride(index))
-          std::copy_n(vectors.data() + (k * count + number) * lanes_, lanes_, to);
+        kernels.copy_vectors(vectors.data() + number * lanes_, count, rows,
+                             values_.data() + offset(index, number, first) + vector * lanes_, step);
       }
     }
   }

@@ -213,7 +213,7 @@ class Winograd final : public TiledGemm {
       for (std::int64_t phase = 0; phase < phases; ++phase) {
         transforms_.output(rows.c + phase * tiles * lanes_, rows.position_stride, tiles, scratch + count * lanes_,
                            scratch, count);
-        loops_.copy(scratch, 1, count, vectors + phase * lanes_, phases);
+        kernels_.copy_vectors(scratch, 1, count, vectors + phase * lanes_, phases);
       }
     }
     const std::vector<std::uint8_t>& zeros = verdicts_[rows.box.index].zeros;
