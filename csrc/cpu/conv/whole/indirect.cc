@@ -87,8 +87,8 @@ class Indirect {
     for (std::int64_t parts = 1; parts <= std::min(units, threads); ++parts) {
       const std::int64_t turns = ceil_div(boxes * parts, threads);
       const std::int64_t pieces = std::min(turns * threads / (boxes * parts), outputs_);
-      const double time =
-          product_of(turns, ceil_div(units, parts), ceil_div(outputs_, pieces) * box_samples_ + kWeightRows);
+      const std::int64_t blocks = part_in_units(filter_blocks_, kUnit, parts, 0).count;  // the most of any part
+      const double time = product_of(turns, blocks, ceil_div(outputs_, pieces) * box_samples_ + kWeightRows);
       if (time < least) {
         least = time;
         best = {parts, pieces};
