@@ -29,8 +29,11 @@ bool streams_together(const Geometry& geometry, std::int64_t together) {
 }
 std::int64_t short_block(std::int64_t lanes) { return 512 / (lanes * lanes); }  // vectors
 
-std::int64_t boxes_of(const Geometry& geometry) {
-  return ceil_div(geometry.samples, ceil_div(kBoxM, geometry.output_plane()));
+// There are more than the caches ask for, if that gives each thread an equal share.
+std::int64_t boxes_of(const Geometry& geometry, std::int64_t threads = 1) {
+  const std::int64_t fewest = ceil_div(geometry.samples, ceil_div(kBoxM, geometry.output_plane()));
+  return std::min(fewest > threads ? ceil_div(fewest, threads) * threads : threads / (threads / fewest),
+                  geometry.samples);
 }
 
 // A is [channel blocks][samples][places] vectors, and so is the C of a task.
@@ -168,7 +171,7 @@ class Indirect {
   const std::int64_t panel_blocks_ = b_.panel(0).count;
   const std::int64_t inputs_ = geometry_.input_plane();
   const std::int64_t outputs_ = geometry_.output_plane();
-  const std::int64_t boxes_ = boxes_of(geometry_);
+  const std::int64_t boxes_ = boxes_of(geometry_, convolution_.threads);
   const std::int64_t box_samples_ = samples_of(0).count;
   const std::int64_t a_block_stride_ = staggered((inputs_ * box_samples_ + lanes_) * lanes_);
 };
