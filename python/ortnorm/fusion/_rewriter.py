@@ -1,6 +1,6 @@
 """The passes, each run once: repairs, norms, attention, convolutions and products, epilogues, and single nodes.
 
-Those are Pow, Softmax, pooling and Shape. Then our convolutions are joined into blocks. The precision is set last.
+Those are Pow, Softmax, pooling, Slice and Shape. Then our convolutions are joined into blocks. The precision is set last.
 """
 
 from __future__ import annotations
@@ -26,7 +26,7 @@ from ortnorm.fusion.norm_conv import choose_convolutions, drop_unused_sums, fuse
 from ortnorm.fusion.pool import POOLS, replace_pool
 from ortnorm.fusion.pow import replace_pow
 from ortnorm.fusion.repair import repair
-from ortnorm.fusion.shape import fold_shape
+from ortnorm.fusion.shape import drop_whole_slice, fold_shape
 from ortnorm.fusion.softmax import replace_softmax
 
 Progress = Callable[[int, int], None]
@@ -136,6 +136,8 @@ def _run_passes(model: ir.Model, settings: Settings, is_repeat: bool, progress: 
             replace_softmax(rewrite, node, scope)
         elif node not in removed and view.op(node) in POOLS and chosen:
             replace_pool(rewrite, node, scope)
+        elif node not in removed and view.op(node) == "Slice" and chosen:
+            drop_whole_slice(rewrite, node)
         elif node not in removed and view.op(node) == "Shape" and not for_gpu:  # Attention patterns hold them.
             fold_shape(rewrite, node)
     repaired += shield_hazards(rewrite, hazards)

@@ -160,6 +160,12 @@ class Editor:
         self.succeed(old, new)
         self.release([old])
 
+    def bypass(self, copy: ir.Value, source: ir.Value) -> None:
+        """Whatever reads `copy` reads `source`, which has the same contents and keeps its name."""
+        copy.replace_all_uses_with(source)
+        self._describe(source)
+        self.release([copy])
+
     def rename(self, value: ir.Value, suffix: str) -> None:
         """For a value whose contents have changed."""
         value.name = self._unique(f"{value.name}_{suffix}")

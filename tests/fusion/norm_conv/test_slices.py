@@ -1,0 +1,59 @@
+"""Which Slices of our convolutions' joined results are removed."""
+
+import numpy as np
+import pytest
+
+from support.convolutions import check, model
+
+pytestmark = pytest.mark.usefixtures("layers")
+
+JOINED = "c = Conv<pads=[1,1,1,1]>(x, w)  j = Concat<axis=1>(c, x)"
+
+
+def slices_left(body, bounds=(0, 8, 1, 1), outputs="float[] y", sizes="B,4,H,W"):
+    constants = {name: np.array([value]) for name, value in zip(("start", "end", "axis", "step"), bounds, strict=True)}
+    result = check(model(body, f"float[{sizes}] x", outputs, **constants))
+    return sum(node.op_type == "Slice" for node in result.model.graph.node)
+
+
+@pytest.mark.parametrize(
+    ("bounds", "stays"),
+    [
+        ((0, 8, 1, 1), False),
+        ((-8, 100, -3, 1), False),
+        ((0, 7, 1, 1), True),
+        ((1, 8, 1, 1), True),
+        ((0, 8, 1, 2), True),
+        ((-1, -9, 1, -1), True),  # All of it, but reversed.
+        ((0, 8, 2, 1), True),  # A dynamic size may be larger.
+    ],
+)
+def test_only_one_that_takes_everything_in_order(bounds, stays):
+    assert slices_left(f"{JOINED}  t = Slice(j, start, end, axis, step)  y = Neg(t)", bounds) == stays
+
+
+@pytest.mark.parametrize(
+    ("body", "outputs", "stays"),
+    [
+        (f"{JOINED}  t = Slice(j, start, end, axis, step)  y = Neg(t)", "float[] y, float[] j", False),
+        (f"{JOINED}  y = Slice(j, start, end, axis, step)", "float[] y", True),
+        (
+            "c = Conv(x, w)  j = Concat<axis=1>(x, x)  t = Slice(j, start, end, axis, step)  y = Neg(t)",
+            "float[] y, float[] c",
+            True,
+        ),
+    ],
+)
+def test_outputs_keep_their_names_and_other_tensors_are_left(body, outputs, stays):
+    assert slices_left(body, outputs=outputs) == stays
+
+
+def test_our_node_may_read_it():
+    body = f"{JOINED}  t = Slice(j, start, end, axis, step)  y = Conv(t, v)"
+    constants = {"start": np.array([0]), "end": np.array([8]), "axis": np.array([1]), "step": np.array([1])}
+    result = check(model(body, v=(4, 8, 1, 1), **constants))
+    assert [node.op_type for node in result.model.graph.node if node.op_type != "Constant"] == [
+        "Conv",
+        "Concat",
+        "Conv",
+    ]
