@@ -35,8 +35,8 @@ Boxes::Boxes(const Geometry& geometry, std::int64_t lanes, std::int64_t threads,
   // Threads that take whole planes pass no cache lines to each other.
   const std::int64_t fewest_parts =
       geometry.groups > 1 && balanced(geometry.groups, threads) ? std::min(threads, most_parts) : 1;
-  for (const std::int64_t sixths : {6, 5, 4, 3, 2, 1}) {
-    const std::int64_t vectors = std::max(wanted * sixths / 6, kTileVectors);
+  for (const std::int64_t share : {24, 20, 16, 12, 8, 4, 2, 1}) {
+    const std::int64_t vectors = std::max(wanted * share / 24, kTileVectors);
     divide(vectors * lanes);
     for (parts = fewest_parts; parts < most_parts && !balanced(count * parts, threads);) ++parts;
     // Parts of the filters each stage the whole box, so smaller boxes come first.
