@@ -97,8 +97,8 @@ const Algorithm& Chooser::choose(const Geometry& geometry, const Weights& weight
     return preferred_ != nullptr && each.algorithm->unrounded == preferred_ ? 2 : int{each.algorithm == preferred_};
   };
   const auto is_less_preferred = [&](const Estimate& a, const Estimate& b) { return preference(a) < preference(b); };
-  const Algorithm* best =
-      std::max_element(all.begin(), all.end(), is_less_preferred)->algorithm;  // the first of equals
+  // Of equals, this is the first.
+  const Algorithm* best = std::max_element(all.begin(), all.end(), is_less_preferred)->algorithm;
   const auto index = std::find(kAlgorithms.begin(), kAlgorithms.end(), best) - kAlgorithms.begin();
   last_.store(key * kIndices + static_cast<std::uint64_t>(index), std::memory_order_relaxed);
   return *best;

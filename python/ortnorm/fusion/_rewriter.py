@@ -1,6 +1,7 @@
 """The passes, each run once: repairs, norms, attention, convolutions and products, epilogues, and single nodes.
 
-Those are Pow, Softmax, pooling, Slice and Shape. Then our convolutions are joined into blocks. The precision is set last.
+Those are Pow, Softmax, pooling, Slice and Shape. Then our convolutions are joined into blocks.
+The precision is set last.
 """
 
 from __future__ import annotations

@@ -10,10 +10,10 @@ pytestmark = pytest.mark.usefixtures("layers")
 JOINED = "c = Conv<pads=[1,1,1,1]>(x, w)  j = Concat<axis=1>(c, x)"
 
 
-def slices_left(body, bounds=(0, 8, 1, 1), outputs="float[] y", sizes="B,4,H,W"):
+def ops_left(body, bounds=(0, 8, 1, 1), outputs="float[] y", **weights):
     constants = {name: np.array([value]) for name, value in zip(("start", "end", "axis", "step"), bounds, strict=True)}
-    result = check(model(body, f"float[{sizes}] x", outputs, **constants))
-    return sum(node.op_type == "Slice" for node in result.model.graph.node)
+    result = check(model(body, outputs=outputs, **constants, **weights))
+    return [node.op_type for node in result.model.graph.node]
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,7 @@ def slices_left(body, bounds=(0, 8, 1, 1), outputs="float[] y", sizes="B,4,H,W")
     ],
 )
 def test_only_one_that_takes_everything_in_order(bounds, stays):
-    assert slices_left(f"{JOINED}  t = Slice(j, start, end, axis, step)  y = Neg(t)", bounds) == stays
+    assert ("Slice" in ops_left(f"{JOINED}  t = Slice(j, start, end, axis, step)  y = Neg(t)", bounds)) == stays
 
 
 @pytest.mark.parametrize(
@@ -45,15 +45,15 @@ def test_only_one_that_takes_everything_in_order(bounds, stays):
     ],
 )
 def test_outputs_keep_their_names_and_other_tensors_are_left(body, outputs, stays):
-    assert slices_left(body, outputs=outputs) == stays
+    assert ("Slice" in ops_left(body, outputs=outputs)) == stays
 
 
 def test_our_node_may_read_it():
     body = f"{JOINED}  t = Slice(j, start, end, axis, step)  y = Conv(t, v)"
-    constants = {"start": np.array([0]), "end": np.array([8]), "axis": np.array([1]), "step": np.array([1])}
-    result = check(model(body, v=(4, 8, 1, 1), **constants))
-    assert [node.op_type for node in result.model.graph.node if node.op_type != "Constant"] == [
-        "Conv",
-        "Concat",
-        "Conv",
-    ]
+    assert ops_left(body, v=(4, 8, 1, 1)) == ["Conv", "Concat", "Conv"]
+
+
+def test_it_stays_for_a_subgraph():
+    branch = "g () => (float[] z) { z = Neg(t) }"
+    choice = f"k = Constant<value = bool {{1}}>()  y = If<then_branch = {branch}, else_branch = {branch}>(k)"
+    assert "Slice" in ops_left(f"{JOINED}  t = Slice(j, start, end, axis, step)  {choice}")
