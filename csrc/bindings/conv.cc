@@ -10,6 +10,7 @@
 #include "cpu/conv/algorithm.h"
 #include "cpu/conv/winograd/filters.h"
 #include "cpu/conv/winograd/scheme.h"
+#include "cpu/gemm/rounded.h"
 #include "cpu/runtime/dispatch.h"
 
 namespace py = pybind11;
@@ -48,10 +49,11 @@ py::list conv_estimates(const Integers& x, const Integers& w, const Attributes& 
   const cpu::conv::Geometry geometry(config, weights, x[0], axes);
   const auto scheme = is_hand_made ? std::nullopt : cpu::conv::choose_scheme(geometry);
   const bool may_round = config.may_round && !is_hand_made && cpu::conv::suits_rounding(geometry);
-  const bool has_vnni = lanes == cpu::kMaxLanes;  // as nearly all with AVX-512 do
+  // Nearly all with AVX-512 have VNNI.
+  const double peak = lanes == cpu::kMaxLanes ? cpu::gemm::kVnniPeak : cpu::gemm::kAvx2Peak;
   using cpu::conv::Input;
   const Input::Steps steps = is_mapped ? Input::kMapped : is_scaled ? Input::kScaled : Input::kPlain;
-  cpu::conv::Problem problem{geometry, scheme, lanes, may_round, has_vnni, {steps, false}};
+  cpu::conv::Problem problem{geometry, scheme, lanes, may_round, peak, {steps, false}};
   // A node knows only of its own Relu. The zeros of another's help if it takes the pointwise algorithm anyway.
   problem.input.is_rectified =
       is_rectified && (is_mapped || estimates(problem).front().algorithm == &cpu::conv::kPointwise);

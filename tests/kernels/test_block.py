@@ -84,7 +84,8 @@ def test_zeros_are_skipped_in_both_products(isa, form):
 
 @pytest.mark.parametrize("form", FORMS)
 @pytest.mark.parametrize("plane", [(28, 28), (14, 9), (7, 7)])
-def test_fast_precision_rounds(isa, form, plane):
+def test_fast_precision_rounds(isa, form, plane, monkeypatch):
+    monkeypatch.setenv("ORTNORM_CONV", "pointwise")  # Otherwise it would round only on a processor where that pays.
     inputs, attributes = block_call(form, (1, 128, *plane), 200, 136)
     rounded = check(inputs, attributes | {"precision": "fast"}, 2 * WORST)
     assert (rounded != run_block(inputs, **attributes)).any() == (isa != "baseline")

@@ -26,12 +26,6 @@ double weighed(const Algorithm& algorithm, double nanoseconds, Input input) {
   return &algorithm == &kPointwise && input.steps != Input::kMapped ? nanoseconds / 1.1 : nanoseconds;
 }
 
-// The rates are for int16 on AVX2 without VNNI, which peaks at 1.5 times float32. With VNNI that is 2 times. AVX-512
-// without it adds on the same two ports that multiply, and gains nothing.
-double rounded_products_factor(const Problem& problem) {
-  return problem.has_vnni ? 0.75 : problem.lanes == kMaxLanes ? 1.5 : 1;
-}
-
 // The call itself, the elements of X and of Y, those beyond the second-level cache, and the weights that arithmetic
 // does not hide while they arrive.
 std::array<double, 5> common_counts(const Geometry& geometry) {
@@ -64,7 +58,8 @@ std::vector<Estimate> estimates(const Problem& problem) {
     if (!work) continue;
     Estimate& estimate = all.emplace_back(Estimate{kAlgorithms[index], {}, 0});
     std::copy(common.begin(), common.end(), std::copy(work->begin(), work->end(), estimate.counts.begin()));
-    if (estimate.algorithm->unrounded != nullptr) estimate.counts[0] *= rounded_products_factor(problem);
+    // The rates are for AVX2 without VNNI.
+    if (estimate.algorithm->unrounded != nullptr) estimate.counts[0] *= gemm::kAvx2Peak / problem.rounded_peak;
     estimate.nanoseconds = std::inner_product(estimate.counts.begin(), estimate.counts.end(), kRates[index], 0.0);
   }
   const auto time = [&](const Estimate& each) { return weighed(*each.algorithm, each.nanoseconds, problem.input); };
@@ -92,7 +87,7 @@ const Algorithm& Chooser::choose(const Geometry& geometry, const Weights& weight
   }
   const std::int64_t lanes = loops_for<gemm::Kernels>(isa).lanes;
   const auto all =
-      estimates({geometry, weights.scheme, lanes, weights.balance.has_value(), gemm::has_vnni(isa), input});
+      estimates({geometry, weights.scheme, lanes, weights.balance.has_value(), gemm::rounded_peak(isa), input});
   const auto preference = [this](const Estimate& each) {
     return preferred_ != nullptr && each.algorithm->unrounded == preferred_ ? 2 : int{each.algorithm == preferred_};
   };

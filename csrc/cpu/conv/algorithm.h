@@ -51,7 +51,7 @@ struct Problem {
   const std::optional<Scheme>& scheme;
   std::int64_t lanes;
   bool may_round;
-  bool has_vnni;
+  double rounded_peak;  // as gemm::rounded_peak gives it
   Input input;
 
   // How many vectors that many elements take.

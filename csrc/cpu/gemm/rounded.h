@@ -15,6 +15,14 @@ inline constexpr std::int64_t kLeastRounded = 32;
 
 inline bool has_vnni(const Isa& isa) { return isa.id == IsaId::avx512 ? kHasAvx512Vnni : kHasAvxVnni; }
 
+// The peak of int16 multiply-adds over that of float32 ones. Without VNNI each takes an addition too, which AVX-512
+// does on the same two ports that multiply.
+inline constexpr double kVnniPeak = 2;
+inline constexpr double kAvx2Peak = 1.5;
+inline double rounded_peak(const Isa& isa) {
+  return has_vnni(isa) ? kVnniPeak : isa.id == IsaId::avx2 && kHasTwoIntegerMultipliers ? kAvx2Peak : 1;
+}
+
 // Null if this instruction set has none.
 inline const RoundingKernels* rounding_for(const Isa& isa) {
   const auto& all = loops_for<AllRoundingKernels>(isa);

@@ -23,7 +23,7 @@ constexpr Isa kBaseline{"baseline", IsaId::baseline};
 
 // Whether the processor has these features of cpuid's leaf 7, and the system saves these registers. The compilers' own
 // test needs a runtime library that clang-cl does not link.
-bool runs(unsigned features, unsigned registers) {
+bool runs(unsigned features, unsigned registers) noexcept {
   constexpr unsigned kBasics = bit_OSXSAVE | bit_AVX | bit_FMA | bit_F16C;
   unsigned eax = 0;
   unsigned ebx = 0;
@@ -55,11 +55,16 @@ bool is_intel() noexcept {
   return vendor == signature_INTEL_ebx;
 }
 
+// cpuid does not say. But Skylake brought CLFLUSHOPT, and Zen 3 VAES.
+bool has_two_integer_multipliers() noexcept { return is_intel() ? runs(bit_CLFLUSHOPT, 0) : has_extension(0, 9); }
+
 #else
 
 bool has_extension(unsigned /*part*/, unsigned /*bit*/) noexcept { return false; }
 
 bool is_intel() noexcept { return false; }
+
+bool has_two_integer_multipliers() noexcept { return false; }
 
 #endif
 
@@ -68,6 +73,7 @@ bool is_intel() noexcept { return false; }
 const bool kHasAvx512Bf16 = has_extension(1, 5);
 const bool kHasAvx512Vnni = has_extension(0, 11);
 const bool kHasAvxVnni = has_extension(1, 4);
+const bool kHasTwoIntegerMultipliers = has_two_integer_multipliers();
 const bool kIsIntel = is_intel();
 
 std::vector<const Isa*> available_isas() {
