@@ -147,8 +147,8 @@ bool run_in_bands(Front& front, const Pointwise& project, bool is_gated) {
 bool suits_a_chain(const Geometry& depthwise) {
   const auto& [depth, height, width] = depthwise.axes;
   const auto shrinks = [](const conv::Axis& axis) { return axis.before + axis.after < axis.kernel; };
-  return depthwise.spatial_axes == 2 && conv::piece_taps(depthwise) == height.kernel && shrinks(height) &&
-         shrinks(width) && depthwise.output_plane() >= 2 * kMaxLanes;
+  return depthwise.spatial_axes == 2 && conv::Pieces(depthwise).count == 1 && shrinks(height) && shrinks(width) &&
+         depthwise.output_plane() >= 2 * kMaxLanes;
 }
 
 bool run_whole(const Chain& chain) {

@@ -88,12 +88,11 @@ const Algorithm& Chooser::choose(const Geometry& geometry, const Weights& weight
   const std::int64_t lanes = loops_for<gemm::Kernels>(isa).lanes;
   const auto all =
       estimates({geometry, weights.scheme, lanes, weights.balance.has_value(), gemm::rounded_peak(isa), input});
-  const auto preference = [this](const Estimate& each) {
-    return preferred_ != nullptr && each.algorithm->unrounded == preferred_ ? 2 : int{each.algorithm == preferred_};
-  };
-  const auto is_less_preferred = [&](const Estimate& a, const Estimate& b) { return preference(a) < preference(b); };
-  // Of equals, this is the first.
-  const Algorithm* best = std::max_element(all.begin(), all.end(), is_less_preferred)->algorithm;
+  const Algorithm* best = all.front().algorithm;
+  if (preferred_ != nullptr) {
+    for (const Estimate& each : all) best = each.algorithm == preferred_ ? each.algorithm : best;
+    for (const Estimate& each : all) best = each.algorithm->unrounded == preferred_ ? each.algorithm : best;
+  }
   const auto index = std::find(kAlgorithms.begin(), kAlgorithms.end(), best) - kAlgorithms.begin();
   last_.store(key * kIndices + static_cast<std::uint64_t>(index), std::memory_order_relaxed);
   return *best;

@@ -15,9 +15,6 @@ std::vector<const Isa*> available_isas();
 // The one that ORTNORM_ISA names at the time of the call, or else the best. Refuses one that is not available.
 const Isa& select_isa();
 
-// Whether two of its units multiply vectors of integers, as two do floats. Before Skylake and Zen 3, only one does.
-extern const bool kHasTwoIntegerMultipliers;
-
 // Whether a loop that reads x and writes y around the cache should go backwards through small blocks. On Intel's
 // processors a load waits for an earlier store whose address has the same low 12 bits, and those stores are slow to
 // finish: the loop takes twice as long where y is just ahead of x in those bits, as after two allocations in a row.

@@ -23,6 +23,8 @@ struct Isa {
 extern const bool kHasAvx512Bf16;
 extern const bool kHasAvx512Vnni;
 extern const bool kHasAvxVnni;
+// Whether two of its units multiply vectors of integers, as two do floats. Before Skylake and Zen 3, only one does.
+extern const bool kHasTwoIntegerMultipliers;
 // Intel's processors and AMD's want memory fetched in different ways. Others are treated as AMD's.
 extern const bool kIsIntel;
 

@@ -16,7 +16,8 @@ constexpr std::int64_t kWidest = 1 << 20;
 // Those of one plane, in whole register tiles of every phase.
 std::vector<Rows> boxes_of(const Geometry& geometry, const Isa& isa) {
   const auto& [depth, height, width] = geometry.axes;
-  const std::int64_t rows = tile_rows(geometry, height.output) * row_phases(geometry);
+  const Pieces pieces(geometry);
+  const std::int64_t rows = pieces.tile_rows(height.output) * pieces.phases;
   const std::int64_t tiles = ceil_div(height.output, rows);
   const std::int64_t parts =
       std::clamp<std::int64_t>(height.output * width.output / kBoxOutputs, 1, std::max<std::int64_t>(tiles / 2, 1));
@@ -62,9 +63,10 @@ std::optional<Work> work(const Problem& problem) {
       geometry.input_plane() == 0 || width.before + width.input + width.after > kWidest) {
     return std::nullopt;
   }
-  const std::int64_t rows = tile_rows(geometry, height.output);
-  const std::int64_t down = ceil_div(height.output, rows * row_phases(geometry)) * row_phases(geometry);
-  const std::int64_t taps = piece_taps(geometry);
+  const Pieces pieces(geometry);
+  const std::int64_t rows = pieces.tile_rows(height.output);
+  const std::int64_t down = ceil_div(height.output, rows * pieces.phases) * pieces.phases;
+  const std::int64_t taps = pieces.taps;
   const double slices = product_of(geometry.samples, geometry.channels, depth.output);
   const double tiles = product_of(slices, down, problem.vectors(width.output));
   const double columns = product_of(tiles, geometry.taps() / taps);

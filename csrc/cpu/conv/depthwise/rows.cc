@@ -13,15 +13,11 @@ namespace {
 constexpr std::int64_t kCachedFloats = 4096;  // of the planes that are summed together, in the first-level cache
 constexpr std::int64_t kMostPlanes = 32;
 
-std::int64_t pieces_of(const Geometry& geometry) {
-  return geometry.axes[kDepth].kernel * geometry.axes[kHeight].kernel / piece_taps(geometry);
-}
-
 // A piece's rows are read from its first to its last, in one run with those of the piece before if they meet.
-void plan_reads(Rows& rows, std::int64_t width) {
+void plan_reads(Rows& rows, std::int64_t piece_rows, std::int64_t width) {
   rows.copied = rows.sources;
-  for (auto piece = rows.copied.begin(); piece != rows.copied.end(); piece += rows.piece_rows) {
-    const auto end = piece + rows.piece_rows;
+  for (auto piece = rows.copied.begin(); piece != rows.copied.end(); piece += piece_rows) {
+    const auto end = piece + piece_rows;
     const std::int64_t most = *std::max_element(piece, end);
     if (most == kPadding) continue;
     std::int64_t least = most;
@@ -39,26 +35,21 @@ void plan_reads(Rows& rows, std::int64_t width) {
 
 }  // namespace
 
-// A row shorter than a vector may be stored whole, so those are summed in order.
-std::int64_t row_phases(const Geometry& geometry) {
+Pieces::Pieces(const Geometry& geometry) {
   const auto& [depth, height, width] = geometry.axes;
-  const bool fills_tiles = height.output / DepthwiseLoops::most_rows(1) >= height.dilation && width.output >= kMaxLanes;
-  return fills_tiles && height.kernel > 1 && height.stride == 1 && width.stride == 1 ? height.dilation : 1;
-}
-
-std::int64_t piece_taps(const Geometry& geometry) {
-  const auto& [depth, height, width] = geometry.axes;
-  if (height.dilation != row_phases(geometry) || height.stride != width.stride) return 1;
-  for (const std::int64_t taps : {7, 5, 3}) {
-    if (height.kernel % taps == 0) return taps;
+  // A row shorter than a vector may be stored whole, so those are summed in order.
+  const bool has_phases = height.stride == 1 && height.output / DepthwiseLoops::most_rows(1) >= height.dilation &&
+                          width.output >= kMaxLanes;
+  if (height.stride == width.stride && (height.dilation == 1 || has_phases)) {
+    for (const std::int64_t each : {3, 5, 7}) taps = height.kernel % each == 0 ? each : taps;
   }
-  return 1;
+  if (taps > 1) phases = height.dilation;
+  count = depth.kernel * height.kernel / taps;
 }
 
-std::int64_t tile_rows(const Geometry& geometry, std::int64_t rows) {
-  const std::int64_t phases = row_phases(geometry);
+std::int64_t Pieces::tile_rows(std::int64_t rows) const {
   const std::int64_t longest = ceil_div(rows, phases);
-  return std::min(ceil_div(longest, ceil_div(longest, DepthwiseLoops::most_rows(piece_taps(geometry)))), rows / phases);
+  return std::min(ceil_div(longest, ceil_div(longest, DepthwiseLoops::most_rows(taps))), rows / phases);
 }
 
 std::int64_t row_margin(const Geometry& geometry) {
@@ -67,14 +58,14 @@ std::int64_t row_margin(const Geometry& geometry) {
 
 Rows::Rows(const Geometry& geometry, const Isa& isa, std::int64_t z, Range rows) : count(rows.count) {
   const auto& [depth, height, width] = geometry.axes;
-  const std::int64_t taps = piece_taps(geometry);
-  const std::int64_t phases = row_phases(geometry);
+  const Pieces pieces(geometry);
+  const std::int64_t taps = pieces.taps;
+  const std::int64_t phases = pieces.phases;
   const std::int64_t step = taps == 1 ? height.stride : 1;
   places = {(z * height.output + rows.first) * width.output, count * width.output};
-  sum = loops_for<DepthwiseLoops>(isa).choose(taps, width.stride, tile_rows(geometry, count));
+  sum = loops_for<DepthwiseLoops>(isa).choose(taps, width.stride, pieces.tile_rows(count));
   phase_rows = (ceil_div(count, phases) - 1) * height.stride / step + taps;
-  piece_rows = phases * phase_rows;
-  sources.reserve(pieces_of(geometry) * piece_rows);
+  sources.reserve(pieces.count * phases * phase_rows);
   for (std::int64_t tap_z = 0; tap_z < depth.kernel; ++tap_z) {
     const std::int64_t slice = geometry.source(kDepth, z * depth.stride + tap_z * depth.dilation - depth.before);
     for (std::int64_t tap_y = 0; tap_y < height.kernel; tap_y += taps) {
@@ -88,7 +79,7 @@ Rows::Rows(const Geometry& geometry, const Isa& isa, std::int64_t z, Range rows)
       }
     }
   }
-  plan_reads(*this, width.input);
+  plan_reads(*this, phases * phase_rows, width.input);
 }
 
 RowSums::RowSums(const Convolution& convolution)
@@ -101,8 +92,9 @@ RowSums::RowSums(const Convolution& convolution)
   sums_.zeros = edges + margin_;
   sums_.inside = edges + row + margin_;
   sums_.looks_ahead = geometry_.input_plane() >= 1024;
-  sums_.pieces = pieces_of(geometry_);
-  sums_.phases = row_phases(geometry_);
+  const Pieces pieces(geometry_);
+  sums_.pieces = pieces.count;
+  sums_.phases = pieces.phases;
   sums_.kernel_width = width.kernel;
   sums_.dilation = width.dilation;
   sums_.before = width.before;
@@ -135,7 +127,7 @@ void RowSums::sum(const Rows& rows, Range channels, const Planes& planes, Sink& 
   sums_.x_stride = planes.stride;
   sums_.sources = planes.sources;
   sums_.rows = rows_.reserve(static_cast<std::int64_t>(rows.sources.size()));
-  sums_.piece_rows = rows.piece_rows;
+  sums_.piece_rows = sums_.phases * rows.phase_rows;
   sums_.phase_rows = rows.phase_rows;
   sums_.output_height = rows.count / sums_.phases;
   sums_.longer_phases = rows.count % sums_.phases;

@@ -12,15 +12,19 @@
 
 namespace ortnorm::cpu::conv {
 
-// Output rows that are a dilation apart read the same input rows. Where there are enough of them, they make a phase,
-// and a register tile lies within one. Otherwise there is one phase.
-std::int64_t row_phases(const Geometry& geometry);
+// How a filter is cut into pieces, whose rows share their loads.
+struct Pieces {
+  explicit Pieces(const Geometry& geometry);
 
-// How many rows of the filter share their loads.
-std::int64_t piece_taps(const Geometry& geometry);
+  // The rows of a register tile, in a box of that many.
+  std::int64_t tile_rows(std::int64_t rows) const;
 
-// The rows of a register tile, in a box of that many.
-std::int64_t tile_rows(const Geometry& geometry, std::int64_t rows);
+  std::int64_t taps = 1;  // down a piece
+  // Output rows that are a dilation apart read the same input rows. If a dilated piece has several taps, such rows make
+  // a phase, and a register tile lies within one.
+  std::int64_t phases = 1;
+  std::int64_t count;
+};
 
 // The floats that must be readable before and after an input row.
 std::int64_t row_margin(const Geometry& geometry);
@@ -33,7 +37,6 @@ struct Rows {
   std::int64_t count;
   DepthwiseLoops::Sum sum;
   std::int64_t phase_rows;
-  std::int64_t piece_rows;
   std::vector<std::int64_t> sources;  // for each entry of DepthwiseSums::rows, a place of the input or kPadding
   // An input that is not read where it lies is these runs of places, one after another. `copied` is `sources` in those.
   std::vector<Range> reads;
