@@ -42,6 +42,13 @@ def test_pointwise_layers_gain_in_fast_precision_alone(is_fast, size, is_taken):
     assert (choose(chain(*(layer(384, 384, 1, size, is_fast=is_fast) for _ in range(6)))) == {}) == is_taken
 
 
+@pytest.mark.parametrize("is_alone", [True, False])
+def test_layers_that_lose_without_int16_are_taken_only_where_the_model_does_not(is_alone):
+    pointwise = [layer(256, 256, 1, 7, is_fast=True) for _ in range(6)]
+    others = [] if is_alone else [layer(256, 256, 3, 28, is_fast=True)]
+    assert choose(chain(*others, *pointwise)).keys() == ({*pointwise} if is_alone else set())
+
+
 def test_a_stem_stays_and_the_blocks_after_it_are_taken():
     stem, *_ = layers = chain(layer(3, 64, 7, 112, stride=2), *(layer(64, 64, 3, 56) for _ in range(4)))
     assert choose(layers) == {stem: "onnxruntime's kernel is faster for this shape"}

@@ -21,44 +21,64 @@ _THREADS = (1, 2)
 _LANES = (8, 16)
 _SLIGHT_LOSS = 0.01
 # On a small input it must not lose. But one that gains much may lose a little there, and then counts for half.
+# In fast precision it may lose as little on AVX2 processors whose int16 is no faster.
 _LARGE_GAIN, _SMALL_LOSS = 0.2, 0.04
 _MAX_SWEEPS = 8  # Two or three settle it. The bound keeps the time linear.
 
 
 def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
     """The reason for each candidate that is left to onnxruntime. `layers` is in graph order."""
-    models = [_Model(layers, lanes, threads) for lanes in _LANES for threads in _THREADS]
-    is_dynamic = any(None in layer.sizes or not layer.sizes for layer in layers if layer.state != "pool")
-    small = [_Model(layers, _LANES[0], threads, is_small=True) for threads in _THREADS if is_dynamic]
-    candidates = list(models[0].extra)
-    aims = [*([model] for model in models), *([model, each] for model, each in zip(models, small, strict=False))]
-    aims += [[models[0], *small, *small]] if small else []  # This one weighs small inputs most.
-    # A search ends in a local optimum, so it starts from either side.
-    choices = [
-        _improve(aim, start)
-        for aim in aims
-        for start in (
-            [layer for layer in candidates if sum(each.extra[layer] / each.stock for each in aim) < 0],
-            candidates,
-        )
-    ]
-
-    def worth(choice: set[Layer]) -> float:
-        gains = [model.sure_gain(choice) - _LAYER_DOUBT * model.concentration(choice) for model in models]
-        loss = max((-model.sure_gain(choice) for model in small), default=0)
-        if min(gains) < -_SLIGHT_LOSS or loss > (_SMALL_LOSS if min(gains) > _LARGE_GAIN else 0):
-            return 0
-        return statistics.fmean(gains) / (2 if loss > 0 else 1)
-
-    best = max(choices, key=worth)
-    ours = best if worth(best) >= _LEAST_GAIN else models[0].fixed
+    judge = _Judge(layers, _LANES, rounds=True)
+    choices = judge.search()
+    if any(layer.is_fast for layer in layers):
+        unrounded = _Judge(layers, _LANES[:1], rounds=False)
+        choices = [choice for choice in choices + unrounded.search() if unrounded.worst_loss(choice) <= _SMALL_LOSS]
+    models = judge.usual
+    best = max(choices, key=judge.worth, default=models[0].fixed)
+    ours = best if judge.worth(best) >= _LEAST_GAIN else models[0].fixed
     return {
         layer: "onnxruntime's kernel is faster for this shape"
         if any(model.extra[layer] > model.conversions(layer, ours) for model in models)
         else "leaving onnxruntime's blocked layout for it would cost more than it gains"
-        for layer in candidates
+        for layer in models[0].extra
         if layer not in ours
     }
+
+
+class _Judge:
+    """The estimates of a model for each vector width, number of threads and size of input."""
+
+    def __init__(self, layers: Sequence[Layer], lanes: Sequence[int], *, rounds: bool) -> None:
+        self.usual = [_Model(layers, each, threads, rounds=rounds) for each in lanes for threads in _THREADS]
+        is_dynamic = any(None in layer.sizes or not layer.sizes for layer in layers if layer.state != "pool")
+        self._small = [
+            _Model(layers, lanes[0], threads, is_small=True, rounds=rounds) for threads in _THREADS if is_dynamic
+        ]
+
+    def search(self) -> list[set[Layer]]:
+        usual, small = self.usual, self._small
+        candidates = list(usual[0].extra)
+        aims = [*([model] for model in usual), *([model, each] for model, each in zip(usual, small, strict=False))]
+        aims += [[usual[0], *small, *small]] if small else []  # This one weighs small inputs most.
+        # A search ends in a local optimum, so it starts from either side.
+        return [
+            _improve(aim, start)
+            for aim in aims
+            for start in (
+                [layer for layer in candidates if sum(each.extra[layer] / each.stock for each in aim) < 0],
+                candidates,
+            )
+        ]
+
+    def worth(self, choice: set[Layer]) -> float:
+        gains = [model.sure_gain(choice) - _LAYER_DOUBT * model.concentration(choice) for model in self.usual]
+        loss = max((-model.sure_gain(choice) for model in self._small), default=0)
+        if min(gains) < -_SLIGHT_LOSS or loss > (_SMALL_LOSS if min(gains) > _LARGE_GAIN else 0):
+            return 0
+        return statistics.fmean(gains) / (2 if loss > 0 else 1)
+
+    def worst_loss(self, choice: set[Layer]) -> float:
+        return max(-model.sure_gain(choice) for model in (*self.usual, *self._small))
 
 
 def _improve(models: Sequence[_Model], start: Iterable[Layer]) -> set[Layer]:
@@ -97,8 +117,10 @@ def _improve(models: Sequence[_Model], start: Iterable[Layer]) -> set[Layer]:
 
 
 class _Model:
-    def __init__(self, layers: Sequence[Layer], lanes: int, threads: int, is_small: bool = False) -> None:
-        self._times = {layer: Times(layer, lanes, threads, is_small) for layer in layers}
+    def __init__(
+        self, layers: Sequence[Layer], lanes: int, threads: int, is_small: bool = False, rounds: bool = True
+    ) -> None:
+        self._times = {layer: Times(layer, lanes, threads, is_small, rounds) for layer in layers}
         self.fixed = {layer for layer in layers if layer.state == "ours"}
         self._entry = 0 if self.fixed else IN_MODELS[threads].entry
         self.stock = sum(times.stock for times in self._times.values())

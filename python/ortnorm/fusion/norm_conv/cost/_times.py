@@ -12,7 +12,7 @@ import functools
 import json
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from importlib import resources
 from typing import Literal, NamedTuple
 
@@ -123,9 +123,11 @@ class Link(NamedTuple):
 
 class Times:
     """The estimates for one layer. With a dynamic size they are for the usual guess, but `extra` follows from the
-    geometric mean of the two sides' ratios at that and the large one. With `is_small` all are for the small one."""
+    geometric mean of the two sides' ratios at that and the large one. With `is_small` all are for the small one.
+    Without `rounds` they are for a processor on which int16 is no faster."""
 
-    def __init__(self, layer: Layer, lanes: int, threads: int, is_small: bool = False) -> None:
+    def __init__(self, layer: Layer, lanes: int, threads: int, is_small: bool = False, rounds: bool = True) -> None:
+        layer = layer if rounds else replace(layer, is_fast=False)
         shapes = [_shape(layer, guess) for guess in _guesses(layer)[slice(1) if is_small else slice(1, None)]]
         usual, rates = shapes[0], IN_MODELS[threads]
         is_pool = layer.state == "pool"
