@@ -48,9 +48,13 @@ def test_outputs_keep_their_names_and_other_tensors_are_left(body, outputs, stay
     assert ("Slice" in ops_left(body, outputs=outputs)) == stays
 
 
-def test_our_node_may_read_it():
+@pytest.mark.parametrize(
+    ("bounds", "channels", "between"),
+    [((0, 8, 1, 1), 8, []), ((0, 7, 1, 1), 7, ["Concat", "Slice"]), ((-1, -9, 1, -1), 8, ["Concat", "Slice"])],
+)
+def test_our_node_reads_the_parts_through_a_whole_one(bounds, channels, between):
     body = f"{JOINED}  t = Slice(j, start, end, axis, step)  y = Conv(t, v)"
-    assert ops_left(body, v=(4, 8, 1, 1)) == ["Conv", "Concat", "Conv"]
+    assert ops_left(body, bounds, v=(4, channels, 1, 1)) == ["Conv", *between, "Conv"]
 
 
 def test_it_stays_for_a_subgraph():

@@ -11,6 +11,7 @@ import numpy.typing as npt
 import onnx_ir as ir
 
 from ortnorm._graph import MAX_CONSTANT_ELEMENTS, attribute, read_tensor
+from ortnorm.fusion.common._slices import slice_of
 from ortnorm.fusion.common._view import CASTS, FLOATS, RESHAPES, View, broadcasts_to, covers, either_order, operand
 
 Array = npt.NDArray[Any]
@@ -120,10 +121,12 @@ def is_rounding_of(found: float, exact: float, dtype: ir.DataType) -> bool:
 
 
 def unchanged_operand(view: View, node: ir.Node) -> ir.Value | None:
-    """The input that a node merely copies: an Identity, a cast to the same type, a Mul or Div by 1."""
+    """The input that a node merely copies: an Identity, a cast to the same type, a whole Slice, a Mul or Div by 1."""
     op, result = view.op(node), node.outputs[0]
     if op in ("Identity", "Cast", "CastLike"):
         return operand(node) if view.dtype(result) and view.dtype(operand(node)) == view.dtype(result) else None
+    if op == "Slice":
+        return operand(node) if slice_of(view, result) and view.same_shape(operand(node), result) else None
     for value, other in either_order(node) if op in ("Mul", "Div") else ():
         if scalar(view, other) == 1 and len(view.shape(other) or ()) <= len(view.shape(value) or ()):
             return value

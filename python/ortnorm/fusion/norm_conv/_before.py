@@ -237,7 +237,7 @@ def _only_ours_read(view: View, joined: ir.Value, rank: int, taken: Container[ir
 def _leads_to(view: View, node: ir.Node | None, taken: Container[ir.Node]) -> bool:
     """Whether `node` is one of `taken`, or starts a chain that one of them may absorb."""
     for _ in range(MAX_STEPS):
-        if node is None or node in taken or view.op(node) not in _ABSORBABLE:
+        if node is None or node in taken or not (view.op(node) in _ABSORBABLE or unchanged_operand(view, node)):
             break
         node = view.sole_reader(node.outputs[0])
     return node is not None and node in taken

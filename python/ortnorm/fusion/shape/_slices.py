@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import onnx_ir as ir
 
-from ortnorm.fusion.common import MAX_PARTS, Rewrite, operand, slice_of
+from ortnorm.fusion.common import MAX_PARTS, Rewrite, operand, unchanged_operand
 
 
 def drop_whole_slice(rewrite: Rewrite, node: ir.Node) -> None:
@@ -16,5 +16,5 @@ def drop_whole_slice(rewrite: Rewrite, node: ir.Node) -> None:
     if concat is None or not any(part and rewrite.is_convolved(part) for part in concat.inputs[:MAX_PARTS]):
         return
     is_local = not y.is_graph_output() and all(each.graph is concat.graph for each in (node, *y.consumers()))
-    if is_local and slice_of(view, y) is not None and view.same_shape(x, y) and rewrite.editor.can_name(x):
+    if is_local and unchanged_operand(view, node) is x and rewrite.editor.can_name(x):
         rewrite.editor.bypass(y, x)
