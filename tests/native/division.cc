@@ -140,6 +140,7 @@ std::vector<Case> cases() {
   const std::pair<const std::string, AttributeValue> silu{"activation", std::string("silu")};
   const std::pair<const std::string, AttributeValue> pads{"pads", Integers{1, 1, 1, 1}};
   const std::pair<const std::string, AttributeValue> strides{"strides", Integers{2, 2}};
+  const std::pair<const std::string, AttributeValue> dilations{"dilations", Integers{2, 2}};
   const std::pair<const std::string, AttributeValue> gate{"gate", std::string("first_half")};
   const std::pair<const std::string, AttributeValue> from_planes{"x_channels_first", kOne};
   const std::pair<const std::string, AttributeValue> to_planes{"y_channels_first", kOne};
@@ -171,6 +172,8 @@ std::vector<Case> cases() {
       {"Conv", {1, 1024, 14, 14}, 1, {}, 64, {256, 1024, 1, 1}},
       {"Conv", {1, 48, 160, 160}, 1, {}, 64, {64, 48, 1, 1}},
       {"Conv", {1, 144, 56, 56}, 1, {pads, {"group", std::int64_t{144}}}, 64, {144, 1, 3, 3}},
+      {"Conv", {1, 96, 65, 65}, 1, {dilations, {"group", std::int64_t{96}}}, 64, {96, 1, 3, 3}},
+      {"Conv", {192, 128, 3, 3}, 1, {pads}, 64, {18, 128, 3, 3}},
       {"Conv", {1, 1024, 14, 14}, 1, {fast}, 64, {256, 1024, 1, 1}},
       {"Conv", {1, 128, 64, 64}, 1, {pads, fast}, 16, {128, 128, 3, 3}},
       {"Conv", {1, 256, 14, 14}, 1, {pads, fast}, 16, {256, 256, 3, 3}},

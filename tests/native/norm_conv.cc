@@ -36,7 +36,7 @@ void choose_geometry(Trial& trial, const Integers& kernel) {
     return choose("output_padding", 0, 2);
   }
   if (trial.one_in(3)) trial.attributes.emplace("group", 2 + static_cast<std::int64_t>(trial.below(18)));
-  if (trial.one_in(5)) choose("strides", 1, 3);
+  if (trial.one_in(5)) choose("strides", 1, 4);
   if (trial.one_in(8)) choose("dilations", 1, 3);
   if (trial.one_in(4)) choose("upsample", 1, 3);
   const char* modes[] = {"constant", "reflect", "edge", "wrap"};
@@ -104,7 +104,13 @@ std::vector<double> reference_conv(const ConvPlan& plan, const std::vector<doubl
 void try_norm_conv(Trial& trial) {
   // A wide 1x1 layer skips the zeros of its input, which a norm would not leave.
   const bool is_sparse = trial.node().schema.kind == Kind::kNone && trial.one_in(8);
-  const Integers kernel = is_sparse ? Integers{1} : any_kernel(trial);
+  // A dilated depthwise layer sums its rows by phases, on a plane that is larger than the others here.
+  const bool is_phased = !is_sparse && trial.one_in(16);
+  const Integers kernel = is_sparse ? Integers{1} : is_phased ? Integers{2 + trial.below(6), 3} : any_kernel(trial);
+  if (is_phased) {
+    trial.attributes.emplace("group", std::int64_t{3});
+    trial.attributes.emplace("dilations", Integers{2 + trial.below(2), 1 + trial.below(3)});
+  }
   if (!is_sparse) choose_geometry(trial, kernel);
   const ConvConfig config = configure_conv(trial.node());
   static char algorithms[][32] = {"ORTNORM_CONV=planar",   "ORTNORM_CONV=direct",    "ORTNORM_CONV=winograd",
@@ -114,11 +120,12 @@ void try_norm_conv(Trial& trial) {
   const bool rounds = !is_sparse && trial.is_fast() && config.groups == 1 && !config.transposed && !trial.one_in(3);
   const bool transforms = rounds && trial.one_in(2);
   const bool weighs_one_place = *std::max_element(kernel.begin(), kernel.end()) == 1 && trial.one_in(2);
-  putenv(algorithms[is_sparse ? 6
-                    : rounds  ? (transforms         ? 2
-                                 : weighs_one_place ? 6
-                                                    : 0)
-                              : trial.below(std::size(algorithms))]);
+  putenv(algorithms[is_sparse   ? 6
+                    : is_phased ? 4
+                    : rounds    ? (transforms         ? 2
+                                   : weighs_one_place ? 6
+                                                      : 0)
+                                : trial.below(std::size(algorithms))]);
 
   // Sizes are chosen in turn, from any one on, for as long as the work allows.
   Dims shape = Dims::ones(2 + static_cast<int>(kernel.size()));
@@ -145,6 +152,10 @@ void try_norm_conv(Trial& trial) {
   shape[0] = trial.one_in(4) ? trial.below(4) : 1;
   const std::int64_t own_groups = std::min<std::int64_t>(config.groups, 20);
   if (own_groups > 1 && !trial.one_in(3)) shape[1] = filters = trial.one_in(4) ? 8 : 1;
+  if (is_phased) {
+    filters = 1;
+    shape = {1, 1, 24 + trial.below(40), 16 + trial.below(24)};
+  }
   shape[1] *= groups;
   weights[config.transposed ? 0 : 1] = shape[1];
   shape[1] *= own_groups;
