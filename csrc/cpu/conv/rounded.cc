@@ -13,6 +13,7 @@ RoundedFilters::RoundedFilters(const gemm::PackedB& packed, const gemm::Balance&
     : kernels(*gemm::rounding_for(isa)),
       balance(of_channels.repeated(geometry.taps())),
       depth(gemm::rounded_depth(geometry.channels * geometry.taps())),
+      count(geometry.filters),
       stride(gemm::row_stride(depth)) {
   const std::int64_t lanes = loops_for<gemm::Kernels>(isa).lanes;
   const std::int64_t taps = geometry.taps();
@@ -79,7 +80,10 @@ void RoundedWindows::multiply(Range filters, const gemm::Target& target, std::ve
     product.first_column = columns.first;
     product.columns = columns.count;
     // The first strips fetch the filters that follow.
-    product.next_b = fetched < floats ? a + floats + fetched : product.b + panel_floats_;
+    const bool fetches_filters =
+        fetched < floats && fetched + panel_floats_ <= (filters_.count - filters.end()) * filters_.stride;
+    const float* const next_strip = first + width_ < m_ ? product.b + panel_floats_ : nullptr;
+    product.next_b = fetches_filters ? a + floats + fetched : next_strip;
     filters_.kernels.multiply(product, filters_.depth);
     product.b += panel_floats_;
   }

@@ -19,6 +19,7 @@ struct RoundedFilters {
   const gemm::RoundingKernels& kernels;
   gemm::Balance balance;  // of each element of a window
   gemm::RoundedDepth depth;
+  std::int64_t count;
   std::int64_t stride;  // from one filter to the next
   Scratch<float, 64> rows;
 };

@@ -13,6 +13,8 @@ constexpr std::int64_t kBlockBytes = 16 << 10;
 constexpr std::int64_t kLongestBlock = 128;
 // Packing moves about this many vectors at a time, which stay in the first-level cache.
 constexpr std::int64_t kBatch = 128;
+// A microkernel prefetches up to four cache lines from a place in B.
+constexpr std::int64_t kSlack = 64;
 
 }  // namespace
 
@@ -30,8 +32,9 @@ PackedB::PackedB(const Kernels& kernels, const Matrices& matrices, std::int64_t 
   // Short matrices would otherwise have their rows in the same few sets of the cache.
   if (matrices.k < k_ && k_ == lanes_ && sets_ > 1) ++k_;
 
-  const std::int64_t size = n_vectors_ * sets_ * k_ * together * lanes_;
-  prefer_huge_pages(values_.reserve(size), size * kernel.element_bytes);
+  size_ = n_vectors_ * sets_ * k_ * together * lanes_;
+  prefer_huge_pages(values_.reserve(size_ + kSlack), size_ * kernel.element_bytes);
+  std::fill_n(values_.data() + size_, kSlack, 0.0F);
   pool.for_ranges(panels(), panel_bytes(0), [&](std::int64_t first, std::int64_t count) {
     for (std::int64_t index = first; index < first + count; ++index) pack_panel(kernels, matrices, index);
   });
@@ -66,7 +69,7 @@ void PackedB::pack_panel(const Kernels& kernels, const Matrices& matrices, std::
 
 Finiteness::Finiteness(const PackedB& b) {
   int are_finite = 1;  // This loop is vectorized.
-  for (const float *w = b.at(0, 0, 0), *end = b.at(b.panels() - 1, b.sets() * b.together(), 0); w != end; ++w)
+  for (const float *w = b.at(0, 0, 0), *end = b.end(); w != end; ++w)
     are_finite &= static_cast<int>(std::fabs(*w) < HUGE_VALF);
   holds = are_finite != 0;
 }

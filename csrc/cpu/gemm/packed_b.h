@@ -1,6 +1,7 @@
 // The right operand of a GEMM, in the order in which the microkernels read it.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "core/types.h"
@@ -55,6 +56,11 @@ class PackedB {
   std::int64_t panel_bytes(std::int64_t index) const {
     return sets_ * k_ * row_stride(index) * std::int64_t{sizeof(float)};
   }
+  const float* end() const { return values_.data() + size_; }
+  // Where to prefetch that many floats from: `from`, or earlier if they would pass the end. See prefetch.h.
+  const float* within(const float* from, std::int64_t floats) const {
+    return std::min(from, end() - std::min(floats, size_));
+  }
 
  private:
   void pack_panel(const Kernels& kernels, const Matrices& matrices, std::int64_t index);
@@ -70,6 +76,7 @@ class PackedB {
   std::int64_t k_block_vectors_;
   std::int64_t together_;
   std::int64_t sets_;
+  std::int64_t size_;
   Scratch<float, 64> values_;
 };
 

@@ -1,4 +1,7 @@
 // Telling a microkernel what to prefetch.
+//
+// An inner loop must not keep prefetching past the end of its buffer. If the page there is not in use, no translation
+// is kept, and every prefetch walks the page tables: a layer can take 30 times as long, depending on where it lies.
 #pragma once
 
 #include <cstdint>

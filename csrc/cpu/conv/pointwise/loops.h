@@ -30,7 +30,8 @@ struct PointwiseSums {
   const float* next_x;
   std::int64_t x_stride;
   const float* next_b;
-  bool looks_ahead;  // Whether to fetch as many places after these, as in Box.
+  const float* b_end;  // of all the weights
+  bool looks_ahead;    // Whether to fetch as many places after these, as in Box.
 };
 
 struct PointwiseLoops {

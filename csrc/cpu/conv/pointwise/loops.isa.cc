@@ -34,6 +34,12 @@ __attribute__((noinline)) void finish_rows(const float* c, const gemm::Target& t
   }
 }
 
+// A tile's K steps from `at` on, or the last that stay within the weights.
+ORTNORM_INLINE Fetch fetch_weights(const PointwiseSums& s, const float* at, Index step) {
+  const float* const last = displaced(s.b_end, -step * s.k);
+  return {at < last ? at : last, step};
+}
+
 // The first `lines` tiles fetch a line of each channel, from `x` on. Or one tile in `every` fetches what follows the
 // box in one of the channels that are `left`. The others fetch the weights.
 struct Upcoming {
@@ -103,7 +109,7 @@ __attribute__((noinline)) void sum_strip_tiles(const PointwiseSums& s, Index pla
       fetch = {s.x + s.offsets[s.k - ahead.left--] + s.places, ahead.step};
       ahead.wait = ahead.every;
     } else {
-      ahead.weights.at = displaced(fetch.at, fetch.step * s.k);
+      ahead.weights = fetch_weights(s, displaced(fetch.at, fetch.step * s.k), fetch.step);
     }
     // Fetching goes on with the next filters and not past the box, which another thread may be writing.
     if (Along && count > kAhead) {
@@ -235,7 +241,8 @@ void sum(const PointwiseSums& s) {
     const Index strips = (whole + kStripVectors - 1) / kStripVectors;
     // While packing, about half of the tiles fetch weights.
     const Index tiles = strips * ((s.filters + 2 * kPlanarColumns - 1) / (2 * kPlanarColumns));
-    Upcoming upcoming{{s.next_b, least(s.b_stride * 4 / (s.packs ? tiles : 2 * tiles - 1) + 1, kLine)}};
+    const Index step = least((s.b_stride * 4 - 1) / (s.packs ? tiles : 2 * tiles - 1) + 1, kLine);
+    Upcoming upcoming{fetch_weights(s, s.next_b, step)};
     upcoming.every = s.looks_ahead ? strips * (s.filters / kPlanarColumns - 1) / s.k : 0;
     // With too few tiles for all channels, a long sum fetches its next strip instead.
     if (s.looks_ahead && (upcoming.every > 0 || s.k <= kShortSum)) {

@@ -68,6 +68,7 @@ void Products::multiply_dense(const Box& box, Range places, Range all, Sink& sin
   sums.places = places.count;
   sums.c = scratch;
   sums.x_stride = box.step;
+  sums.b_end = b_.end();
   for (std::int64_t first = all.first; first < all.end(); first += sums.filters) {
     const std::int64_t panel = first / panel_width_;
     sums.filters = std::min({all.end(), (panel + 1) * panel_width_, first + batch}) - first;

@@ -65,10 +65,11 @@ void SparseBox::multiply(Range panels, std::int64_t next, const gemm::Target& ta
   for_each_piece([&](std::int64_t channel, const SparsePiece& piece, Range block) {
     const std::int64_t end = channel + piece.k;
     float* const partial = block.first == 0 ? c_ : c_ + c_floats_;
+    const float* const next_b = end < box_.channels ? b_.at(panels.first, 0, end) : b_.at(next, 0, 0);
     loops_.sum(piece,
                {b_.at(panels.first, 0, channel), panel_stride, panels.count, channel > block.first ? partial : nullptr,
                 end == block.end() && block.first > 0 ? c_ : nullptr, end == block.end() ? c_ : partial,
-                end < box_.channels ? b_.at(panels.first, 0, end) : b_.at(next, 0, 0)});
+                b_.within(next_b, (panels.count - 1) * panel_stride + piece.k * b_.row_stride(0))});
   });
   const std::int64_t filters = panels.count * b_.row_stride(0);
   loops_for<Loops>(isa_).finish_blocks({c_, filters / lanes_, lanes_, box_.places.count, filters}, target);

@@ -142,12 +142,13 @@ class Indirect {
       const std::int64_t count = pairs.of(taps.end()) - pairs.of(taps.first);
       if (count == 0) continue;
       if (together == 1 || streams_together_)
-        sums.next_b_rate = ceil_div(sums.b_stride * std::int64_t{sizeof(float)} * 256, count);
+        sums.next_b_rate = sums.b_stride * std::int64_t{sizeof(float)} * 256 / count;
       for (std::int64_t block = 0; block < blocks_; block += k_vectors_) {
         const float* const weights = b_.at(panel, taps.first, block * lanes_);
         sums.a = a + block * a_block_stride_;
         sums.a_blocks = std::min(k_vectors_, blocks_ - block);
-        sums.next_b = reinterpret_cast<const char*>(weights + sums.a_blocks * lanes_ * sums.b_stride);
+        const std::int64_t floats = sums.a_blocks * lanes_ * sums.b_stride;
+        sums.next_b = reinterpret_cast<const char*>(b_.within(weights + floats, floats));
         sums.b = weights + (first_block - panel * panel_blocks_) * lanes_;
         for (std::int64_t tap = taps.first; tap < taps.end(); ++tap, sums.b += sums.b_stride / together) {
           sums.pairs = pairs.of(tap);
