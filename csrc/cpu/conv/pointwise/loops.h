@@ -30,8 +30,9 @@ struct PointwiseSums {
   const float* next_x;
   std::int64_t x_stride;
   const float* next_b;
-  const float* b_end;  // of all the weights
-  bool looks_ahead;    // Whether to fetch as many places after these, as in Box.
+  std::int64_t target_rows;  // that may be fetched: those of `filters`, and of the filters that follow
+  const float* b_end;        // of all the weights
+  bool looks_ahead;          // Whether to fetch as many places after these, as in Box.
 };
 
 struct PointwiseLoops {

@@ -112,13 +112,16 @@ __attribute__((noinline)) void sum_strip_tiles(const PointwiseSums& s, Index pla
       ahead.weights = fetch_weights(s, displaced(fetch.at, fetch.step * s.k), fetch.step);
     }
     // Fetching goes on with the next filters and not past the box, which another thread may be writing.
+    const auto fetch_target = [&](Index its_row, Index its_place) ORTNORM_LAMBDA {
+      if (its_row + kPlanarColumns <= s.target_rows)
+        prefetch_tile<kPlanarColumns, Vectors>(*s.target, its_row, its_place);
+    };
     if (Along && count > kAhead) {
-      prefetch_tile<kPlanarColumns, Vectors>(*s.target, row, place + kAhead * Vectors * kFloats);
+      fetch_target(row, place + kAhead * Vectors * kFloats);
     } else if (Along) {
-      prefetch_tile<kPlanarColumns, Vectors>(*s.target, row + kPlanarColumns,
-                                             start + (kAhead - count) * Vectors * kFloats);
+      fetch_target(row + kPlanarColumns, start + (kAhead - count) * Vectors * kFloats);
     } else if (s.target != nullptr) {
-      prefetch_tile<kPlanarColumns, Vectors>(*s.target, row, place + kLastInLine);
+      fetch_target(row, place + kLastInLine);
     }
     sum_strip_tile<Vectors>(s, place, row, fetch, [a = s.a + place * s.k](Index k) ORTNORM_LAMBDA {
       return [x = a + k * Vectors * kFloats](int i) ORTNORM_LAMBDA { return load(x + i * kFloats); };

@@ -72,6 +72,7 @@ void Products::multiply_dense(const Box& box, Range places, Range all, Sink& sin
   for (std::int64_t first = all.first; first < all.end(); first += sums.filters) {
     const std::int64_t panel = first / panel_width_;
     sums.filters = std::min({all.end(), (panel + 1) * panel_width_, first + batch}) - first;
+    sums.target_rows = all.end() - first;
     sums.b_stride = b_.row_stride(panel);
     sums.packs = first == all.first;
     sums.looks_ahead = sums.packs && box.looks_ahead;
