@@ -116,16 +116,20 @@ void try_norm_conv(Trial& trial) {
   static char algorithms[][32] = {"ORTNORM_CONV=planar",   "ORTNORM_CONV=direct",    "ORTNORM_CONV=winograd",
                                   "ORTNORM_CONV=indirect", "ORTNORM_CONV=depthwise", "ORTNORM_CONV=grouped",
                                   "ORTNORM_CONV=pointwise"};
+  auto& [planar, direct, winograd, indirect, depthwise, grouped, pointwise] = algorithms;
   // Fast precision needs about 40 filters of 40 weights, or for Winograd's algorithm of 32 channels.
   const bool rounds = !is_sparse && trial.is_fast() && config.groups == 1 && !config.transposed && !trial.one_in(3);
   const bool transforms = rounds && trial.one_in(2);
   const bool weighs_one_place = *std::max_element(kernel.begin(), kernel.end()) == 1 && trial.one_in(2);
-  putenv(algorithms[is_sparse   ? 6
-                    : is_phased ? 4
-                    : rounds    ? (transforms         ? 2
-                                   : weighs_one_place ? 6
-                                                      : 0)
-                                : trial.below(std::size(algorithms))]);
+  if (is_sparse || (rounds && !transforms && weighs_one_place)) {
+    putenv(pointwise);
+  } else if (is_phased) {
+    putenv(depthwise);
+  } else if (rounds) {
+    putenv(transforms ? winograd : planar);
+  } else {
+    putenv(algorithms[trial.below(std::size(algorithms))]);
+  }
 
   // Sizes are chosen in turn, from any one on, for as long as the work allows.
   Dims shape = Dims::ones(2 + static_cast<int>(kernel.size()));

@@ -37,7 +37,7 @@ NORMS = tuple(f"{DOMAIN}.{op}Norm" for op in ("Group", "ConcatGroup", "Instance"
 _OVER_AXES = tuple(f"{DOMAIN}.{op}Norm" for op in ("Layer", "RMS", "General"))
 _PARAMETERS = ("scale", "bias", "mod_scale", "mod_bias")
 _RESIZES = ("Resize", "Upsample")
-_ABSORBABLE = frozenset((*ACTIVATION_OPS, *NORMS, *_OVER_AXES, *_RESIZES, "Pad", "Identity"))
+_ABSORBABLE = frozenset((*ACTIVATION_OPS, *NORMS, *_OVER_AXES, *_RESIZES, "Pad"))
 
 
 @dataclass
