@@ -6,6 +6,7 @@ import pytest
 
 from ortnorm.fusion.norm_conv.cost import choose
 from ortnorm.fusion.norm_conv.cost._shape import Shape
+from ortnorm.fusion.norm_conv.cost._stock import stock_counts
 from ortnorm.fusion.norm_conv.cost._times import Layer, Link
 
 
@@ -65,6 +66,17 @@ def test_the_chain_of_a_mobile_net_stays_whole():
 @pytest.mark.parametrize(("size", "is_taken"), [(4, False), (64, True)])
 def test_weights_that_change_are_packed_only_for_many_outputs(size, is_taken):
     assert (choose(chain(layer(256, 256, 3, size, is_fixed=False))) == {}) == is_taken
+
+
+@pytest.mark.parametrize(("size", "is_taken"), [(2, False), (8, True)])
+def test_a_transposed_layer_on_one_place_is_a_matrix_vector_product_for_onnxruntime(size, is_taken):
+    layers = [Layer("candidate", 2048, 32, (2,), (2,), (1,), 1, True, 2, (size,)) for _ in range(4)]
+    assert (choose(chain(*layers, blocked=False)) == {}) == is_taken
+
+
+def test_onnxruntime_unfolds_no_rows_for_a_pointwise_layer_in_three_dimensions():
+    volume, line = (Shape(512, 1, 1, *[(1,) * len(s)] * 3, (0, 0) * len(s), False, 8, s) for s in ((4, 4, 4), (64,)))
+    assert stock_counts(volume, 8)[1] == stock_counts(line, 8)[1]
 
 
 def test_a_gain_that_a_second_thread_would_undo_is_left(monkeypatch):

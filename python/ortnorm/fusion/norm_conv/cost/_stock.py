@@ -76,16 +76,23 @@ def _blocked(shape: Shape, lanes: int) -> tuple[str, list[float]]:
     return name, [shape.batch * count for count in counts]
 
 
+def _vectors_along(places: int, lanes: int) -> float:
+    """What a weight costs in its GEMM, in vector multiply-adds. A tile is two vectors wide, and one of a single vector
+    saves little. A single place has a matrix-vector kernel, which runs as fast as the weights arrive."""
+    pairs, rest = divmod(places, 2 * lanes)
+    return 0.25 if places == 1 else 2 * pairs + (2 if rest > lanes else 1.5 if rest else 0)
+
+
 def _unfolded(shape: Shape, lanes: int) -> tuple[str, list[float]]:
     taps = math.prod(shape.kernel)
     sizes = shape.sizes if shape.transposed else shape.result
     places, rows = math.prod(sizes), taps * (shape.filters if shape.transposed else shape.channels)
     unfolds = shape.transposed or taps > 1 or max(shape.strides) > 1 or any(shape.pads)
     counts = (
-        math.ceil(places / lanes / 2) * 2 * math.prod(shape.weights),
+        _vectors_along(places, lanes) * math.prod(shape.weights),
         rows * places * unfolds,
         rows * places * (unfolds and max(shape.strides) > 1),
-        rows * math.prod(sizes[:-1]),
+        rows * (math.prod(sizes[:-1]) if unfolds else 1),
         shape.groups,
     )
     name = f"{'transposed' if shape.transposed else 'unfolded'} {len(shape.kernel)}-D"
