@@ -40,7 +40,7 @@ void Writer::write_planar(std::int64_t sample, Range filters, Range places, std:
   store_({sums, stride, pitch, advance(output_.y, at), output_.residual ? advance(output_.residual, at) : nullptr,
           output_.offsets + sample * geometry_.filters + filters.first,
           std::min(filters.count, geometry_.filters - filters.first), plane_, rows, places.count,
-          geometry_.axes[kWidth].output, output_.activation, output_.alpha});
+          geometry_.axes[kWidth].output, output_.activation, output_.alpha, filters.end() >= geometry_.filters});
 }
 
 void Writer::write_blocks(std::int64_t sample, Range blocks, Range places, const float* sums,

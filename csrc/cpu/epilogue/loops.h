@@ -49,6 +49,7 @@ struct Store {
   std::int64_t row_stride;
   Activation activation;
   double alpha;
+  bool ends_y = true;  // Each channel prefetches the next, which must not lie past Y: see gemm/prefetch.h.
 };
 
 struct AllEpilogueLoops {

@@ -157,6 +157,7 @@ void store_sums(const Store& given) {
   with_activation<float>(runs.activation, runs.alpha, [&](auto activate, auto cheap) ORTNORM_LAMBDA {
     for (Index channel = 0; channel < runs.channels; ++channel) {
       const Floats offset = splat(runs.offsets[channel]);
+      const Index ahead = runs.ends_y && channel + 1 == runs.channels ? 0 : runs.channel_stride * Index{sizeof(T)};
       for (Index row = 0; row < runs.rows; ++row) {
         const Index at = channel * runs.channel_stride + row * runs.row_stride;
         const float* x = runs.sums + channel * runs.sums_stride + row * runs.sums_pitch;
@@ -169,9 +170,9 @@ void store_sums(const Store& given) {
         } else if (!cheap && runs.activation == Activation::kGelu && !residual) {
           fill_gelu(y, runs.width, alone);
         } else if (residual) {
-          fill<Pace::kPaired>(y, runs.width, displaced(y, runs.channel_stride * Index{sizeof(T)}), added, activate);
+          fill<Pace::kPaired>(y, runs.width, displaced(y, ahead), added, activate);
         } else {
-          fill<Pace::kPaired>(y, runs.width, displaced(y, runs.channel_stride * Index{sizeof(T)}), alone, activate);
+          fill<Pace::kPaired>(y, runs.width, displaced(y, ahead), alone, activate);
         }
       }
     }
