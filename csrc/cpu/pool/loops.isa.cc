@@ -25,9 +25,28 @@ ORTNORM_INLINE float sum_of(const T* x, Index count) {
   return total<float>((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
+// Four planes share the sum across lanes and the division, which would take longer than reading them.
+template <class T>
+void average_short(const T* x, Index planes, Index plane, Index stride, T* y) {
+  constexpr Index kStep = kLanes<float>;
+  for (Index first = 0; first < planes; first += 4) {
+    const Index count = least(4, planes - first);
+    Floats sums[4] = {};
+    const auto add = [&](Index at, auto read) ORTNORM_LAMBDA {
+      unrolled<4>([&](auto i) ORTNORM_LAMBDA { sums[i] += read(x + (first + least(i, count - 1)) * stride + at); });
+    };
+    Index at = 0;
+    for (; at + kStep <= plane; at += kStep) add(at, [](const T* p) ORTNORM_LAMBDA { return load(p); });
+    if (at < plane) add(at, [&](const T* p) ORTNORM_LAMBDA { return load_part(p, plane - at); });
+    const auto quad = totals<float>(sums) / static_cast<float>(plane);
+    store_part(y + first, count, Floats{quad[0], quad[1], quad[2], quad[3]});
+  }
+}
+
 template <class T>
 void average(const void* from, Index planes, Index plane, Index stride, void* y) {
   const T* x = static_cast<const T*>(from);
+  if (plane <= kRun / 4) return average_short(x, planes, plane, stride, static_cast<T*>(y));
   for (Index index = 0; index < planes; ++index, x += stride) {
     double sum = 0;
     for (Index at = 0; at < plane; at += kRun) sum += sum_of(x + at, least(kRun, plane - at));
