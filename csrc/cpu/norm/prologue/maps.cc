@@ -39,18 +39,21 @@ ChannelMaps::ChannelMaps(const NormPlan& plan, const std::vector<Moments>& measu
   float* const gains = centers + variants * pitch;
   float* const offsets = gains + variants * pitch;
   for (std::int64_t sample = 0, weight = 0; sample < variants; ++sample) {
+    if (sets.empty()) {
+      std::copy_n(table.scale() + sample * groups * width, groups * width, gains + sample * pitch);
+      if (table.bias()) std::copy_n(table.bias() + sample * groups * width, groups * width, offsets + sample * pitch);
+      continue;
+    }
     for (std::int64_t group = 0, at = sample * pitch; group < groups; ++group) {
       const std::int64_t index = (count > groups ? sample * groups : 0) + group;
-      const Moments* set = sets.empty() ? nullptr : &sets[index];
-      const double mean = set == nullptr ? 0 : set->mean;
-      const double inv_std = set == nullptr ? 1 : 1 / std::sqrt(set->variance() + plan.config.epsilon);
+      const Moments& set = sets[index];
+      const double inv_std = 1 / std::sqrt(set.variance() + plan.config.epsilon);
       if (!is_ordinary(static_cast<float>(inv_std)) && index == sample * groups + group) extremes.push_back(index);
       for (std::int64_t channel = 0; channel < width; ++channel, ++at, ++weight) {
         const double gain = inv_std * table.scale()[weight];
-        centers[at] = static_cast<float>(mean);
+        centers[at] = static_cast<float>(set.mean);
         gains[at] = static_cast<float>(gain);
-        const double rest = set == nullptr ? 0 : (mean - centers[at]) * gain;
-        offsets[at] = static_cast<float>((table.bias() ? table.bias()[weight] : 0) - rest);
+        offsets[at] = static_cast<float>((table.bias() ? table.bias()[weight] : 0) - (set.mean - centers[at]) * gain);
       }
     }
   }
