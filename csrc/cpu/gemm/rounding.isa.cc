@@ -29,7 +29,7 @@ struct FourRows {
   const float* factors;
   Index count;
   Index step;   // from one vector to the next
-  Index ahead;  // to the four rows after
+  Index ahead;  // to the four rows to prefetch
 
   // Calls f(index of a strip, read), where read(row, 0 or 1) gives one of its vectors.
   template <bool Scales, class F>
@@ -92,13 +92,13 @@ template <bool Scales>
 void round_rows_as(const gemm::FloatRows rows, const gemm::RoundedDepth depth, float* to, Index stride, bool* refused) {
   const Index step = kFloats + rows.gap;
   for (Index first = 0; first < rows.rows; first += 4) {
-    const Index last = least(3, rows.rows - 1 - first);  // past the end, the last row stands in
+    const Index last = least(3, rows.rows - 1 - first);                        // past the end, the last row stands in
+    const Index ahead = least(4, rows.rows - 1 - first - last) * rows.stride;  // not past the end: see prefetch.h
     bool flags[4] = {};
     // The last block goes first, since its last vector runs on into the scales.
     for (Index index = depth.blocks - 1; index >= 0; --index) {
       const Index k = 2 * index * depth.block;
-      FourRows block{
-          {}, {}, Scales ? rows.factors + k : nullptr, least(2 * depth.block, rows.k - k), step, 4 * rows.stride};
+      FourRows block{{}, {}, Scales ? rows.factors + k : nullptr, least(2 * depth.block, rows.k - k), step, ahead};
       unrolled<4>([&](auto i) ORTNORM_LAMBDA {
         block.x[i] = rows.values + (first + least(i, last)) * rows.stride + k / kFloats * step;
         block.words[i] = to + (first + least(i, last)) * stride + k / 2;

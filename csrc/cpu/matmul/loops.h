@@ -16,6 +16,7 @@ struct NormalizedRows {
   float* a;
   std::int64_t a_stride;  // room for whole vectors
   void* copy;             // takes the same values, laid out as x; or null
+  std::int64_t ahead;     // from an element of X to one to prefetch, which lies in X too
 };
 
 struct MatMulLoops {

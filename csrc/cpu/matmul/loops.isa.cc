@@ -21,7 +21,7 @@ void normalize(const NormalizedRows& given) {
       return mul_add(mul_add(place(x + at) - center, inv_std, shift), place(r.scale + at), place(r.bias + at));
     };
     for (Index at = 0; at < whole; at += kFloats) {
-      prefetch(x, r.x.rows * r.x.stride + at);
+      prefetch(x, r.ahead + at);
       const Floats y = value(Whole{0}, at);
       store(a + at, y);
       if (copy != nullptr) store(copy + at, y);

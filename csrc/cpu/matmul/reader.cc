@@ -94,7 +94,8 @@ void Rows::normalize(Range ks, float* to, std::int64_t stride) {
                                                           reader_.bias_ + ks.first,
                                                           to + first * stride,
                                                           stride,
-                                                          at(normalized_, first, ks.first)});
+                                                          at(normalized_, first, ks.first),
+                                                          std::min(kRowUnit, rows_.count - rows.end()) * stride_});
     for (std::int64_t row = first; row < rows.end(); ++row) {
       if (!is_ordinary(inv_std_[row])) rescue(row, ks, to + row * stride, at(normalized_, row, ks.first));
     }

@@ -30,6 +30,7 @@ __attribute__((noinline)) Swept sweep_narrow(const Sweep& given, const Spread& g
   Floats offsets[kGroups];
   for (Index first = 0; first < groups; first += kGroups) {
     const Index count = least(kGroups, groups - first);
+    const Index ahead = least(kGroups, groups - first - count);  // not past the end: see gemm/prefetch.h
     const T* x = static_cast<const T*>(sweep.in.x) + first * size;
     T* y = static_cast<T*>(sweep.y) + first * size;
     for (Index i = 0; i < count; ++i) {
@@ -43,7 +44,7 @@ __attribute__((noinline)) Swept sweep_narrow(const Sweep& given, const Spread& g
     for (Index i = 0; kAffine && i < count; ++i) sums[i] = sum_lanes(columns[i], width, centers[i], columns[i]);
     auto plain = first_lanes<float>(kRows);
     for (Index i = 0; i < count; ++i) {
-      for (Index at = 0; at < size; at += 64 / sizeof(T)) prefetch(x, (kGroups + i) * size + at);
+      for (Index at = 0; at < size; at += 64 / sizeof(T)) prefetch(x, (ahead + i) * size + at);
       Estimate<Floats> estimate;
       estimate.update(sums[i].first, sums[i].second, static_cast<float>(width), spread);
       gains[i] = inverse(estimate.variance);
@@ -52,7 +53,7 @@ __attribute__((noinline)) Swept sweep_narrow(const Sweep& given, const Spread& g
     }
     if (any(~plain)) return {first * kRows, first * kRows};
     for (Index i = 0; i < count; ++i) {
-      for (Index at = 0; sweep.fetch && at < size; at += 64 / sizeof(T)) prefetch(y, (kGroups + i) * size + at);
+      for (Index at = 0; sweep.fetch && at < size; at += 64 / sizeof(T)) prefetch(y, (ahead + i) * size + at);
       store_columns(y + i * size, width, [&](Index at, Floats(&quads)[4]) ORTNORM_LAMBDA {
         unrolled<4>([&](auto k) ORTNORM_LAMBDA {
           const Index column = width < 4 ? least(k, width - 1) : at + k;
