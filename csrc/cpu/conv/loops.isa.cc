@@ -67,8 +67,7 @@ ORTNORM_INLINE Floats load_every(const float* p, std::integer_sequence<int, I...
   }
 }
 
-void copy_rectangle(const conv::Rectangle& given) {
-  const conv::Rectangle r = given;  // a copy, which the stores below cannot alias
+void copy_rectangle(const conv::Rectangle& __restrict r) {
   const auto rows = [&](auto copy_row) ORTNORM_LAMBDA {
     for (Index plane = 0; plane < r.planes; ++plane) {
       const float* from = r.from == nullptr ? r.to : r.from[plane] + r.at;

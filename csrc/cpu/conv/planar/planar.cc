@@ -254,24 +254,33 @@ std::optional<Work> work(const Problem& problem) {
                                             (!Rounds && stores_by_rows(columns, channels * taps, problem.lanes)));
   const double runs = staged / static_cast<double>(staging.pitch) +
                       product_of(count, geometry.filters, stores_sums ? 0 : samples * rows);
+  // These are written piecemeal.
   const double short_rows = columns < problem.lanes ? product_of(count, geometry.filters, samples, rows) : 0;
+  const double rectangles = product_of(count, samples, staging.rectangles());
   if (Rounds) {
     return Work{product_of(sums, channels, taps),
                 product_of(sums, ceil_div(channels * taps, gemm::kLongestRounded)),
                 staged / static_cast<double>(problem.lanes),
                 runs,
                 product_of(count, vectors, channels, taps),
-                product_of(boxes.count),
+                rectangles,
                 product_of(boxes.count, geometry.filters, channels, taps),
                 short_rows};
   }
   // A last column on its own, and a tap that is not aligned, each wait for loads.
   const double loads =
       products * (static_cast<double>(filters % 2) / static_cast<double>(filters) + (taps > 1 ? 0.1 : 0));
-  return Work{products, product_of(sums, ceil_div(channels * taps, kLongestBlock)) + product_of(sums, taps) / 8,
-              staged / static_cast<double>(problem.lanes), runs, loads, product_of(boxes.count, geometry.groups + 8),
-              // Weights that are packed for Winograd's algorithm lie apart, and a short row is written piecemeal.
-              problem.scheme ? product_of(boxes.count, geometry.filters, channels, taps) : 0, short_rows};
+  // Each box reads the weights again. Those that are packed for Winograd's algorithm lie apart.
+  const double readings = problem.scheme ? product_of(boxes.count) : product_of(boxes.count - 1, 0.35);
+  const double weights = product_of(readings, geometry.filters, channels, taps);
+  return Work{products,
+              product_of(sums, ceil_div(channels * taps, kLongestBlock)) + product_of(sums, taps) / 8,
+              staged / static_cast<double>(problem.lanes),
+              runs,
+              loads,
+              product_of(boxes.count, geometry.groups + 8) + 1.5 * rectangles,
+              weights,
+              short_rows};
 }
 
 template <bool Rounds>

@@ -51,6 +51,11 @@ std::int64_t Staging::m(const Patch& box) const {
   return (box[0].count - 1) * sample_stride + (box[1 + kHeight].count - 1) * pitch + box[1 + kWidth].count;
 }
 
+double Staging::rectangles() const {
+  return product_of(ceil_div(geometry_.channels, kChannelsAtOnce), segments_[kDepth].count, segments_[kHeight].count,
+                    segments_[kWidth].count);
+}
+
 Staging::Copies::Copies(const Staging& staging, const Extent& outputs) : staging_(staging), outputs_(outputs) {
   for (const int axis : {kDepth, kHeight, kWidth}) add_runs(axis);
 }

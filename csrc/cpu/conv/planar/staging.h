@@ -25,6 +25,8 @@ class Staging {
   // Of a tap that is live, in the first channel.
   std::int64_t offset(std::int64_t z, std::int64_t y, std::int64_t x) const;
   std::int64_t m(const Patch& box) const;
+  // About how many rectangles are copied for each sample of a box.
+  double rectangles() const;
 
   std::int64_t pitch;
   std::int64_t sample_stride;
