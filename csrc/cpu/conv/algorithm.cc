@@ -6,6 +6,7 @@
 
 #include "core/error.h"
 #include "core/system.h"
+#include "cpu/conv/pointwise/loops.h"
 #include "cpu/conv/rates.h"
 #include "cpu/gemm/rounded.h"
 
@@ -17,13 +18,15 @@ constexpr std::array kAlgorithms = {&kPlanar,  &kDirect,    &kWinograd,      &kI
 static_assert(std::size(kRates) == kAlgorithms.size());
 
 // What the choice goes by. The rates are from one thread, and do not show how well an algorithm is shared.
-double weighed(const Algorithm& algorithm, double nanoseconds, Input input) {
+double weighed(const Algorithm& algorithm, double nanoseconds, const Problem& problem) {
   if (algorithm.unrounded != nullptr)
-    return 1.05 * weighed(*algorithm.unrounded, nanoseconds, input);  // A close layer stays in float32.
+    return 1.05 * weighed(*algorithm.unrounded, nanoseconds, problem);  // A close layer stays in float32.
   // Threads that share a few tiles transform them twice, or wait for each other. The smallest layers are not shared.
   if (&algorithm == &kWinograd) return nanoseconds + std::clamp(0.15 * (nanoseconds - 10000), 0.0, 8000.0);
-  // Reading X in place passes no data between threads.
-  return &algorithm == &kPointwise && input.steps != Input::kMapped ? nanoseconds / 1.1 : nanoseconds;
+  // Reading X in place passes no data between threads. Planes of a few places pass too little to matter.
+  const bool saves = &algorithm == &kPointwise && problem.input.steps != Input::kMapped &&
+                     problem.geometry.output_plane() >= PointwiseLoops::kFewestForStrips;
+  return saves ? nanoseconds / 1.1 : nanoseconds;
 }
 
 // The call itself, the elements of X and of Y, those beyond the second-level cache, and the weights that arithmetic
@@ -62,7 +65,7 @@ std::vector<Estimate> estimates(const Problem& problem) {
     if (estimate.algorithm->unrounded != nullptr) estimate.counts[0] *= gemm::kAvx2Peak / problem.rounded_peak;
     estimate.nanoseconds = std::inner_product(estimate.counts.begin(), estimate.counts.end(), kRates[index], 0.0);
   }
-  const auto time = [&](const Estimate& each) { return weighed(*each.algorithm, each.nanoseconds, problem.input); };
+  const auto time = [&](const Estimate& each) { return weighed(*each.algorithm, each.nanoseconds, problem); };
   std::sort(all.begin(), all.end(), [&](const Estimate& a, const Estimate& b) { return time(a) < time(b); });
   return all;
 }
