@@ -37,6 +37,7 @@ _FAST_STEP = 1e-4  # A node's error in fast precision, which takes the place of 
 _LAST_BITS = 4  # A model that magnifies rounding may differ by this many times what the last bits do.
 _DRAWS = 5  # What the last bit does varies fourfold from one draw to the next.
 _SLOWER = 0.95
+_TIMINGS = 5  # Two sessions of one model can differ by a tenth, for as long as they live.
 _FEWEST_ARCHITECTURES = 150
 
 
@@ -192,14 +193,18 @@ def _check_and_time(path: Path, precisions: Sequence[Precision]) -> Outcome:
 
 
 def _slower(speeds: dict[Path, float], precision: Precision) -> set[Path]:
-    """Prints them. `speeds` are from short runs side by side, so the doubtful ones are timed again alone."""
+    """Prints them. `speeds` are from short runs side by side, so the doubtful ones are timed again alone,
+    and count by the median of several pairs of sessions."""
     slower = set()
     for threads in (1, 2):
         for path, speed in speeds.items():
             if threads > 1:
                 speed = _speed(path, precision, 0.03, threads) or 1
-            if speed < 0.97 and (speed := _speed(path, precision, 0.3, threads) or 1) < _SLOWER:
-                print(f"{path.stem}: {precision}: {speed:.2f} of stock's speed on {threads} threads", flush=True)
+            if speed >= 0.97:
+                continue
+            again = statistics.median(_speed(path, precision, 0.15, threads) or 1 for _ in range(_TIMINGS))
+            if again < _SLOWER:
+                print(f"{path.stem}: {precision}: {again:.2f} of stock's speed on {threads} threads", flush=True)
                 slower.add(path)
     return slower
 
