@@ -43,7 +43,7 @@ HOPELESS = 0.15  # Nor is it on one that is plainly estimated to lose more.
 
 def estimate(layers: list[Layer], rates: InModels) -> _choice._Model:
     with mock.patch.dict(_times.IN_MODELS, {1: rates}):
-        return _choice._Model(layers, LANES[_core.isa()], 1)
+        return _choice._Model(layers, _times.Conditions(LANES[_core.isa()], 1))
 
 
 def faster_alone(layers: list[Layer]) -> set[Layer]:

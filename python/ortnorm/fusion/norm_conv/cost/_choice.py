@@ -10,7 +10,7 @@ from __future__ import annotations
 import statistics
 from collections.abc import Iterable, Sequence
 
-from ortnorm.fusion.norm_conv.cost._times import IN_MODELS, Layer, Link, Times
+from ortnorm.fusion.norm_conv.cost._times import IN_MODELS, Conditions, Layer, Link, Times
 
 # A smaller estimate is within its own error: that share of the time of all convolutions, and those nanoseconds.
 _LEAST_GAIN = 0.03
@@ -28,10 +28,10 @@ _MAX_SWEEPS = 8  # Two or three settle it. The bound keeps the time linear.
 
 def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
     """The reason for each candidate that is left to onnxruntime. `layers` is in graph order."""
-    judge = _Judge(layers, _LANES, rounds=True)
+    judge = _Judge(layers, [Conditions(lanes, threads) for lanes in _LANES for threads in _THREADS])
     choices = judge.search()
     if any(layer.is_fast for layer in layers):
-        unrounded = _Judge(layers, _LANES[:1], rounds=False)
+        unrounded = _Judge(layers, [Conditions(_LANES[0], threads, rounds=False) for threads in _THREADS])
         choices = [choice for choice in choices + unrounded.search() if unrounded.worst_loss(choice) <= _SMALL_LOSS]
     models = judge.usual
     best = max(choices, key=judge.worth, default=models[0].fixed)
@@ -48,12 +48,11 @@ def choose(layers: Sequence[Layer]) -> dict[Layer, str]:
 class _Judge:
     """The estimates of a model for each vector width, number of threads and size of input."""
 
-    def __init__(self, layers: Sequence[Layer], lanes: Sequence[int], *, rounds: bool) -> None:
-        self.usual = [_Model(layers, each, threads, rounds=rounds) for each in lanes for threads in _THREADS]
+    def __init__(self, layers: Sequence[Layer], conditions: Sequence[Conditions]) -> None:
+        self.usual = [_Model(layers, each) for each in conditions]
         is_dynamic = any(None in layer.sizes or not layer.sizes for layer in layers if layer.state != "pool")
-        self._small = [
-            _Model(layers, lanes[0], threads, is_small=True, rounds=rounds) for threads in _THREADS if is_dynamic
-        ]
+        small = [each._replace(is_small=True) for each in conditions if is_dynamic and each.lanes == _LANES[0]]
+        self._small = [_Model(layers, each) for each in small]
 
     def search(self) -> list[set[Layer]]:
         usual, small = self.usual, self._small
@@ -117,12 +116,10 @@ def _improve(models: Sequence[_Model], start: Iterable[Layer]) -> set[Layer]:
 
 
 class _Model:
-    def __init__(
-        self, layers: Sequence[Layer], lanes: int, threads: int, is_small: bool = False, rounds: bool = True
-    ) -> None:
-        self._times = {layer: Times(layer, lanes, threads, is_small, rounds) for layer in layers}
+    def __init__(self, layers: Sequence[Layer], conditions: Conditions) -> None:
+        self._times = {layer: Times(layer, conditions) for layer in layers}
         self.fixed = {layer for layer in layers if layer.state == "ours"}
-        self._entry = 0 if self.fixed else IN_MODELS[threads].entry
+        self._entry = 0 if self.fixed else IN_MODELS[conditions.threads].entry
         self.stock = sum(times.stock for times in self._times.values())
         self.extra = {layer: times.extra for layer, times in self._times.items() if layer.state == "candidate"}
         """How much longer each candidate takes as ours, conversions apart."""

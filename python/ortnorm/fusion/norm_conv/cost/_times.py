@@ -121,12 +121,23 @@ class Link(NamedTuple):
     on the way takes the tensor out of it."""
 
 
-class Times:
-    """The estimates for one layer. With a dynamic size they are for the usual guess, but `extra` follows from the
-    geometric mean of the two sides' ratios at that and the large one. With `is_small` all are for the small one.
-    Without `rounds` they are for a processor on which int16 is no faster."""
+class Conditions(NamedTuple):
+    """What an estimate is for."""
 
-    def __init__(self, layer: Layer, lanes: int, threads: int, is_small: bool = False, rounds: bool = True) -> None:
+    lanes: int
+    threads: int
+    is_small: bool = False
+    """Whether dynamic sizes are those of a small input."""
+    rounds: bool = True
+    """Whether the processor's int16 is faster than its float32."""
+
+
+class Times:
+    """The estimates for one layer. With a dynamic size they are for the small guess, or else for the usual one. Then
+    `extra` follows from the geometric mean of the two sides' ratios at that and the large one."""
+
+    def __init__(self, layer: Layer, conditions: Conditions) -> None:
+        lanes, threads, is_small, rounds = conditions
         layer = layer if rounds else replace(layer, is_fast=False)
         shapes = [_shape(layer, guess) for guess in _guesses(layer)[slice(1) if is_small else slice(1, None)]]
         usual, rates = shapes[0], IN_MODELS[threads]
