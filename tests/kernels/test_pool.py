@@ -22,6 +22,15 @@ def test_any_shape(isa, shape, dtype):
     assert run(x, threads=5).tobytes() == got.tobytes()
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_every_short_plane_has_the_same_mean_alone_and_among_others(isa, dtype):
+    for size in range(1, 530):
+        x = np.random.default_rng(size).normal(100, 5, (1, size % 7 + 2, size)).astype(dtype)
+        got = run(x)
+        assert reference.error(got, x.mean(2, np.float64, keepdims=True)) <= 1e-6
+        assert run(x[:, -1:]) == got[:, -1:]
+
+
 def test_what_is_not_finite_stays_in_its_plane(isa):
     x = np.ones((1, 6, 21), np.float32)
     x[0, 1, 0], x[0, 3, -1], x[0, 4, :2] = np.nan, np.inf, [np.inf, -np.inf]

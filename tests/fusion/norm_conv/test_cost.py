@@ -132,6 +132,17 @@ def test_winograd_s_algorithm_is_not_for_samples_that_each_transform_the_weights
     assert estimates[0].algorithm == "indirect"
 
 
+def test_a_batch_of_tiny_planes_reads_its_weights_once():
+    assert (
+        Shape(1680, 560, 1, (1, 1), (1, 1), (1, 1), (0,) * 4, False, 2, (2, 2)).estimates(8)[0].algorithm == "indirect"
+    )
+
+
+def test_tiny_strided_planes_take_longer_to_stage_than_onnxruntime_to_sum():
+    layers = [Layer("candidate", 1, 1, (7, 7), (2, 2), (1, 1), 1, False, 256, (4, 4), (3,) * 4) for _ in range(12)]
+    assert choose(chain(*layers)).keys() == {*layers}
+
+
 @pytest.mark.parametrize(("count", "is_taken"), [(1, False), (12, True)])
 def test_a_modest_gain_must_rest_on_several_layers(count, is_taken):
     layers = [layer(256, 256, 1, 4000, rank=1, after=("gelu",)) for _ in range(count)]
