@@ -67,6 +67,7 @@ ORTNORM_INLINE Floats load_every(const float* p, std::integer_sequence<int, I...
   }
 }
 
+// It takes no copy of `r`: loading that whole would wait for the stores of the rectangle before.
 void copy_rectangle(const conv::Rectangle& __restrict r) {
   const auto rows = [&](auto copy_row) ORTNORM_LAMBDA {
     for (Index plane = 0; plane < r.planes; ++plane) {

@@ -31,15 +31,18 @@ void average_short(const T* x, Index planes, Index plane, Index stride, T* y) {
   constexpr Index kStep = kLanes<float>;
   for (Index first = 0; first < planes; first += 4) {
     const Index count = least(4, planes - first);
+    const Index ahead = least(kReadAhead / sizeof(T), (planes - first - count) * stride);  // not past the end
     Floats sums[4] = {};
     const auto add = [&](Index at, auto read) ORTNORM_LAMBDA {
+      prefetch_vectors<4>(x + first * stride, ahead + count * at);
       unrolled<4>([&](auto i) ORTNORM_LAMBDA { sums[i] += read(x + (first + least(i, count - 1)) * stride + at); });
     };
     Index at = 0;
     for (; at + kStep <= plane; at += kStep) add(at, [](const T* p) ORTNORM_LAMBDA { return load(p); });
     if (at < plane) add(at, [&](const T* p) ORTNORM_LAMBDA { return load_part(p, plane - at); });
     const auto quad = totals<float>(sums) / static_cast<float>(plane);
-    store_part(y + first, count, Floats{quad[0], quad[1], quad[2], quad[3]});
+    const Floats means{quad[0], quad[1], quad[2], quad[3]};
+    count == kStep ? store(y + first, means) : store_part(y + first, count, means);
   }
 }
 
