@@ -37,7 +37,7 @@ _FAST_STEP = 1e-4  # A node's error in fast precision, which takes the place of 
 _LAST_BITS = 4  # A model that magnifies rounding may differ by this many times what the last bits do.
 _DRAWS = 5  # What the last bit does varies fourfold from one draw to the next.
 _SLOWER = 0.95
-_TIMINGS = 5  # Two sessions of one model can differ by a tenth, for as long as they live.
+_TIMINGS = 5  # Two sessions of one model can differ by a tenth.
 _FEWEST_ARCHITECTURES = 150
 
 

@@ -133,8 +133,8 @@ class Conditions(NamedTuple):
 
 
 class Times:
-    """The estimates for one layer. With a dynamic size they are for the small guess, or else for the usual one. Then
-    `extra` follows from the geometric mean of the two sides' ratios at that and the large one."""
+    """The estimates for one layer. With a dynamic size they are for the usual guess, but `extra` follows from the
+    geometric mean of the two sides' ratios at that and the large one. With `is_small` all are for the small one."""
 
     def __init__(self, layer: Layer, conditions: Conditions) -> None:
         lanes, threads, is_small, rounds = conditions
